@@ -1,0 +1,77 @@
+"""A declarative tensor-algebra compiler.
+
+>>> import numpy as np, tcompiler as tc
+>>> tc.evaluate("y[i] = A[i,j] * x[j]", A=tc.sparse(([0, 1], [1, 0]), [2.0, 3.0]), x=np.ones(2))
+array([2., 3.])
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import tcompiler` and `tcompiler --help` cost nothing.
+_HOMES = {
+    "CPU": "backends.cpu.target",
+    "Error": "errors",
+    "Kernel": "kernel.kernel",
+    "Plan": "kernel.explained",
+    "Profile": "kernel.results",
+    "Results": "kernel.results",
+    "SparseTensor": "storage.tensor",
+    "Spec": "kernel.spec",
+    "compile": "kernel.kernel",
+    "evaluate": "kernel.kernel",
+    "mttkrp": "algorithms.operations",
+    "read": "io",
+    "reference": "kernel.oracle",
+    "sparse": "storage.tensor",
+    "ttm": "algorithms.operations",
+    "ttv": "algorithms.operations",
+    "write": "io",
+}
+
+__all__ = [
+    "CPU",
+    "Error",
+    "Kernel",
+    "Plan",
+    "Profile",
+    "Results",
+    "SparseTensor",
+    "Spec",
+    "compile",
+    "evaluate",
+    "mttkrp",
+    "read",
+    "reference",
+    "sparse",
+    "ttm",
+    "ttv",
+    "write",
+]
+
+if TYPE_CHECKING:
+    from tcompiler.algorithms.operations import mttkrp, ttm, ttv
+    from tcompiler.backends.cpu.target import CPU
+    from tcompiler.errors import Error
+    from tcompiler.io import read, write
+    from tcompiler.kernel.explained import Plan
+    from tcompiler.kernel.kernel import Kernel, compile, evaluate
+    from tcompiler.kernel.oracle import reference
+    from tcompiler.kernel.results import Profile, Results
+    from tcompiler.kernel.spec import Spec
+    from tcompiler.storage.tensor import SparseTensor, sparse
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"tcompiler.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,25 @@
+"""Refusals. Each is a `tcompiler.Error` and also the built-in exception that fits it."""
+
+
+class Error(Exception):
+    """The base of every refusal."""
+
+
+class InvalidValue(Error, ValueError):
+    """A program, operand, option or file whose content is wrong."""
+
+
+class InvalidType(Error, TypeError):
+    """An operand or option that is missing, unknown or of the wrong type."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """Work that needs more memory than is allowed."""
+
+
+class FileFailure(Error, OSError):
+    """A file that cannot be opened, read or written."""
+
+
+class MissingFile(FileFailure, FileNotFoundError):
+    """A file or folder that does not exist."""

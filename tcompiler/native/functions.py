@@ -1,0 +1,74 @@
+"""Native functions, found in this process, in the disk cache, or else compiled."""
+
+import ctypes
+import functools
+import hashlib
+import importlib.util
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tcompiler.native import cache
+from tcompiler.native.host import processor
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@dataclass(frozen=True)
+class Function:
+    """Loaded machine code. `call` takes the address of a frame, and releases the GIL."""
+
+    address: int
+    call: Callable[[int], None]
+
+
+_loaded: dict[str, Function] = {}
+# Held across `fork`, so that a child never inherits LLVM or numba in the middle of a compilation.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@functools.cache
+def file_digest(*paths: str | Path) -> str:
+    """A digest of source files that compiled code depends on."""
+    return hashlib.sha256(b"\0".join(Path(path).read_bytes() for path in paths)).hexdigest()
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that shapes object code besides its source, found without importing numba."""
+    here, cpu = Path(__file__).parent, processor()
+    files = [here / "compiler.py", here / "objects.py"]
+    for package in ("numba", "llvmlite"):
+        spec = importlib.util.find_spec(package)
+        if spec is not None and spec.origin is not None:
+            files.append(Path(spec.origin).with_name("_version.py"))
+    return f"{file_digest(*files)} {cpu.triple} {cpu.name} {cpu.features}"
+
+
+def obtain(source: str, translate: Callable[[str], Any]) -> Function:
+    """The function that `source` identifies.
+
+    On a miss, `translate(symbol)` must give an LLVM module that defines the symbol.
+    """
+    if found := _loaded.get(source):
+        return found
+    with _lock:
+        if source not in _loaded:
+            from tcompiler.native import objects
+
+            key = hashlib.sha256(f"{_toolchain()}\n{source}".encode()).hexdigest()[:32]
+            symbol = f"tcompiler_{key}"
+            code = cache.fetch(key)
+            if code is None:
+                code = objects.emit(translate(symbol), symbol, processor())
+                cache.store(key, code)
+            address = objects.link(code, symbol)
+            _loaded[source] = Function(address, _SIGNATURE(address))
+        return _loaded[source]

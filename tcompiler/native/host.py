@@ -1,0 +1,84 @@
+"""What the processor offers: instruction set, vector registers, caches and cores."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from tcompiler.errors import InvalidValue
+
+_X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
+_TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+
+
+@dataclass(frozen=True)
+class Processor:
+    """A processor that code is generated for."""
+
+    triple: str
+    name: str
+    features: str
+    vectors: str
+    vector_bytes: int
+    vector_registers: int
+    cache_bytes: tuple[int, ...]
+
+
+def describe(triple: str, name: str, features: str) -> Processor:
+    """The processor with these LLVM names, and this machine's caches."""
+    enabled = features.split(",")
+    if not triple.startswith("x86_64"):
+        unit = ("NEON", 16, 32)
+    elif "+avx512f" in enabled:
+        unit = ("AVX-512", 64, 32)
+    elif "+avx2" in enabled:
+        unit = ("AVX2", 32, 16)
+    else:
+        unit = ("SSE", 16, 16)
+    return Processor(triple, name, features, *unit, _cache_bytes())
+
+
+@functools.cache
+def processor() -> Processor:
+    """This machine's processor, or the older x86 level that `TCOMPILER_CPU` names."""
+    import llvmlite.binding as llvm
+
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features().flatten()
+    level = os.environ.get("TCOMPILER_CPU") or "native"
+    if level == "native":
+        return describe(triple, llvm.get_host_cpu_name(), features)
+    runnable = [name for name, needed in _X86_LEVELS.items() if needed in features.split(",")]
+    if level not in runnable:
+        choices = ", ".join(["native", *runnable])
+        raise InvalidValue(
+            f"TCOMPILER_CPU is {level!r}; this {platform.machine()} machine runs: {choices}"
+        )
+    return describe(triple, level, _X86_LEVELS[level])
+
+
+def _cache_bytes() -> tuple[int, ...]:
+    sizes = dict(_TYPICAL_CACHES)
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            if (folder / "type").read_text().strip() != "Instruction":
+                level = int((folder / "level").read_text())
+                sizes[level] = int((folder / "size").read_text().strip().removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    return sizes[1], sizes[2], sizes[3]
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity mask and container quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, _quota_cores() or cores or 1))
+
+
+@functools.cache
+def _quota_cores() -> int | None:
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return -(-int(quota) // int(period))
+    except (OSError, ValueError):
+        return None

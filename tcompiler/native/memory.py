@@ -1,0 +1,71 @@
+"""Aligned allocation, and the refusal of what cannot fit."""
+
+import contextlib
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcompiler.errors import OutOfMemory
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+CACHE_LINE = 64
+# Asking the system costs more than allocating this much.
+_ALWAYS_FITS = 64 << 20
+
+
+def format_bytes(count: float) -> str:
+    """A size in the largest fitting decimal unit."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB", "PB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} EB"
+
+
+def available_bytes() -> int:
+    """The memory that this process could still get."""
+    bounds = [sys.maxsize]
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+        bounds.append((int(fields["MemAvailable:"]) + int(fields["SwapFree:"])) << 10)
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            bounds.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(bounds)
+
+
+def require(needed: int, what: str) -> None:
+    """Refuse `what` unless `needed` bytes are available."""
+    if needed > _ALWAYS_FITS and needed > (available := available_bytes()):
+        raise OutOfMemory(
+            f"{what} needs {format_bytes(needed)} ({needed:,} bytes), "
+            f"and {format_bytes(available)} ({available:,} bytes) is available"
+        )
+
+
+def address(array: Array) -> int:
+    """Where the array's first element lies."""
+    return array.ctypes.data
+
+
+def allocate(shape: tuple[int, ...], dtype: DType, what: str, *, zeroed: bool = False) -> Array:
+    """A C-ordered array that starts on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    require(size, what)
+    try:
+        raw = (np.zeros if zeroed else np.empty)(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+    except (MemoryError, ValueError):
+        raise OutOfMemory(
+            f"{what} needs {format_bytes(size)} ({size:,} bytes) for shape {shape}, "
+            "which the system does not allow"
+        ) from None

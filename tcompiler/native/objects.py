@@ -1,0 +1,61 @@
+"""From LLVM IR to object code, and from object code to an address in this process."""
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tcompiler.native.host import Processor, processor
+
+
+@functools.cache
+def target_machine(cpu: Processor) -> Any:
+    """LLVM's code generator for `cpu`."""
+    return _new_target_machine(cpu)
+
+
+def _new_target_machine(cpu: Processor) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(cpu.triple).create_target_machine(
+        cpu=cpu.name, features=cpu.features, opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def optimised(module: Any, symbol: str, cpu: Processor) -> Any:
+    """`module`, optimised for `cpu`, with everything but `symbol` private."""
+    machine = target_machine(cpu)
+    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = llvm.Linkage.internal
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    # The planner has chosen the vectors. LLVM's own would add prologues to loops of three trips.
+    tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+    tuning.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    module.verify()
+    return module
+
+
+def emit(module: Any, symbol: str, cpu: Processor) -> bytes:
+    """Object code that defines `symbol`."""
+    return bytes(target_machine(cpu).emit_object(optimised(module, symbol, cpu)))
+
+
+@functools.cache
+def _engine() -> Any:
+    # The engine takes ownership of its target machine, so it gets one of its own.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine(processor()))
+    # Pool threads may still be in its code when the interpreter exits: never unmap it.
+    engine._dispose = lambda: None
+    return engine
+
+
+def link(code: bytes, symbol: str) -> int:
+    """Map object code into this process, and give the address of `symbol`."""
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))

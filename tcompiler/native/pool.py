@@ -1,0 +1,111 @@
+"""One thread pool for all native work, safe under concurrent callers and `fork`.
+
+A job is a function and one frame a task. Threads claim tasks from a shared board in native code,
+and spin briefly when it is empty, so a run of jobs pays for no wake-ups. Which thread runs a task
+never affects its result.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from tcompiler.native.functions import Function, obtain
+from tcompiler.native.host import processor
+from tcompiler.native.memory import Array, address
+
+# About a fifth of a millisecond: longer than the Python between two calls.
+_SPINS = 10_000
+
+
+@functools.cache
+def _serve() -> Function:
+    on_x86 = processor().triple.startswith("x86_64")
+    pause = "llvm.x86.sse2.pause()" if on_x86 else "llvm.aarch64.hint(i32 1)"
+    text = Path(__file__).with_suffix(".ll").read_text().replace("; PAUSE", f"call void @{pause}")
+    text += f"declare void @{pause.replace(' 1', '')}\n"
+
+    def translate(symbol: str) -> Any:
+        import llvmlite.binding as llvm
+
+        return llvm.parse_assembly(text.replace("SYMBOL", symbol))
+
+    return obtain(text, translate)
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.in_use = threading.Lock()
+        self.board = (ctypes.c_int64 * 6)()
+        self.bells: list[threading.Lock] = []
+
+    def _frame(self, number: int, tasks: int) -> "ctypes.Array[ctypes.c_int64]":
+        return (ctypes.c_int64 * 5)(0, ctypes.addressof(self.board), number, _SPINS, tasks)
+
+    def _help(self, number: int, bell: threading.Lock, serve: Function) -> None:
+        frame = self._frame(number, 0)
+        while bell.acquire():
+            serve.call(ctypes.addressof(frame))
+
+    def _wake(self, helpers: int) -> None:
+        # A process that may start no more threads still gets its work done, by fewer.
+        with contextlib.suppress(RuntimeError):
+            while len(self.bells) < helpers:
+                bell = threading.Lock()
+                arguments = (len(self.bells) + 1, bell, _serve())
+                threading.Thread(None, self._help, "tcompiler", arguments, daemon=True).start()
+                self.bells.append(bell)
+        for bell in self.bells[:helpers]:
+            if bell.locked():
+                bell.release()
+
+    def run(self, function: Function, frames: Array, threads: int) -> None:
+        serve, tasks, step = _serve(), len(frames), frames.strides[0]
+        self.board[2:6] = [function.address, address(frames) + (tasks - 1) * step, step, threads]
+        frame = self._frame(0, tasks)
+        self._wake(min(threads, tasks) - 1)
+        try:
+            serve.call(ctypes.addressof(frame))
+        finally:
+            self._outlast(serve, frame)
+
+    def _outlast(self, serve: Function, frame: "ctypes.Array[ctypes.c_int64]") -> None:
+        """Wait for the helpers even through Ctrl-C: they write to the caller's buffers."""
+        try:
+            while frame[0]:
+                time.sleep(0)
+                serve.call(ctypes.addressof(frame))
+        except BaseException:
+            self._outlast(serve, frame)
+            raise
+
+
+_pool = _Pool()
+
+
+def _forget_threads() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+def run(function: Function, frames: Array, threads: int) -> None:
+    """Call `function` on each row of the int64 matrix `frames`, on at most `threads` threads."""
+    pool = _pool
+    if threads > 1 and len(frames) > 1 and pool.in_use.acquire(blocking=False):
+        try:
+            pool.run(function, frames, threads)
+        finally:
+            pool.in_use.release()
+        return
+    # One task, or another caller has the helpers: this thread does it all, to the same bits.
+    first, step = address(frames), frames.strides[0]
+    for task in range(len(frames)):
+        function.call(first + task * step)

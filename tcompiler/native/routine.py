@@ -1,0 +1,64 @@
+"""Support routines, such as sorting and parsing, written in Python and run as native code."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tcompiler.native import pool
+from tcompiler.native.functions import Function, file_digest, obtain
+from tcompiler.native.memory import Array, address
+
+Argument: TypeAlias = int | np.integer[Any] | Array
+
+
+class Routine:
+    """Decorates a function of integers and contiguous arrays that returns an integer.
+
+    The function sees each array as a bare pointer: it may only index it, and nothing checks the
+    bounds. It may call plain functions of its own module, and use that module's constants. It is
+    compiled once for each combination of element types, and kept in the disk cache.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Argument) -> int:
+        return int(self.map([arguments], threads=1)[0])
+
+    def map(self, tasks: Sequence[Sequence[Argument]], threads: int) -> Array:
+        """Run once for each argument list, all of the same types, and give the return values."""
+        if not tasks:
+            return np.empty(0, np.int64)
+        frames = np.array([[0, *map(_word, task)] for task in tasks], np.int64)
+        pool.run(self._specialised(tasks[0]), frames, threads)
+        return frames[:, 0]
+
+    def _specialised(self, arguments: Sequence[Argument]) -> Function:
+        code = self._function.__code__
+        kinds = [a.dtype.char if isinstance(a, np.ndarray) else "" for a in arguments]
+
+        def translate(symbol: str) -> Any:
+            from tcompiler.native import compiler
+
+            parameters = [compiler.pointer(kind) if kind else compiler.integer for kind in kinds]
+            return compiler.translate(self._with_compiled_callees(), parameters, symbol)
+
+        return obtain(f"{file_digest(code.co_filename)} {code.co_name} {kinds}", translate)
+
+    def _with_compiled_callees(self) -> Callable[..., Any]:
+        from tcompiler.native import compiler
+
+        namespace = dict(self._function.__globals__)
+        for name, value in self._function.__globals__.items():
+            if isinstance(value, types.FunctionType) and value.__module__ == namespace["__name__"]:
+                namespace[name] = compiler.callee(types.FunctionType(value.__code__, namespace))
+        return types.FunctionType(self._function.__code__, namespace)
+
+
+def _word(argument: Argument) -> int:
+    if not isinstance(argument, np.ndarray):
+        return int(argument)
+    assert argument.flags.c_contiguous, "a routine takes contiguous arrays"
+    return address(argument)

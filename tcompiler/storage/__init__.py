@@ -1,0 +1,1 @@
+"""Sparse tensors: their formats, arrays, conversions and statistics."""

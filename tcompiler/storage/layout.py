@@ -1,0 +1,107 @@
+"""The arrays of a sparse tensor in one format."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tcompiler.native.memory import Array, require
+from tcompiler.storage.elements import coordinate_type
+from tcompiler.storage.formats import Format
+
+
+@dataclass(frozen=True, eq=False)
+class LevelArrays:
+    """A level's nodes. Those under parent `p` are `starts[p]` up to `starts[p + 1]`.
+
+    A dense level has no arrays: its node for coordinate `c` is `p * extent + c`.
+    """
+
+    count: int
+    starts: Array | None = None
+    coordinates: tuple[Array, ...] = ()
+
+    def first_child(self, parents: Array, extent: int) -> Array:
+        return parents * extent if self.starts is None else self.starts[parents].astype(np.int64)
+
+    def parent(self, nodes: Array, extent: int) -> Array:
+        if self.starts is None:
+            return nodes // max(extent, 1)
+        return np.searchsorted(self.starts, nodes.astype(self.starts.dtype), "right") - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Sorted, distinct entries. `values` has a row a leaf, and an axis for each block mode."""
+
+    shape: tuple[int, ...]
+    format: Format
+    levels: tuple[LevelArrays, ...]
+    values: Array
+    # Where each tile's roots begin, and the last ends. Without tiling there is one tile.
+    tile_starts: tuple[int, ...]
+    # Facts derived from the pattern, such as its split over threads, kept by whoever needs them.
+    derived: dict[Any, Any] = field(default_factory=dict)
+
+    def arrays(self) -> list[Array]:
+        found = [self.values]
+        for level in self.levels:
+            found += [] if level.starts is None else [level.starts, *level.coordinates]
+        return found
+
+    def extent(self, depth: int) -> int:
+        """The extent of the first mode of a level."""
+        return self.shape[self.format.levels[depth].modes[0]]
+
+    def descend(self, nodes: Array, depth: int, to_depth: int) -> Array:
+        """The first node at `to_depth` under each of `nodes` at `depth`."""
+        for below in range(depth + 1, to_depth + 1):
+            nodes = self.levels[below].first_child(nodes, self.extent(below))
+        return nodes
+
+    def ascend(self, nodes: Array, depth: int, to_depth: int) -> Array:
+        """The ancestor at `to_depth` of each of `nodes` at `depth`."""
+        for level in range(depth, to_depth, -1):
+            nodes = self.levels[level].parent(nodes, self.extent(level))
+        return nodes
+
+    def coordinates_at(self, leaves: Array, mode: int) -> Array:
+        """One spine mode's coordinate of some leaves."""
+        depth = next(d for d, level in enumerate(self.format.levels) if mode in level.modes)
+        nodes, level = self.ascend(leaves, len(self.levels) - 1, depth), self.format.levels[depth]
+        if level.dense:
+            return nodes % self.shape[mode]
+        return self.levels[depth].coordinates[level.modes.index(mode)][nodes]
+
+    def leaf_coordinates(self, mode: int) -> Array:
+        """One spine mode's coordinate of every leaf, shared with this layout where possible."""
+        depth = next(d for d, level in enumerate(self.format.levels) if mode in level.modes)
+        level, arrays, extent = self.format.levels[depth], self.levels[depth], self.shape[mode]
+        if level.dense:
+            every = np.arange(extent if arrays.count else 0, dtype=coordinate_type(extent))
+            column = np.tile(every, arrays.count // max(extent, 1))
+        else:
+            column = arrays.coordinates[level.modes.index(mode)]
+        for below in range(depth + 1, len(self.levels)):
+            starts = self.levels[below].starts
+            column = np.repeat(column, self.extent(below) if starts is None else np.diff(starts))
+        return column
+
+    def entries(self) -> tuple[list[Array], Array]:
+        """The coordinates, one array a mode, and values of all entries, in stored order."""
+        block, total = self.format.block, self.values.size
+        if block:
+            require(8 * len(self.shape) * total, f"listing {total:,} coordinates")
+        columns = []
+        for mode, extent in enumerate(self.shape):
+            if total == 0:
+                columns.append(np.empty(0, coordinate_type(extent)))
+            elif mode in block:
+                inner = math.prod(self.values.shape[block.index(mode) + 2 :])
+                run = np.repeat(np.arange(extent, dtype=coordinate_type(extent)), inner)
+                columns.append(np.tile(run, total // run.size))
+            else:
+                column = self.leaf_coordinates(mode)
+                columns.append(np.repeat(column, total // column.size) if block else column)
+        return columns, self.values.reshape(-1)

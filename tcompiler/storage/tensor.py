@@ -1,0 +1,210 @@
+"""`SparseTensor`, and `sparse`, which makes one from a user's arrays."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.native.host import usable_cores
+from tcompiler.native.memory import Array, DType
+from tcompiler.storage import convert
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, coordinate_type, element_type
+from tcompiler.storage.formats import Format, coo, parse_format
+from tcompiler.storage.layout import Layout
+
+
+class SparseTensor:
+    """An immutable sparse tensor. Make one with `tcompiler.sparse` or `tcompiler.read`."""
+
+    __slots__ = ("__weakref__", "_copies")
+    # NumPy operators must not take this for a scalar object and broadcast it.
+    __array_ufunc__ = None
+
+    def __init__(self, layout: Layout) -> None:
+        if not isinstance(layout, Layout):
+            raise InvalidType("make a SparseTensor with tcompiler.sparse or tcompiler.read")
+        self._copies = Copies(layout)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._copies.primary.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._copies.primary.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, stored zeros included."""
+        return self._copies.primary.values.size
+
+    @property
+    def format(self) -> str:
+        return str(self._copies.primary.format)
+
+    @property
+    def coords(self) -> tuple[Array, ...]:
+        """One read-only index array a mode, in row-major order whatever the format."""
+        return tuple(map(_read_only, self._listed().levels[0].coordinates))
+
+    @property
+    def values(self) -> Array:
+        """The read-only stored values, in the order of `coords`."""
+        primary = self._copies.primary
+        in_order = primary.format.order == tuple(range(self.ndim))
+        return _read_only((primary if in_order else self._listed()).values.reshape(-1))
+
+    def _listed(self) -> Layout:
+        return self._copies.get(coo(range(self.ndim)), usable_cores())
+
+    def to_dense(self) -> Array:
+        return convert.to_dense(self._copies.primary, f"a dense array of shape {self.shape}")
+
+    def to_format(self, format: str) -> Any:
+        """The same tensor in another format; for "dense", a NumPy array."""
+        parsed = parse_format(format, self.ndim)
+        if parsed is None:
+            return self.to_dense()
+        if parsed == self._copies.primary.format:
+            return self
+        return SparseTensor(self._copies.get(parsed, usable_cores(), keep=False))
+
+    def to_scipy(self) -> Any:
+        """A SciPy sparse array with buffers of its own: CSR or CSC if this is, or else COO."""
+        import scipy.sparse
+
+        listed = scipy.sparse.coo_array((self.values, self.coords), self.shape, copy=True)
+        return listed.asformat(self.format if self.format in ("csr", "csc") else "coo")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise InvalidType("a SparseTensor is never made dense implicitly; call to_dense()")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return sparse, (self.coords, self.values, self.shape, self.format)
+
+    def __repr__(self) -> str:
+        return (
+            f"SparseTensor(shape={self.shape}, nnz={self.nnz}, "
+            f"dtype={self.dtype}, format={self.format!r})"
+        )
+
+
+def copies_of(tensor: SparseTensor) -> Copies:
+    """A tensor's arrays, for the rest of the package."""
+    return tensor._copies
+
+
+def _read_only(array: Array) -> Array:
+    # Through a read-only buffer, so that the flag cannot be set back: kernels trust these arrays.
+    return np.frombuffer(array.data.toreadonly(), array.dtype)
+
+
+def sparse(
+    coords: Sequence[ArrayLike] | Array,
+    values: ArrayLike,
+    shape: Iterable[int] | None = None,
+    format: str | None = None,
+) -> SparseTensor:
+    """A sparse tensor from one index array a mode, as `numpy.nonzero` gives, and their values.
+
+    Entries may come in any order, and duplicates are summed. One value serves for all entries.
+    Without `shape`, each extent is the largest coordinate plus one. The default format is "coo".
+    """
+    columns = _index_arrays(coords)
+    extents = None if shape is None else checked_shape(shape)
+    if extents is not None and not any(len(column) for column in columns):
+        columns = [np.empty(0, np.int64)] * len(extents)
+    if extents is not None and len(extents) != len(columns):
+        raise InvalidValue(
+            f"coords has {len(columns)} index arrays, and shape {extents} has {len(extents)} "
+            "modes; give one index array a mode, as numpy.nonzero does"
+        )
+    if not 1 <= len(columns) <= MAX_MODES:
+        raise InvalidValue(f"a sparse tensor has 1 to {MAX_MODES} modes, not {len(columns)}")
+    stored = _value_array(values, len(columns[0]))
+    if extents is None:
+        if not len(stored):
+            raise InvalidValue("a tensor with no entries needs a shape")
+        extents = checked_shape(max(int(column.max()) + 1, 1) for column in columns)
+    arrays = [*itertools.starmap(_owned_coordinates, zip(itertools.count(), columns, extents))]
+    arrays.append(stored)
+    del stored
+    return from_entries(arrays, extents, _sparse_format(format, len(extents)))
+
+
+def from_entries(
+    arrays: list[Array], shape: tuple[int, ...], format: Format | None = None
+) -> SparseTensor:
+    """A tensor that takes over checked arrays; `convert.assemble` says what they must be."""
+    format = format or coo(range(len(shape)))
+    return SparseTensor(convert.assemble(arrays, shape, format, usable_cores()))
+
+
+def checked_shape(shape: Iterable[int]) -> tuple[int, ...]:
+    try:
+        extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise InvalidType(f"a shape is a sequence of integers, not {shape!r}") from None
+    if not all(0 <= extent <= MAX_EXTENT for extent in extents):
+        raise InvalidValue(f"shape {extents} has an extent outside 0 to {MAX_EXTENT}")
+    return extents
+
+
+def _sparse_format(text: str | None, ndim: int) -> Format:
+    parsed = parse_format("coo" if text is None else text, ndim)
+    if parsed is None:
+        raise InvalidValue(f"format {text!r} is not sparse; call to_dense() for a NumPy array")
+    return parsed
+
+
+def _index_arrays(coords: Sequence[ArrayLike] | Array) -> list[Array]:
+    advice = "coords is one integer array a mode, as numpy.nonzero gives"
+    try:
+        columns = [np.asarray(column) for column in itertools.islice(coords, MAX_MODES + 1)]
+    except (TypeError, ValueError):
+        raise InvalidType(advice) from None
+    if len(columns) > MAX_MODES:
+        raise InvalidValue(f"coords has more than {MAX_MODES} index arrays; {advice}")
+    for mode, column in enumerate(columns):
+        if column.ndim != 1:
+            raise InvalidValue(f"coords[{mode}] has shape {column.shape}; {advice}")
+        if column.dtype.kind not in "iu" and column.size:
+            raise InvalidType(f"coords[{mode}] has element type {column.dtype}; {advice}")
+        if len(column) != len(columns[0]):
+            raise InvalidValue(
+                f"coords[0] has {len(columns[0])} entries, and coords[{mode}] has {len(column)}"
+            )
+    return columns
+
+
+def _value_array(values: ArrayLike, count: int) -> Array:
+    try:
+        given = np.asarray(values)
+    except ValueError as error:
+        raise InvalidValue(f"values is not an array: {error}") from None
+    dtype = element_type(given.dtype, "values")
+    if given.shape not in ((), (count,)):
+        raise InvalidValue(
+            f"each index array has {count} entries, and values has shape {given.shape}; "
+            "coords is one index array a mode, as numpy.nonzero gives"
+        )
+    return np.array(np.broadcast_to(given, count), dtype, order="C")
+
+
+def _owned_coordinates(mode: int, column: Array, extent: int) -> Array:
+    if len(column) and not (column.min() >= 0 and int(column.max()) < extent):
+        entry = int(np.argmax((column < 0) | (column >= extent)))
+        raise InvalidValue(
+            f"entry {entry} has coordinate {column[entry]} in mode {mode}, "
+            f"which is out of range for extent {extent}"
+        )
+    return np.array(column, coordinate_type(extent), order="C")
