@@ -1,0 +1,121 @@
+"""Collecting the rows of a file into a sparse tensor, and checking their coordinates."""
+
+import numpy as np
+
+from tcompiler.io.options import Shape
+from tcompiler.io.problems import Defect, warn
+from tcompiler.io.rows import Rows
+from tcompiler.io.source import Source
+from tcompiler.native.memory import Array, DType, require
+from tcompiler.storage.convert import check_count
+from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
+from tcompiler.storage.tensor import SparseTensor, from_entries
+
+# An estimate from the start of a file can be far out, so it is only believed up to a point.
+_MOST_GROWTH = 32
+
+
+class Entries:
+    """The entries read so far. With `base` None, coordinates count from 1 unless one is 0."""
+
+    def __init__(
+        self, source: Source, modes: int, dtype: DType, shape: Shape | None, base: int | None
+    ) -> None:
+        self.count = 0
+        self._source, self._shape, self._base = source, shape, base
+        self._assumed_base = 1 if base is None else int(base)
+        self._sizes = np.array(shape or [MAX_EXTENT] * modes, np.int64)
+        self._extents = [0] * modes
+        self._arrays: list[Array] = [np.empty(0, coordinate_type(0)) for _ in range(modes)]
+        self._arrays.append(np.empty(0, dtype))
+        self._text_bytes = 0
+        # For an unknown base, the first lines that speak for 0 and for 1.
+        self._evidence: dict[int, tuple[int, int, int]] = {}
+
+    def add(self, rows: Rows) -> None:
+        lowest, highest = rows.coordinates.min(axis=1), rows.coordinates.max(axis=1)
+        self._check(rows, lowest, highest)
+        start, self.count = self.count, self.count + len(rows.values)
+        self._text_bytes += rows.text_bytes
+        if self.count > len(self._arrays[-1]):
+            self._grow(start)
+        for mode, column in enumerate(rows.coordinates):
+            extent = max(self._extents[mode], int(highest[mode]) + 1 - self._assumed_base)
+            self._extents[mode] = extent
+            needed = coordinate_type(self._shape[mode] if self._shape else extent)
+            if needed != self._arrays[mode].dtype:
+                self._move(mode, start, len(self._arrays[mode]), needed)
+            target = self._arrays[mode][start : self.count]
+            target[:] = column
+            target -= self._assumed_base
+        self._arrays[-1][start : self.count] = rows.values
+
+    def finish(self) -> SparseTensor:
+        shape = self._shape or tuple(self._extents)
+        for slot in range(len(self._arrays)):
+            self._arrays[slot].resize(self.count, refcheck=False)
+        for mode, extent in enumerate(shape):
+            self._arrays[mode] = self._arrays[mode].astype(coordinate_type(extent), copy=False)
+            if 0 in self._evidence:
+                self._arrays[mode] += 1
+        if 0 in self._evidence:
+            line = self._evidence[0][0]
+            warn(self._source.name, f"line {line} has a coordinate 0, so it is read as 0-based")
+        tensor = from_entries(self._arrays, shape)
+        if repeats := self.count - tensor.nnz:
+            noun = "entry" if repeats == 1 else "entries"
+            warn(self._source.name, f"summed {repeats:,} duplicate {noun}")
+        return tensor
+
+    def _check(self, rows: Rows, lowest: Array, highest: Array) -> None:
+        first = 0 if self._base is None else self._assumed_base
+        last = self._sizes - (1 - self._assumed_base)
+        if (lowest < first).any() or (highest > last).any():
+            outside = (rows.coordinates < first) | (rows.coordinates > last[:, None])
+            line, mode, coordinate = _first(rows, outside)
+            raise Defect(self._why_outside(mode, coordinate), line)
+        if self._base is not None:
+            return
+        for base, extremes, telling in ((0, lowest, 0 * last), (1, highest, last)):
+            if base not in self._evidence and (extremes == telling).any():
+                self._evidence[base] = _first(rows, rows.coordinates == telling[:, None])
+        if len(self._evidence) == 2:
+            line, mode, coordinate = self._evidence[1]
+            raise Defect(
+                f"coordinate {coordinate} in mode {mode} equals the mode's size, yet line "
+                f"{self._evidence[0][0]} has a coordinate 0, so no index base fits; "
+                "correct the sizes or the coordinates",
+                line,
+            )
+
+    def _why_outside(self, mode: int, coordinate: int) -> str:
+        subject = f"coordinate {coordinate} in mode {mode}"
+        if coordinate == 0 and self._assumed_base == 1:
+            return (
+                f"{subject}, but coordinates in this file count from 1; "
+                "if all modes count from 0, pass index_base=0 (--index-base 0)"
+            )
+        if self._shape:
+            return f"{subject} is outside its size {self._shape[mode]}; correct it or the shape"
+        return f"{subject} is {'negative' if coordinate < 0 else 'too large'}; correct it"
+
+    def _grow(self, filled: int) -> None:
+        """Make room for the whole file at once if possible: untouched pages cost nothing."""
+        check_count(self.count)
+        estimate = 1.1 * self.count * self._source.expected_bytes / self._text_bytes
+        capacity = int(min(max(estimate, 1.5 * self.count), _MOST_GROWTH * self.count))
+        row_bytes = sum(array.itemsize for array in self._arrays)
+        require(row_bytes * (self.count * 3 // 2 - filled), f"reading past entry {filled:,}")
+        for slot in range(len(self._arrays)):
+            self._move(slot, filled, capacity, self._arrays[slot].dtype)
+
+    def _move(self, slot: int, filled: int, capacity: int, dtype: DType) -> None:
+        larger = np.empty(capacity, dtype)
+        larger[:filled] = self._arrays[slot][:filled]
+        self._arrays[slot] = larger
+
+
+def _first(rows: Rows, flags: Array) -> tuple[int, int, int]:
+    """The line, mode and value of the first flagged coordinate."""
+    row, mode = divmod(int(flags.T.argmax()), len(flags))
+    return int(rows.lines[row]), mode, int(rows.coordinates[mode, row])

@@ -1,0 +1,70 @@
+"""NumPy's `.npy` format. Nothing is ever unpickled."""
+
+import io
+import math
+import warnings
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from tcompiler.io.options import Options, Shape, Tensor
+from tcompiler.io.problems import Defect
+from tcompiler.io.source import Source
+from tcompiler.native.memory import Array, DType, allocate
+from tcompiler.storage.elements import MAX_MODES, element_type
+
+_MOST_BYTES = np.iinfo(np.intp).max
+
+
+def read(source: Source, options: Options) -> Array:
+    head = io.BytesIO(source.head)
+    shape, fortran_order, stored = _header(head)
+    if stored.hasobject:
+        raise Defect("the array holds Python objects, which are never loaded; save it as numbers")
+    dtype = element_type(stored, "the array")
+    options.confirm(shape)
+    size, found = math.prod(shape) * dtype.itemsize, -head.tell()
+    if size - found > source.most_bytes:
+        raise _wrong_length(shape, size, "fewer")
+    array = allocate(shape[::-1] if fortran_order else shape, dtype, f"an array of shape {shape}")
+    target = array.reshape(-1).view(np.uint8).data
+    for chunk in source.chunks:
+        data, start, found = memoryview(chunk)[max(-found, 0) :], max(found, 0), found + len(chunk)
+        if found > size:
+            raise _wrong_length(shape, size, "more")
+        target[start:found] = data
+    if found < size:
+        raise _wrong_length(shape, size, "fewer")
+    if not stored.isnative:
+        array.byteswap(inplace=True)
+    return array.T if fortran_order else array
+
+
+def write(file: BinaryIO, tensor: Tensor) -> None:
+    np.save(file, tensor, allow_pickle=False)
+
+
+def _header(head: BinaryIO) -> tuple[Shape, bool, DType]:
+    try:
+        major, _ = numpy_format.read_magic(head)
+        # Version 3 differs from 2 only in the names of fields, which no tensor has.
+        parse = {1: numpy_format.read_array_header_1_0}.get(
+            major, numpy_format.read_array_header_2_0
+        )
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran_order, dtype = parse(head)
+    # NumPy evaluates the header as a Python literal, which can fail in almost any way.
+    except Exception:
+        raise Defect("the .npy header is damaged or truncated; save the array again") from None
+    if major not in (1, 2, 3):
+        raise Defect(f".npy version {major} is unknown; save the array with numpy.save")
+    cells = math.prod(extent or 1 for extent in shape)
+    if len(shape) > MAX_MODES or min(shape, default=0) < 0 or cells > _MOST_BYTES:
+        raise Defect("the .npy header declares an impossible shape; save the array again")
+    return tuple(map(int, shape)), fortran_order, dtype
+
+
+def _wrong_length(shape: Shape, size: int, found: str) -> Defect:
+    remedy = "it is truncated, so get a new copy" if found == "fewer" else "save one array a file"
+    return Defect(f"shape {shape} takes {size:,} bytes, and the file holds {found}; {remedy}")
