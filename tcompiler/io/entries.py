@@ -105,7 +105,7 @@ class Entries:
         estimate = 1.1 * self.count * self._source.expected_bytes / self._text_bytes
         capacity = int(min(max(estimate, 1.5 * self.count), _MOST_GROWTH * self.count))
         row_bytes = sum(array.itemsize for array in self._arrays)
-        require(row_bytes * (self.count * 3 // 2 - filled), f"reading past entry {filled:,}")
+        require(row_bytes * (capacity - filled), f"room for about {capacity:,} entries")
         for slot in range(len(self._arrays)):
             self._move(slot, filled, capacity, self._arrays[slot].dtype)
 

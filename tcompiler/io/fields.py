@@ -10,6 +10,7 @@ from tcompiler.io.problems import Defect, quoted
 
 BLANKS = b" "
 EXACT_FLOAT_LIMIT = 1 << 53
+VALUE_NAME = rb"val(?:ues?)?"
 
 _NUMBER = re.compile(rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[ed][+-]?\d++)?|inf(?:inity)?|nan)", re.I)
 _INTEGER = re.compile(rb"[+-]?\d{1,100}")
@@ -32,14 +33,19 @@ def separator_of(line: bytes) -> bytes:
 
 
 def split(line: bytes, separator: bytes | None = None) -> list[bytes]:
-    """The fields of a line, unchecked."""
+    """The fields of a line, unchecked, and without the quotes that a spreadsheet may add."""
     separator = separator or separator_of(line)
-    return line.split() if separator == BLANKS else [f.strip() for f in line.split(separator)]
+    if separator == BLANKS:
+        return line.split()
+    stripped = map(bytes.strip, line.split(separator))
+    return [field[1:-1] if field[:1] == field[-1:] == b'"' else field for field in stripped]
 
 
 def numbers(line: bytes, separator: bytes | None = None) -> list[bytes]:
     """The fields of a line, each of them a number."""
     fields = split(line, separator)
+    if not all(fields):
+        raise Defect(f"{quoted(line)} has an empty field; fill it in or remove the spare separator")
     for field in fields:
         if not is_number(field):
             raise Defect(_why_not_a_number(field, line))
@@ -69,8 +75,6 @@ def to_integer(number: bytes, what: str) -> int:
 
 
 def _why_not_a_number(field: bytes, line: bytes) -> str:
-    if not field:
-        return f"{quoted(line)} has an empty field; fill it in or remove the spare separator"
     if b"\0" in line:
         return "this is binary data, or UTF-16 without a byte-order mark; save it as UTF-8 text"
     parts = re.split(rb"[\s,;]+", field)
@@ -85,7 +89,7 @@ def _why_not_a_number(field: bytes, line: bytes) -> str:
         return f"{quoted(field)} is not a number; remove the underscore"
     if is_number(field + b"0"):
         return f"{quoted(field)} is an unfinished number; the file may be cut off, so check it"
-    return (
-        f"{quoted(field)} is not a number; correct it, or start the line with # to skip it "
-        "(a CSV of labelled events cannot be read yet: number the labels from 1)"
-    )
+    cause = f"{quoted(field)} is not a number; correct it, or start the line with # to skip it"
+    if field[:1].isalpha() and separator_of(line) != BLANKS:
+        cause += " (a CSV of labelled events cannot be read yet: number the labels from 1)"
+    return cause

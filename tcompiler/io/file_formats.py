@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, TypeAlias
 
 from tcompiler.io import npy, tns
+from tcompiler.io.fields import VALUE_NAME
 from tcompiler.io.options import Options, Tensor
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head
@@ -32,7 +33,7 @@ class FileFormat:
 _TNS = FileFormat(
     "tensor text",
     # Column names that end in "value" tell a list of entries from a table of events.
-    rb"(?i)[^\r\n\0]*[,;\t] *\"?val(?:ues?)?\"? *[\r\n]",
+    rb'(?i)[^\r\n\0]*[,;\t] *"?%s"? *[\r\n]' % VALUE_NAME,
     read=tns.read,
     writers={".tns": tns.write, ".tns.gz": tns.write_gzipped},
 )

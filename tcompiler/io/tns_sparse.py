@@ -1,5 +1,6 @@
 """The four sparse layouts of `.tns`, which differ only in what precedes the entries."""
 
+import re
 from typing import NamedTuple
 
 from tcompiler.io import fields
@@ -89,17 +90,23 @@ def _take_header(text: Text, options: Options) -> _Header:
 
 
 def _skip_names(text: Text) -> bool:
-    """Move past a row of column names, if there is one."""
+    """Move past a row of column names, if there is one. Any other first row must be numbers."""
     lines = text.peek(2)
     if not lines:
         return False
-    names = fields.split(lines[0].text)
-    body = fields.split(lines[-1].text) if len(lines) == 2 else names
-    if len(names) == len(body) > 1 and not any(map(fields.is_number, names)) and all(names):
-        text.take("the names")
-        return True
-    try:
-        fields.numbers(lines[0].text)
-    except Defect as defect:
-        raise Defect(str(defect), lines[0].number) from None
-    return False
+    first = lines[0]
+    names, body = fields.split(first.text), fields.split(lines[-1].text)
+    is_text = b"\0" not in first.text and not any(map(fields.is_number, names))
+    if not (is_text and all(names) and len(names) == len(body) > 1):
+        try:
+            fields.numbers(first.text)
+        except Defect as defect:
+            raise Defect(str(defect), first.number) from None
+        return False
+    text.take("the names")
+    *others, last = (re.fullmatch(fields.VALUE_NAME, name, re.I) for name in names)
+    if any(others) and not last:
+        raise Defect("the column of values is not the last; move it after the coordinates")
+    if not last:
+        warn(text.source.name, f"the last column, {quoted(names[-1])}, is read as the values")
+    return True
