@@ -170,6 +170,7 @@ def test_dense_bodies(read, content, order, expected):
         ("sptensor sideways\n", 1, "indices-start-at-one"),
         ("sptensor\n3\n2 3\n", 3, "expected 3 fields for the sizes and found 2"),
         ("sptensor\n3\n", 2, "ends before the sizes"),
+        ("3\n2 3\n" + BODY, 2, "expected 3 fields for the sizes and found 2"),
         ("3\n2 2 4\n" + BODY, 4, "coordinate 3 in mode 1 is outside its size 2"),
         ("3 3\n2 3 4\n" + BODY, 4, "expected 3 entries and found 2"),
         ("1 " * 66, 1, "65 modes"),

@@ -55,7 +55,7 @@ class Source:
     def _inflate(self, stored: Iterator[bytes]) -> Iterator[bytes]:
         member = None
         pieces: list[bytes] = []
-        room, consumed, produced = CHUNK_BYTES, 0, 0
+        room, consumed, produced = _chunk_bytes(0), 0, 0
         for data in stored:
             consumed += len(data)
             # Zeros may pad a member, as tape archives do.
@@ -69,10 +69,15 @@ class Source:
                 data = member.unused_data if member.eof else member.unconsumed_tail
                 member = None if member.eof else member
                 if not room:
-                    produced += CHUNK_BYTES
+                    produced += _chunk_bytes(produced)
                     self._expansion = produced / (consumed - len(data))
                     yield b"".join(pieces)
-                    pieces, room = [], CHUNK_BYTES
+                    pieces, room = [], _chunk_bytes(produced)
         if member:
             raise Defect("the gzip data is truncated; download or copy the file again")
         yield b"".join(pieces)
+
+
+def _chunk_bytes(produced: int) -> int:
+    """Early chunks are small, so that even a small file is parsed while it is decompressed."""
+    return min(max(2 * _COMPRESSED_CHUNK_BYTES, produced // 4), CHUNK_BYTES)

@@ -75,7 +75,7 @@ def _take_header(text: Text, options: Options) -> _Header:
     if len(rows) < 2 or not all(field.isdigit() and len(field) < 20 for field in rows[0]):
         return _Header()
     (modes, *rest), widths = map(int, rows[0]), [len(row) for row in rows]
-    if widths[1] != modes or len(rest) > 1:
+    if len(rest) > 1 or (rest and widths[1] != modes):
         return _Header()
     if widths == [2, 2] and rest == [0] and all(map(bytes.isdigit, rows[1])):
         if options.shape is None:
