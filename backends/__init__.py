@@ -1,0 +1,1 @@
+"""Back ends, which print Loops and run plans. They decide nothing."""

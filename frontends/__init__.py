@@ -1,0 +1,1 @@
+"""Front ends, which turn what users write into Expr."""

@@ -23,3 +23,7 @@ class FileFailure(Error, OSError):
 
 class MissingFile(FileFailure, FileNotFoundError):
     """A file or folder that does not exist."""
+
+
+class UnknownName(Error, KeyError):
+    """A result that is looked up under a name that none has."""

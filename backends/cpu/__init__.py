@@ -1,0 +1,1 @@
+"""The CPU back end: numba source with vector intrinsics, run on a thread pool."""

@@ -1,0 +1,1 @@
+"""Compiled programs as users hold them: checking operands, planning, running and reporting."""

@@ -43,9 +43,9 @@ def available_bytes() -> int:
     return min(bounds)
 
 
-def require(needed: int, what: str) -> None:
-    """Refuse `what` unless `needed` bytes are available."""
-    if needed > _ALWAYS_FITS and needed > (available := available_bytes()):
+def require(needed: int, what: str, slack: int = 1) -> None:
+    """Refuse `what` unless `needed` bytes are available, or for an estimate, `needed / slack`."""
+    if needed > _ALWAYS_FITS * slack and needed > (available := available_bytes()) * slack:
         raise OutOfMemory(
             f"{what} needs {format_bytes(needed)} ({needed:,} bytes), "
             f"and {format_bytes(available)} ({available:,} bytes) is available"

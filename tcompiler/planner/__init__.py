@@ -1,0 +1,1 @@
+"""The planner, which makes every decision and records it in a `Plan`."""

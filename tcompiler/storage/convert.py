@@ -110,7 +110,8 @@ def compress(arrays: list[Array], shape: tuple[int, ...], format: Format) -> Lay
     # which are 0, 1, 2 and so on below a compressed level. None for firsts is every entry.
     firsts: Array | None = np.zeros(min(count, 1), np.int64)
     positions: Array | None = None
-    parents, levels, tile_starts = 1, [], ()
+    tile_starts: tuple[int, ...] = ()
+    parents, levels = 1, []
     for depth, level in enumerate(format.spine):
         own = [columns.pop(mode) for mode in level.modes]
         assert firsts is not None

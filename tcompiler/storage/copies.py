@@ -7,6 +7,7 @@ from tcompiler.storage.convert import convert, sort_keys
 from tcompiler.storage.formats import Format
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.sorting import count_passes, keys_to_sort
+from tcompiler.storage.statistics import Measured
 
 _serials = itertools.count()
 _ALWAYS_KEPT_BYTES = 64 << 20
@@ -22,6 +23,7 @@ class Copies:
 
     def __init__(self, primary: Layout) -> None:
         self.primary = primary
+        self.statistics = Measured(primary)
         self.serial = next(_serials)
         # The programs that have run on this tensor: their next call is a repeated one.
         self.users: set[int] = set()

@@ -10,7 +10,7 @@ MAX_ENTRIES = int(np.iinfo(POSITION).max)
 MAX_EXTENT = int(np.iinfo(np.int64).max)
 MAX_MODES = 64
 
-_ELEMENT_TYPES = {
+ELEMENT_TYPES = {
     name: np.dtype(name)
     for name in (
         *("bool", "float32", "float64", "complex64", "complex128"),
@@ -22,12 +22,12 @@ _NARROW, _WIDE = np.dtype(np.int32), np.dtype(np.int64)
 
 def element_type(dtype: DType, what: str) -> DType:
     """`dtype` in this machine's byte order, if tensors may hold it."""
-    if dtype.name not in _ELEMENT_TYPES:
+    if dtype.name not in ELEMENT_TYPES:
         raise InvalidType(
             f"{what} has element type {dtype}; "
             "the types are float64, float32, complex128, complex64, the integers and bool"
         )
-    return _ELEMENT_TYPES[dtype.name]
+    return ELEMENT_TYPES[dtype.name]
 
 
 def coordinate_type(extent: int) -> DType:

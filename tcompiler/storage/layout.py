@@ -1,8 +1,7 @@
 """The arrays of a sparse tensor in one format."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -41,8 +40,6 @@ class Layout:
     values: Array
     # Where each tile's roots begin, and the last ends. Without tiling there is one tile.
     tile_starts: tuple[int, ...]
-    # Facts derived from the pattern, such as its split over threads, kept by whoever needs them.
-    derived: dict[Any, Any] = field(default_factory=dict)
 
     def arrays(self) -> list[Array]:
         found = [self.values]

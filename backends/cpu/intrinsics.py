@@ -1,0 +1,197 @@
+"""Everything that generated source may name."""
+
+import cmath
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.types import (
+    boolean,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from tcompiler.backends.cpu import lanes as rows
+from tcompiler.backends.cpu.lanes import Lanes
+from tcompiler.backends.cpu.scalars import (
+    advance,
+    complex_power,
+    complex_sign,
+    integer_power,
+    search,
+)
+from tcompiler.native.compiler import pointer
+
+__all__ = [
+    *("boolean", "complex64", "complex128", "float32", "float64", "int8", "int16", "int32"),
+    *("int64", "uint8", "uint16", "uint32", "uint64", "Lanes", "pointer", "np", "cmath"),
+    *("load", "load_strided", "store", "store_strided", "splat", "cast", "total"),
+    *("fma", "sqrt", "maximum", "minimum"),
+    *("advance", "search", "complex_power", "complex_sign", "integer_power"),
+]
+
+# Given a builder and LLVM scalars or vectors, emits one operation on them.
+Emit = Callable[..., Any]
+
+
+def _kind(element: Any) -> str:
+    return (
+        "f" if isinstance(element, types.Float) else "i" if getattr(element, "signed", 0) else "u"
+    )
+
+
+def _llvm(name: str, *extra: Any) -> Emit:
+    return lambda b, *args: rows.call_llvm(b, name, args[0].type, args[0].type, *args, *extra)
+
+
+def _instruction(name: str) -> Emit:
+    return lambda builder, *args: getattr(builder, name)(*args)
+
+
+def _elementwise(forms: dict[str, Emit]) -> Emit:
+    """numba's lowering of an operation on scalars or on rows, given its forms by kind."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = signature.return_type
+        if not isinstance(kind, Lanes):
+            return forms[_kind(kind)](builder, *args)
+        form = forms[_kind(kind.element)]
+        return rows.each_register(builder, lambda *registers: form(builder, *registers), args)
+
+    return lower
+
+
+def _overload(function: Any, arity: int, on_floats: Emit, on_integers: Emit | None = None) -> None:
+    """Make one of Python's operators work on rows."""
+
+    def unary(a: Any) -> Any:
+        return a if isinstance(a, Lanes) else None
+
+    def binary(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Lanes) and a == b else None
+
+    type_callable(function)(lambda context: unary if arity == 1 else binary)
+    integers = on_integers or on_floats
+    lower_builtin(function, *[Lanes] * arity)(
+        _elementwise({"f": on_floats, "i": integers, "u": integers})
+    )
+
+
+_overload(operator.add, 2, _instruction("fadd"), _instruction("add"))
+_overload(operator.sub, 2, _instruction("fsub"), _instruction("sub"))
+_overload(operator.mul, 2, _instruction("fmul"), _instruction("mul"))
+_overload(operator.truediv, 2, _instruction("fdiv"))
+_overload(operator.neg, 1, _instruction("fneg"), lambda builder, a: builder.sub(a.type(None), a))
+_overload(abs, 1, _llvm("fabs"), _llvm("abs", rows.BIT(0)))
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    return c(c, c, c), _elementwise({"f": _llvm("fmuladd")})
+
+
+@intrinsic
+def sqrt(typing: Any, a: Any) -> Any:
+    return a(a), _elementwise({"f": _llvm("sqrt")})
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), _elementwise({"f": _llvm("maximum"), "i": _llvm("smax"), "u": _llvm("umax")})
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), _elementwise({"f": _llvm("minimum"), "i": _llvm("smin"), "u": _llvm("umin")})
+
+
+@intrinsic
+def splat(typing: Any, kind: Any, scalar: Any) -> Any:
+    lanes = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        one = builder.insert_element(
+            rows.ir.VectorType(args[1].type, 1)(None), args[1], rows.I32(0)
+        )
+        return rows.join(builder, [rows.shuffle(builder, one, [0] * p.size) for p in lanes.pieces])
+
+    return lanes(kind, lanes.element), emit
+
+
+@intrinsic
+def cast(typing: Any, kind: Any, row: Any) -> Any:
+    lanes = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return rows.converted(builder, args[1], row, lanes, context.get_value_type(lanes.element))
+
+    return lanes(kind, row), emit
+
+
+@intrinsic
+def total(typing: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        add = builder.fadd if _kind(row.element) == "f" else builder.add
+        return rows.sum_across(builder, row, args[0], add)
+
+    return row.element(row), emit
+
+
+@intrinsic
+def load(typing: Any, kind: Any, buffer: Any, offset: Any) -> Any:
+    lanes = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, align = builder.gep(args[1], [args[2]]), lanes.element.bitwidth // 8
+        return rows.join(builder, [rows.load_piece(builder, p, first, align) for p in lanes.pieces])
+
+    return lanes(kind, buffer, int64), emit
+
+
+@intrinsic
+def store(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first = builder.gep(args[0], [args[1]])
+        for piece, register in zip(row.pieces, rows.split(builder, args[2]), strict=True):
+            rows.store_piece(builder, piece, first, row.element.bitwidth // 8, register)
+
+    return types.void(buffer, int64, row), emit
+
+
+def _strided(builder: Any, buffer: Any, offset: Any, step: Any, width: int) -> list[Any]:
+    offsets = (builder.add(offset, builder.mul(step, rows.I64(lane))) for lane in range(width))
+    return [builder.gep(buffer, [place]) for place in offsets]
+
+
+@intrinsic
+def load_strided(typing: Any, kind: Any, buffer: Any, offset: Any, step: Any) -> Any:
+    lanes = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = _strided(builder, args[1], args[2], args[3], lanes.width)
+        return rows.from_elements(builder, lanes, [builder.load(place) for place in places])
+
+    return lanes(kind, buffer, int64, int64), emit
+
+
+@intrinsic
+def store_strided(typing: Any, buffer: Any, offset: Any, step: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = _strided(builder, args[0], args[1], args[2], row.width)
+        for value, place in zip(rows.elements(builder, row, args[3]), places, strict=True):
+            builder.store(value, place)
+
+    return types.void(buffer, int64, int64, row), emit

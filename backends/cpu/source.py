@@ -1,0 +1,184 @@
+"""Printing Loops as a Python module for numba."""
+
+import math
+import re
+import textwrap
+
+from tcompiler.ir.operators import OPERATORS
+from tcompiler.loops.ir import (
+    BUFFERS,
+    Assign,
+    For,
+    Function,
+    If,
+    Literal,
+    Load,
+    Op,
+    Statement,
+    Store,
+    Type,
+    Value,
+    Var,
+    While,
+)
+
+_PRIMITIVES = {
+    "and": "a and b",
+    "or": "a or b",
+    "floordiv": "a // b",
+    "mod": "a % b",
+    "select": "b if a else c",
+}
+# Python's precedence, for the templates that are one operator; any other is put in parentheses.
+_BINDING = {
+    "a or b": 1,
+    "a and b": 2,
+    "a + b": 4,
+    "a - b": 4,
+    "a * b": 5,
+    "a / b": 5,
+    "a // b": 5,
+    "a % b": 5,
+}
+_COMPARISON, _ATOM = 3, 9
+# numba gives these operators their arguments' type, if that is one of these.
+_TYPE_KEEPING = {"add", "sub", "mul", "div", "square", "max", "min", "where"}
+_KEPT_TYPES = {"float64", "float32", "int64", "bool"}
+_ARGUMENT = re.compile(r"(?<![\w.])[abc]\b")
+_CALL = re.compile(r"[\w.]+\(a(, b)?\)")
+
+
+def print_module(function: Function, vector_bytes: int) -> str:
+    """Source that defines `kernel`, with each parameter's numba type as its annotation."""
+    printer = _Printer()
+    body = [*printer.block(function.body, "    "), f"    return {printer.text(function.result)}"]
+    lines = textwrap.wrap(function.summary, 96, initial_indent="# ", subsequent_indent="#     ")
+    lines += ["from tcompiler.backends.cpu.intrinsics import *", ""]
+    for name, kind in printer.vectors.items():
+        per_register = vector_bytes // kind.dtype.itemsize
+        lines.append(f"{name} = Lanes({_scalar(kind)}, {kind.lanes}, per_register={per_register})")
+    lines += ["", "def kernel("]
+    for parameter in function.parameters:
+        kind_name = _scalar(parameter.var.type)
+        annotation = f"pointer({kind_name})" if parameter.role in BUFFERS else kind_name
+        lines.append(f"    {parameter.var.name}: {annotation},")
+    return "\n".join([*lines, "):", *body, ""])
+
+
+def _scalar(kind: Type) -> str:
+    return "boolean" if kind.dtype.kind == "b" else kind.dtype.name
+
+
+def _number(value: float) -> str:
+    return (
+        repr(value)
+        if math.isfinite(value)
+        else repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+    )
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.vectors: dict[str, Type] = {}
+
+    def type_name(self, kind: Type) -> str:
+        if not kind.lanes:
+            return _scalar(kind)
+        self.vectors[name := f"{kind.dtype.name}x{kind.lanes}"] = kind
+        return name
+
+    def block(self, body: tuple[Statement, ...], indent: str) -> list[str]:
+        lines = []
+        for statement in body:
+            lines.append(indent + self.heading(statement))
+            if isinstance(statement, For | While | If):
+                lines += self.block(statement.body, indent + "    ")
+        return lines
+
+    def heading(self, statement: Statement) -> str:
+        match statement:
+            case Assign():
+                return f"{statement.target.name} = {self.text(statement.value)}"
+            case Store(place=place) if place.type.lanes:
+                name = "store" if place.step is None else "store_strided"
+                return f"{name}({self.location(place)}, {self.text(statement.value)})"
+            case Store():
+                return f"{self.text(statement.place)} = {self.text(statement.value)}"
+            case For():
+                bounds = [self.text(statement.start), self.text(statement.stop)]
+                bounds += [str(statement.step)] * (statement.step != 1)
+                return f"for {statement.var.name} in range({', '.join(bounds)}):"
+            case While():
+                return f"while {self.text(statement.condition)}:"
+            case If():
+                return f"if {self.text(statement.condition)}:"
+
+    def location(self, place: Load) -> str:
+        parts = (place.buffer, place.offset, place.step)
+        return ", ".join(self.text(part) for part in parts if part is not None)
+
+    def text(self, value: Value, needed: int = 0) -> str:
+        text, binding = self.spell(value)
+        return text if binding >= needed else f"({text})"
+
+    def spell(self, value: Value) -> tuple[str, int]:
+        match value:
+            case Var():
+                return value.name, _ATOM
+            case Literal():
+                return self.literal(value)
+            case Load() if value.type.lanes:
+                name = "load" if value.step is None else "load_strided"
+                return f"{name}({self.type_name(value.type)}, {self.location(value)})", _ATOM
+            case Load():
+                return f"{value.buffer.name}[{self.text(value.offset)}]", _ATOM
+            case Op():
+                return self.operation(value)
+
+    def literal(self, literal: Literal) -> tuple[str, int]:
+        value, name = literal.value, literal.type.dtype.name
+        if isinstance(value, complex):
+            text = f"complex({_number(value.real)}, {_number(value.imag)})"
+        else:
+            text = _number(value)
+        if name in ("float64", "int64", "bool", "complex128"):
+            return text, 0 if text.startswith("-") else _ATOM
+        return f"{name}({text})", _ATOM
+
+    def operation(self, value: Op) -> tuple[str, int]:
+        name, kind = value.name, value.type
+        if name == "cast" and not kind.lanes:
+            (arg,) = value.args
+            text = f"{self.text(arg, _COMPARISON + 1)} != 0"
+            return (
+                (text, _COMPARISON)
+                if kind.dtype.kind == "b"
+                else (f"{_scalar(kind)}({self.text(arg)})", _ATOM)
+            )
+        if name not in OPERATORS and name not in _PRIMITIVES:
+            first = [self.type_name(kind)] * (name in ("cast", "splat"))
+            return f"{name}({', '.join([*first, *map(self.text, value.args)])})", _ATOM
+        argument_type = value.args[-1].type.dtype
+        if name in _PRIMITIVES:
+            template = _PRIMITIVES[name]
+        else:
+            special = (
+                text for kinds, text in OPERATORS[name].special if argument_type.kind in kinds
+            )
+            template = next(special, OPERATORS[name].native)
+        text, binding = self.filled(template, value.args)
+        keeps = name in _TYPE_KEEPING and kind.dtype.name in _KEPT_TYPES
+        if kind.lanes or keeps or name in _PRIMITIVES or kind.dtype.kind == "b":
+            return text, binding
+        return f"{_scalar(kind)}({text})", _ATOM
+
+    def filled(self, template: str, args: tuple[Value, ...]) -> tuple[str, int]:
+        if _CALL.fullmatch(template):
+            binding, needs = _ATOM, [0, 0]
+        elif template in _BINDING:
+            binding = _BINDING[template]
+            needs = [binding, binding + 1]
+        else:
+            binding, needs = 0, [_ATOM] * 3
+        texts = dict(zip("abc", map(self.text, args, needs), strict=False))
+        return _ARGUMENT.sub(lambda match: texts[match[0]], template), binding

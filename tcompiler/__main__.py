@@ -1,0 +1,5 @@
+import sys
+
+from tcompiler.cli import main
+
+sys.exit(main())

@@ -1,0 +1,112 @@
+"""What each command does. Results go to standard output, and messages to standard error."""
+
+import argparse
+import json
+import os
+import sys
+import time
+
+from tcompiler import __version__
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.cli import report
+from tcompiler.cli.operands import by_name, load_operands
+from tcompiler.errors import InvalidValue
+from tcompiler.frontends.parser import parse
+from tcompiler.io import check_writable, read, write
+from tcompiler.ir.checks import normal_name, results_of
+from tcompiler.kernel.kernel import Kernel
+from tcompiler.native import cache
+from tcompiler.native.host import processor, usable_cores
+from tcompiler.native.memory import available_bytes, format_bytes
+
+
+def _kernel(arguments: argparse.Namespace, reproducible: bool = False) -> Kernel:
+    return Kernel(
+        arguments.source,
+        formats=by_name(arguments.format, "--format"),
+        outputs=arguments.result,
+        target=CPU(arguments.threads),
+        memory_limit=arguments.memory_limit,
+        reproducible=reproducible,
+    )
+
+
+def _output_paths(texts: list[str], results: tuple[str, ...]) -> dict[str, str]:
+    pairs = []
+    for text in texts:
+        name, sign, path = text.partition("=")
+        if sign and normal_name(name) in results:
+            pairs.append((name, path))
+        elif len(results) == 1:
+            pairs.append((results[0], text))
+        else:
+            raise InvalidValue(
+                f"the results are {', '.join(results)}, so write -o NAME=FILE, not {text}"
+            )
+    paths = by_name(pairs, "-o for")
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise InvalidValue("two results cannot be written to one file")
+    for path in paths.values():
+        check_writable(path)
+    return paths
+
+
+def run(arguments: argparse.Namespace) -> None:
+    kernel, program = _kernel(arguments), parse(arguments.source)
+    names = results_of(program, arguments.result)
+    paths = _output_paths(arguments.output, names)
+    if arguments.repeat < 1:
+        raise InvalidValue("--repeat must be at least 1")
+    seconds: dict[str, float] = {}
+    operands = load_operands(arguments, program, seconds, draw=True)
+
+    start = time.perf_counter()
+    planned = kernel.plan(operands).to_dict()
+    planning = time.perf_counter() - start
+    for name, path in paths.items():
+        result = planned["tensors"][planned["results"][name]]
+        check_writable(path, sparse=result["format"] != "dense")
+    profile = kernel.profile(operands)
+    seconds |= profile.seconds | {"plan": planning}
+
+    results = dict(zip(names, profile.result if len(names) > 1 else [profile.result], strict=True))
+    for name, path in paths.items():
+        start = time.perf_counter()
+        write(path, results[name])
+        seconds[f"write {path}"] = time.perf_counter() - start
+    for name, result in results.items():
+        print(report.describe_result(name, result, with_values=name not in paths), flush=True)
+    threads = max(step.get("threads", 1) for step in planned["steps"])
+    machine = f"{threads} thread{'s' * (threads > 1)}, {planned['vectors']}"
+    print(report.describe_times(f"Time ({machine}):", seconds), file=sys.stderr)
+    if arguments.repeat > 1:
+        later = (kernel.profile(operands).seconds for _ in range(arguments.repeat - 1))
+        fastest = min(later, key=lambda steps: sum(steps.values()))
+        heading = f"The fastest of {arguments.repeat - 1} more calls:"
+        print(report.describe_times(heading, fastest), file=sys.stderr)
+
+
+def plan(arguments: argparse.Namespace) -> None:
+    kernel = _kernel(arguments, reproducible=arguments.repeated)
+    planned = kernel.plan(load_operands(arguments, parse(arguments.source), {}, draw=False))
+    if arguments.json:
+        print(json.dumps(planned.to_dict(), indent=2))
+    else:
+        print(planned.source if arguments.code else planned)
+
+
+def info(arguments: argparse.Namespace) -> None:
+    options = {
+        "shape": arguments.shape,
+        "index_base": arguments.index_base,
+        "order": arguments.order,
+    }
+    for path in arguments.files:
+        print(report.describe_file(path, read(path, **options)))
+    if not arguments.files:
+        cpu = processor()
+        print(f"tcompiler {__version__}")
+        print(f"  processor: {cpu.name}, {cpu.vectors}, {usable_cores()} usable cores")
+        print(f"  caches: {', '.join(map(format_bytes, cpu.cache_bytes))}")
+        print(f"  memory available: {format_bytes(available_bytes())}")
+        print(f"  compiled kernels are kept in {cache.folder()}")

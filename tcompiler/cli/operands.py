@@ -1,0 +1,164 @@
+"""Operands from the command line: files, numbers and random arrays."""
+
+import argparse
+import contextlib
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tcompiler.errors import InvalidValue
+from tcompiler.io import read
+from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
+from tcompiler.ir.expr import Access, Program, accesses
+from tcompiler.ir.printing import show
+from tcompiler.kernel.operands import check_names
+from tcompiler.kernel.spec import Spec
+from tcompiler.native.memory import require
+from tcompiler.storage.tensor import SparseTensor, copies_of
+
+T = TypeVar("T")
+
+
+def by_name(pairs: Iterable[tuple[str, T]], what: str) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for name, value in pairs:
+        if found.setdefault(normal_name(name), value) != value:
+            raise InvalidValue(f"{what} {name} is given twice")
+    return found
+
+
+def load_operands(
+    arguments: argparse.Namespace, program: Program, seconds: dict[str, float], *, draw: bool
+) -> dict[str, Any]:
+    """Every operand; without `draw`, a `Spec` for each random one. `seconds` receives the times."""
+    texts, sizes = by_name(arguments.operands, "operand"), by_name(arguments.size, "--size")
+    uses, shapes = operands_of(program), by_name(arguments.shape, "--shape")
+    check_names(texts, uses)
+    known = {index for statement in program.statements for index in indices_of(statement)}
+    for flag, given, allowed in (("--size", sizes, known), ("--shape", shapes, uses.keys())):
+        if unknown := given.keys() - allowed:
+            raise InvalidValue(
+                f"{flag} names {min(unknown)}; the program has {', '.join(sorted(allowed))}"
+            )
+    operands: dict[str, Any] = {}
+    for name, text in texts.items():
+        if (number := _number(text)) is not None:
+            operands[name] = number
+        elif text != "random":
+            start = time.perf_counter()
+            options = {"index_base": arguments.index_base, "order": arguments.order}
+            operands[name] = _in_type(
+                read(text, shape=shapes.get(name), **options), arguments.dtype
+            )
+            seconds[f"read {name}"] = time.perf_counter() - start
+    shapes |= {name: np.shape(operand) for name, operand in operands.items()}
+    rng, start = np.random.default_rng(arguments.seed), time.perf_counter()
+    for name, shape in _complete_shapes(program, shapes, sizes).items():
+        if name not in operands:
+            operands[name] = _random(
+                name, shape, program, shapes, arguments.dtype, rng if draw else None
+            )
+            seconds["make random operands"] = time.perf_counter() - start
+    return operands
+
+
+def _number(text: str) -> int | float | complex | None:
+    for kind in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return kind(text) if "_" not in text and text.strip() != "j" else None
+    return None
+
+
+def _in_type(tensor: Any, dtype: str | None) -> Any:
+    if dtype is None or tensor.dtype.kind != "f" or tensor.dtype == dtype:
+        return tensor
+    if not isinstance(tensor, SparseTensor):
+        return tensor.astype(dtype)
+    layout = copies_of(tensor).primary
+    return SparseTensor(replace(layout, values=layout.values.astype(dtype)))
+
+
+def _complete_shapes(
+    program: Program, shapes: dict[str, tuple[int, ...]], sizes: Mapping[str, int]
+) -> dict[str, tuple[int, ...]]:
+    """Add the shape of every tensor to `shapes`, from those that are known and from `--size`.
+
+    Gives the operands' shapes. An index takes its extent from its own statement if it can.
+    """
+    modes: dict[tuple[str, int], int] = {
+        (name, mode): extent for name, shape in shapes.items() for mode, extent in enumerate(shape)
+    }
+    statements = [[s.target, *reads(s)] for s in program.statements]
+    everything = [access for statement in statements for access in statement]
+    for scopes in (statements, [*statements, everything]):
+        before = -1
+        while before < len(modes):
+            before = len(modes)
+            for scope in scopes:
+                _spread(scope, modes, sizes, check=scope is not everything)
+    operands = operands_of(program)
+    for access in (*operands.values(), *everything):
+        for mode, subscript in enumerate(access.subscripts):
+            if access.name not in shapes and (access.name, mode) not in modes:
+                remedy = (
+                    f"--size {subscript}=N"
+                    if isinstance(subscript, str)
+                    else f"--shape {access.name}=IxJ"
+                )
+                raise InvalidValue(
+                    f"no file gives the extent of mode {mode} of {show(access)}; add {remedy}"
+                )
+        if access.name not in shapes:
+            shapes[access.name] = tuple(
+                modes[access.name, m] for m in range(len(access.subscripts))
+            )
+    return {name: shapes[name] for name in operands}
+
+
+def _spread(
+    scope: list[Access], modes: dict[tuple[str, int], int], sizes: Mapping[str, int], check: bool
+) -> None:
+    """Give each mode that an index subscripts the extent that the index has elsewhere in `scope`."""
+    places = [(s, a, m) for a in scope for m, s in enumerate(a.subscripts) if isinstance(s, str)]
+    extents = dict(sizes)
+    for index, access, mode in places:
+        if (extent := modes.get((access.name, mode))) is not None:
+            extents.setdefault(index, extent)
+            if check and sizes.get(index, extent) != extent:
+                raise InvalidValue(
+                    f"--size gives {index} extent {sizes[index]}, and {show(access)} gives it {extent}"
+                )
+    for index, access, mode in places:
+        if index in extents:
+            modes.setdefault((access.name, mode), extents[index])
+
+
+def _random(
+    name: str,
+    shape: tuple[int, ...],
+    program: Program,
+    shapes: Mapping[str, tuple[int, ...]],
+    dtype: str | None,
+    rng: np.random.Generator | None,
+) -> Any:
+    """Uniform in [0, 1), or for an index operand, over the coordinates that it may hold."""
+    limits = [
+        shapes[access.name][mode]
+        for statement in program.statements
+        for access in accesses(statement.target) + accesses(statement.expr)
+        for mode, subscript in enumerate(access.subscripts)
+        if isinstance(subscript, Access)
+        and subscript.name == name
+        and mode < len(shapes[access.name])
+    ]
+    spec = Spec(shape, "int64" if limits else dtype or "float64")
+    if rng is None:
+        return spec
+    require(math.prod(shape) * spec.dtype.itemsize, f"random operand {name}, of shape {shape},")
+    if limits:
+        return rng.integers(max(min(limits), 1), size=shape)
+    return np.asarray(rng.random(shape, spec.dtype))

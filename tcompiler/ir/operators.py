@@ -1,0 +1,149 @@
+"""The operator table. A new function is one row."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class AtZero(enum.Enum):
+    """When an operator's result is absent."""
+
+    PRODUCT = "if any argument is"
+    QUOTIENT = "if the first argument is"
+    SUM = "if all arguments are"
+    CHOICE = "if the branch that it could take is"
+    FUNCTION = "if all arguments but literals are, and the function is zero there"
+
+
+@dataclass(frozen=True)
+class Operator:
+    """In the texts, the arguments are `a`, `b` and `c`.
+
+    `derivatives` are in the tensor language, one for each argument, for real arguments. `native`
+    is numba source; `special` overrules it for some kinds of element, by NumPy's letters.
+    `in_lanes` lists the kinds for which it also works on a vector of elements.
+    """
+
+    numpy: Callable[..., Any]
+    native: str
+    derivatives: tuple[str, ...]
+    at_zero: AtZero = AtZero.FUNCTION
+    symbol: str | None = None
+    in_lanes: str = ""
+    special: tuple[tuple[str, str], ...] = ()
+    takes_complex: bool = True
+    nanoseconds: float = 0.15
+
+    @property
+    def arity(self) -> int:
+        return len(self.derivatives)
+
+
+def _inexact(a: Any) -> Any:
+    return np.asarray(a, np.result_type(a, np.float32) if hasattr(a, "dtype") else None) + 0.0
+
+
+def _on_floats(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """NumPy would give float16 for the smallest integers, which is no element type."""
+    return lambda a: function(a if np.asarray(a).dtype.kind in "fc" else _inexact(a))
+
+
+def _sigmoid(a: Any) -> Any:
+    return 1 / (1 + np.exp(-a))
+
+
+def _softplus(a: Any) -> Any:
+    return np.logaddexp(a, 0)
+
+
+def _power(a: Any, b: Any) -> Any:
+    if np.result_type(a, b).kind != "i":
+        return np.power(a, b)
+    # NumPy raises on a negative power of an integer; a kernel cannot, and truncates like Fortran.
+    a, b = (np.asarray(x, np.result_type(a, b)) for x in (a, b))
+    return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (a == 1) | (a == -1))
+
+
+def _comparison(numpy: Callable[..., Any], symbol: str) -> Operator:
+    unordered = symbol in ("==", "!=")
+    return Operator(numpy, f"a {symbol} b", ("0", "0"), symbol=symbol, takes_complex=unordered)
+
+
+def _function(numpy: Callable[..., Any], native: str, derivative: str, **rest: Any) -> Operator:
+    return Operator(_on_floats(numpy), native, (derivative,), **{"nanoseconds": 5.0, **rest})
+
+
+OPERATORS: dict[str, Operator] = {
+    "add": Operator(np.add, "a + b", ("1", "1"), AtZero.SUM, "+", "fiu", (("b", "a | b"),)),
+    "sub": Operator(np.subtract, "a - b", ("1", "-1"), AtZero.SUM, "-", "fiu"),
+    "mul": Operator(
+        np.multiply, "a * b", ("b", "a"), AtZero.PRODUCT, "*", "fiu", (("b", "a & b"),)
+    ),
+    "div": Operator(
+        np.true_divide,
+        "a / b",
+        ("1 / b", "-a / b^2"),
+        AtZero.QUOTIENT,
+        "/",
+        "f",
+        (("c", "np.divide(a, b)"),),
+        nanoseconds=1.3,
+    ),
+    "neg": Operator(np.negative, "-a", ("-1",), symbol="-", in_lanes="fiu"),
+    "pow": Operator(
+        _power,
+        "np.power(a, b)",
+        ("b * a^(b - 1)", "a^b * log(a)"),
+        symbol="^",
+        special=(("iu", "integer_power(a, b)"), ("c", "complex_power(a, b)")),
+        nanoseconds=12.0,
+    ),
+    "lt": _comparison(np.less, "<"),
+    "le": _comparison(np.less_equal, "<="),
+    "gt": _comparison(np.greater, ">"),
+    "ge": _comparison(np.greater_equal, ">="),
+    "eq": _comparison(np.equal, "=="),
+    "ne": _comparison(np.not_equal, "!="),
+    "exp": _function(np.exp, "np.exp(a)", "exp(a)"),
+    "log": _function(np.log, "np.log(a)", "1 / a"),
+    "log1p": _function(np.log1p, "np.log1p(a)", "1 / (1 + a)"),
+    "sqrt": _function(
+        np.sqrt,
+        "sqrt(a)",
+        "0.5 / sqrt(a)",
+        in_lanes="f",
+        special=(("c", "cmath.sqrt(a)"),),
+        nanoseconds=2.0,
+    ),
+    "tanh": _function(np.tanh, "np.tanh(a)", "1 - tanh(a)^2", special=(("c", "cmath.tanh(a)"),)),
+    "sigmoid": _function(
+        _sigmoid,
+        "1 / (1 + np.exp(-a))",
+        "sigmoid(a) * sigmoid(-a)",
+        special=(("c", "np.divide(1, 1 + np.exp(-a))"),),
+    ),
+    "softplus": _function(
+        _softplus, "np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))", "sigmoid(a)", takes_complex=False
+    ),
+    "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu"),
+    "abs": Operator(np.abs, "abs(a)", ("sign(a)",), in_lanes="fiu", special=(("bu", "a"),)),
+    "sign": Operator(np.sign, "np.sign(a)", ("0",), special=(("c", "complex_sign(a)"),)),
+    "conj": Operator(np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),)),
+    "real": Operator(np.real, "a", ("1",), in_lanes="fiu", special=(("c", "a.real"),)),
+    "imag": Operator(np.imag, "0", ("0",), special=(("c", "a.imag"), ("b", "False"))),
+    "max": Operator(
+        np.maximum, "maximum(a, b)", ("a >= b", "a < b"), in_lanes="fiu", takes_complex=False
+    ),
+    "min": Operator(
+        np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiu", takes_complex=False
+    ),
+    "where": Operator(np.where, "b if a else c", ("0", "a != 0", "a == 0"), AtZero.CHOICE),
+}
+
+FUNCTIONS = {name for name, operator in OPERATORS.items() if operator.symbol is None}
+
+# Each reduction, and the operator that it folds with.
+REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

@@ -1,0 +1,186 @@
+"""`Kernel`, `compile` and `evaluate`."""
+
+import functools
+import time
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tcompiler.backends.cpu.execute import Executable
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType
+from tcompiler.frontends.parser import parse
+from tcompiler.ir.checks import operands_of
+from tcompiler.ir.limits import stack_room
+from tcompiler.kernel.explained import Plan
+from tcompiler.kernel.operands import collect, describe, signature
+from tcompiler.kernel.options import make_request
+from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
+from tcompiler.kernel.spec import Spec
+from tcompiler.native.host import processor, usable_cores
+from tcompiler.planner import explain, plan
+from tcompiler.planner.program import plan_program
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.layout import Layout
+from tcompiler.storage.tensor import SparseTensor
+
+_KEPT_PLANS = 64
+
+
+@dataclass
+class _Entry:
+    plan: plan.Plan
+    executable: Executable | None = None
+
+
+class Kernel:
+    """A compiled program. Call it with its operands by name; any thread may, at any time."""
+
+    def __init__(
+        self,
+        source: str,
+        /,
+        *,
+        formats: Mapping[str, str] | None = None,
+        outputs: Iterable[str] | None = None,
+        target: CPU | None = None,
+        memory_limit: int | None = None,
+        reproducible: bool = False,
+    ) -> None:
+        program = parse(source)
+        if not isinstance(target, CPU | None):
+            raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
+        self._request = make_request(program, formats, outputs, memory_limit)
+        self._operands = tuple(operands_of(program))
+        self._target = target or CPU()
+        # Sparse tensors remember this, so that a repeated call can be told from a first one.
+        self._identity = None if reproducible else hash(source)
+        self._entries: dict[Hashable, _Entry] = {}
+        self._options = {
+            "formats": formats and dict(formats),
+            "outputs": self._request.results,
+            "target": target,
+            "memory_limit": memory_limit,
+            "reproducible": reproducible,
+        }
+
+    def __call__(
+        self, operands: Mapping[str, Any] | None = None, /, *, out: Any = None, **named: Any
+    ) -> Any:
+        """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
+        values = collect(operands, named, self._operands)
+        return self._run(self._compiled(self._entry(values), values), values, out)
+
+    def plan(self, operands: Mapping[str, Any] | None = None, /, **named: Any) -> Plan:
+        """What the next call with these operands would do. An operand may be a `Spec`."""
+        return Plan(self._entry(collect(operands, named, self._operands)).plan)
+
+    def profile(
+        self, operands: Mapping[str, Any] | None = None, /, *, out: Any = None, **named: Any
+    ) -> Profile:
+        """Run, and time each step."""
+        values = collect(operands, named, self._operands)
+        start = time.perf_counter()
+        entry = self._entry(values)
+        planned = time.perf_counter()
+        executable = self._compiled(entry, values)
+        seconds = {"plan": planned - start, "compile": time.perf_counter() - planned}
+        steps: list[float] = []
+        result = self._run(executable, values, out, steps)
+        for number, (step, taken) in enumerate(zip(entry.plan.steps, steps, strict=True), start=1):
+            seconds[f"{number}. {explain.title(step, entry.plan)}"] = taken
+        return Profile(result, seconds)
+
+    def __repr__(self) -> str:
+        return f"Kernel({self._request.program.source.strip()!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Kernel, **self._options), (self._request.program.source,)
+
+    def _entry(self, values: Mapping[str, Any]) -> _Entry:
+        threads = self._target.threads or usable_cores()
+        key = (threads, *[signature(value, self._identity) for value in values.values()])
+        if (entry := self._entries.pop(key, None)) is None:
+            operands = {name: describe(value, self._identity) for name, value in values.items()}
+            with stack_room():
+                entry = _Entry(
+                    plan_program(self._request, operands, plan.Machine(processor(), threads))
+                )
+            for oldest in list(self._entries)[:-_KEPT_PLANS]:
+                self._entries.pop(oldest, None)
+        self._entries[key] = entry
+        return entry
+
+    def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:
+        if entry.executable is None:
+            for name, value in values.items():
+                if isinstance(value, Spec):
+                    raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
+            with stack_room():
+                entry.executable = Executable(entry.plan)
+        return entry.executable
+
+    def _run(
+        self,
+        executable: Executable,
+        values: Mapping[str, Any],
+        out: Any,
+        seconds: list[float] | None = None,
+    ) -> Any:
+        arrays = {} if out is None else checked_out(out, executable.plan)
+        into = written_in_place(arrays, executable.plan, values.values()) if arrays else {}
+        results = executable.run(values, into, seconds)
+        for name, result in results.items():
+            if name in arrays:
+                if result is not arrays[name]:
+                    arrays[name][...] = result
+                results[name] = arrays[name]
+            elif isinstance(result, Layout):
+                results[name] = SparseTensor(result)
+        if self._identity is not None:
+            for value in values.values():
+                if isinstance(value, Copies):
+                    value.users.add(self._identity)
+        return returned(results)
+
+
+def compile(
+    source: str,
+    /,
+    *,
+    formats: Mapping[str, str] | None = None,
+    outputs: Iterable[str] | None = None,
+    target: CPU | None = None,
+    memory_limit: int | None = None,
+    reproducible: bool = False,
+) -> Kernel:
+    """Compile a program in the tensor language.
+
+    `formats` maps names to formats, to overrule the planner. `outputs` names the results; by
+    default they are the statements that no later one reads. `memory_limit` is in bytes of
+    temporaries and converted copies. `reproducible` makes plans independent of earlier calls.
+    """
+    return Kernel(
+        source,
+        formats=formats,
+        outputs=outputs,
+        target=target,
+        memory_limit=memory_limit,
+        reproducible=reproducible,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _cached(source: str, target: CPU | None) -> Kernel:
+    return Kernel(source, target=target)
+
+
+def cached_kernel(source: str, target: CPU | None = None) -> Kernel:
+    """A kernel that is shared with other callers of the same text and target."""
+    hashable = isinstance(source, str) and isinstance(target, CPU | None)
+    return _cached(source, target) if hashable else Kernel(source, target=target)
+
+
+def evaluate(source: str, operands: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
+    """Compile `source`, or find it compiled, and call it."""
+    return cached_kernel(source)(operands, **named)

@@ -1,0 +1,142 @@
+"""The door: every operand is checked and described here, as generated code checks nothing."""
+
+import difflib
+import math
+import sys
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.ir.checks import normal_name
+from tcompiler.ir.numbers import is_number
+from tcompiler.ir.promotion import Type
+from tcompiler.kernel.spec import Spec
+from tcompiler.native.memory import CACHE_LINE, Array, address
+from tcompiler.planner.plan import Tensor, row_major
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.elements import ELEMENT_TYPES, element_type
+from tcompiler.storage.formats import parse_format
+from tcompiler.storage.statistics import Statistics
+from tcompiler.storage.tensor import SparseTensor, copies_of
+
+# A tensor that a program has met before is expected back this many times.
+_CALLS_IF_REPEATED = 100
+_DEFAULT_ENTRIES_A_SLICE = 10
+# NumPy calls a complex array aligned even if its strides are not whole elements.
+_REAL_TYPES = {dtype for dtype in ELEMENT_TYPES.values() if dtype.kind != "c"}
+
+
+def collect(
+    mapping: Mapping[str, Any] | None, keywords: dict[str, Any], expected: Collection[str]
+) -> dict[str, Any]:
+    """The operands of a call in the program's order, as arrays, `Copies`, numbers and `Spec`s."""
+    if mapping is not None:
+        if not isinstance(mapping, Mapping):
+            example = ", ".join(f"{name}=..." for name in expected)
+            raise InvalidType(f"operands are given by name ({example}), or as one mapping")
+        named = {normal_name(str(name)): value for name, value in mapping.items()}
+        if twice := named.keys() & keywords.keys():
+            raise InvalidType(f"operand {min(twice)} is given twice")
+        keywords = named | keywords
+    if len(keywords) != len(expected) or not all(name in keywords for name in expected):
+        keywords = {normal_name(name): value for name, value in keywords.items()}
+        check_names(keywords, expected)
+    return {name: _admit(name, keywords[name]) for name in expected}
+
+
+def check_names(given: Collection[str], expected: Collection[str]) -> None:
+    missing = [name for name in expected if name not in given]
+    problems = [f"missing operand{'s' * (len(missing) > 1)} {', '.join(missing)}"] * bool(missing)
+    for name in given:
+        if name not in expected:
+            close = difflib.get_close_matches(name, missing, 1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            problems.append(f"unknown operand {name}{hint}")
+    if problems:
+        raise InvalidType(
+            f"{'; '.join(problems)}; the program reads {', '.join(expected) or 'none'}"
+        )
+
+
+def _admit(name: str, value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype in _REAL_TYPES and value.flags.aligned:
+        return value
+    if isinstance(value, SparseTensor):
+        return copies_of(value)
+    if isinstance(value, Spec):
+        return value
+    if is_number(value) and not isinstance(value, bool):
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise InvalidValue(f"operand {name} is too large for any element type")
+        return value
+    return _as_array(name, value)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    kind = type(value)
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidType(f"operand {name} is a masked array; say what its gaps are with .filled()")
+    if hasattr(value, "nnz") or getattr(value, "is_sparse", False):
+        raise InvalidType(
+            f"operand {name} is a {kind.__module__.partition('.')[0]} {kind.__name__}; "
+            "make a SparseTensor of it with tcompiler.sparse(coords, values, shape)"
+        )
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidType(f"operand {name} is not an array: {error}") from None
+    if array.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
+        raise InvalidType(
+            f"operand {name} is a {kind.__name__}, not an array, SparseTensor or number"
+        )
+    dtype = element_type(array.dtype, f"operand {name}")
+    usable = array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)
+    return (
+        array.view(dtype) if usable and array.dtype.isnative else np.array(array, dtype, order="C")
+    )
+
+
+def signature(operand: Any, program: int | None) -> Hashable:
+    """All that a plan depends on. `program` is None if it must not depend on earlier calls."""
+    if isinstance(operand, np.ndarray):
+        aligned = program is not None and address(operand) % CACHE_LINE == 0
+        return operand.dtype, operand.shape, operand.strides, aligned
+    if isinstance(operand, Copies):
+        return operand.serial, program in operand.users
+    return operand if isinstance(operand, Spec) else type(operand)
+
+
+def describe(operand: Any, program: int | None) -> Tensor | Type:
+    """An operand as the planner sees it."""
+    if isinstance(operand, np.ndarray):
+        natural = row_major(operand.shape)
+        strides = [stride // operand.itemsize for stride in operand.strides]
+        strides = [
+            s if n > 1 else c for s, n, c in zip(strides, operand.shape, natural, strict=True)
+        ]
+        aligned = program is not None and address(operand) % CACHE_LINE == 0
+        return Tensor(operand.shape, operand.dtype, tuple(strides), aligned)
+    if isinstance(operand, Copies):
+        primary, *kept = operand.layouts()
+        copies = () if program is None else tuple(k.format for k in kept if not k.format.block)
+        repeated = program is None or program in operand.users
+        return Tensor(
+            primary.shape,
+            primary.values.dtype,
+            format=primary.format,
+            statistics=operand.statistics,
+            copies=copies,
+            calls=_CALLS_IF_REPEATED if repeated else 1,
+        )
+    if not isinstance(operand, Spec):
+        return next(kind(1) for kind in (int, float, complex) if isinstance(operand, kind))
+    shape, format = operand.shape, parse_format(operand.format, len(operand.shape))
+    if format is None:
+        return Tensor(shape, operand.dtype, row_major(shape), aligned=False)
+    guess = min(math.prod(shape), _DEFAULT_ENTRIES_A_SLICE * max(shape))
+    statistics = Statistics(shape, guess if operand.nnz is None else operand.nnz)
+    return Tensor(
+        shape, operand.dtype, format=format, statistics=statistics, calls=_CALLS_IF_REPEATED
+    )

@@ -1,0 +1,59 @@
+"""Checking the options of `compile`."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.ir.checks import normal_name, operands_of, results_of
+from tcompiler.ir.expr import Program
+from tcompiler.planner.program import Request
+from tcompiler.storage.formats import Format, parse_format
+
+
+def make_request(
+    program: Program,
+    formats: Mapping[str, str] | None,
+    outputs: Iterable[str] | str | None,
+    memory_limit: float | None,
+) -> Request:
+    results = results_of(program, _output_names(outputs))
+    return Request(program, results, _formats(program, formats), _byte_count(memory_limit))
+
+
+def _output_names(outputs: Iterable[str] | str | None) -> list[str] | None:
+    if outputs is None:
+        return None
+    names = (
+        list(outputs)
+        if isinstance(outputs, Iterable) and not isinstance(outputs, str)
+        else [outputs]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidType(f"outputs is a list of statement names, not {outputs!r}")
+    return names
+
+
+def _formats(program: Program, formats: Mapping[str, str] | None) -> dict[str, Format | None]:
+    if formats is not None and not isinstance(formats, Mapping):
+        raise InvalidType(f"formats maps names to formats, as in {{'X': 'csf'}}, not {formats!r}")
+    tensors = operands_of(program) | {s.target.name: s.target for s in program.statements}
+    parsed = {}
+    for given, text in (formats or {}).items():
+        if (name := normal_name(str(given))) not in tensors:
+            raise InvalidValue(f"formats names {given}; the program has {', '.join(tensors)}")
+        try:
+            parsed[name] = parse_format(text, len(tensors[name].subscripts))
+        except InvalidValue as error:
+            raise InvalidValue(f"for {name}: {error}") from None
+    return parsed
+
+
+def _byte_count(limit: float | None) -> int | None:
+    if limit is None or limit == math.inf:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Real):
+        raise InvalidType(f"memory_limit is a number of bytes, not {limit!r}")
+    if not limit >= 0:
+        raise InvalidValue(f"memory_limit is a number of bytes, not {limit}")
+    return int(limit)

@@ -1,0 +1,54 @@
+"""Operands that are described and not given."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.native.memory import DType
+from tcompiler.storage.elements import element_type
+from tcompiler.storage.formats import parse_format
+from tcompiler.storage.tensor import checked_shape
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """A stand-in for an operand in `Kernel.plan`.
+
+    A dense one is taken to be C-ordered. A sparse one has `nnz` entries spread evenly; without
+    `nnz`, as many as its longest mode times ten.
+    """
+
+    shape: tuple[int, ...]
+    dtype: DType
+    format: str
+    nnz: int | None
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dtype: DTypeLike = "float64",
+        format: str = "dense",
+        nnz: int | None = None,
+    ) -> None:
+        extents = checked_shape(shape)
+        try:
+            element = np.dtype(dtype)
+        except TypeError:
+            raise InvalidType(f"{dtype!r} is not an element type") from None
+        sparse = parse_format(format, len(extents)) is not None
+        if nnz is not None:
+            if not hasattr(nnz, "__index__"):
+                raise InvalidType(f"nnz is an integer or None, not {nnz!r}")
+            nnz = operator.index(nnz)
+            if not sparse:
+                raise InvalidValue('nnz is for a sparse Spec; give a format too, such as "coo"')
+            if not 0 <= nnz <= math.prod(extents):
+                raise InvalidValue(f"a tensor of shape {extents} cannot have {nnz} entries")
+        self.__dict__.update(
+            shape=extents, dtype=element_type(element, "a Spec"), format=format, nnz=nnz
+        )

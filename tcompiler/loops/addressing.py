@@ -1,0 +1,174 @@
+"""Where a nest's tensors keep their elements: parameters, offsets and the nodes of sparse levels."""
+
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tcompiler.ir.expr import Access, Subscript, accesses
+from tcompiler.loops.builder import ONE, ZERO, Builder, all_of, cast, fold, number, op, test, where
+from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Op, Role, Type, Value, Var
+from tcompiler.planner.plan import Nest, Tensor, row_major
+from tcompiler.storage.elements import POSITION, coordinate_type
+
+
+@dataclass(frozen=True)
+class Node:
+    """A place in a sparse level. It is valid only where `found` holds; None is always."""
+
+    place: Value
+    found: Value | None = None
+
+
+def element_strides(tensor: Tensor) -> tuple[int, ...]:
+    """The strides of a tensor's elements: a sparse one has an axis of leaves, then its block."""
+    if tensor.format is None:
+        return tensor.strides
+    return row_major((1, *(tensor.shape[mode] for mode in tensor.format.block)))
+
+
+class Addressing:
+    """Generated code knows tensors as a, b, c and indices as i0, i1, i2."""
+
+    def __init__(self, nest: Nest, tensors: Mapping[str, Tensor], builder: Builder) -> None:
+        self.nest, self.tensors, self.code = nest, tensors, builder
+        read = dict.fromkeys(a.name for a in accesses(nest.body) + accesses(nest.target)[1:])
+        letters = string.ascii_lowercase[:8]
+        self.names = {name: letters[n % 8] * (1 + n // 8) for n, name in enumerate(read)}
+        self.names[nest.target.name] = "out"
+        indices = [index for loop in nest.outer for index in loop.indices]
+        indices += [index for unit in nest.inner for index in unit]
+        self.index_names = {index: f"i{n}" for n, index in enumerate(indices)}
+
+    def extent(self, index: str) -> Value:
+        return self.code.parameter(f"n{self.index_names[index][1:]}", INDEX, Role.EXTENT, index)
+
+    def mode_extent(self, name: str, mode: int) -> Value:
+        return self.code.parameter(f"{self.names[name]}_n{mode}", INDEX, Role.SHAPE, name, mode)
+
+    def subscript(self, subscript: Subscript) -> Value:
+        if isinstance(subscript, Access):
+            with self.code.at(self.code.depth_of(subscript.free)) as scope:
+                if ("index", subscript) not in scope.known:
+                    entry = cast(self.dense_element(subscript), INDEX)
+                    scope.known["index", subscript] = self.code.let("row", entry)
+                value: Value = scope.known["index", subscript]
+                return value
+        return self.code.index(subscript) if isinstance(subscript, str) else number(subscript)
+
+    def element(
+        self,
+        buffer: Var,
+        subscripts: Sequence[Subscript | Node],
+        strides: Sequence[Value],
+    ) -> Load:
+        """An element, or a vector of them if one subscript runs in lanes."""
+        index, width = self.code.lanes(frozenset(s for s in subscripts if isinstance(s, str)))
+        terms, steps = list[Value]([ZERO]), list[Value]()
+        for subscript, stride in zip(subscripts, strides, strict=True):
+            value = subscript.place if isinstance(subscript, Node) else self.subscript(subscript)
+            terms.append(op("mul", value, stride))
+            steps += [stride] * (subscript == index)
+        step = fold("add", steps) if steps and steps != [ONE] else None
+        return Load(buffer, fold("add", terms), Type(buffer.type.dtype, width), step)
+
+    def _values(self, name: str, subscripts: Sequence[Subscript | Node]) -> Load:
+        tensor, short = self.tensors[name], self.names[name]
+        buffer = self.code.parameter(short, Type(tensor.dtype), Role.VALUES, name)
+        strides = [
+            ONE
+            if stride == 1
+            else self.code.parameter(f"{short}_s{axis}", INDEX, Role.STRIDE, name, axis)
+            for axis, stride in enumerate(element_strides(tensor))
+        ]
+        return self.element(buffer, subscripts, strides)
+
+    def dense_element(self, access: Access) -> Load:
+        return self._values(access.name, access.subscripts)
+
+    def sparse_element(self, access: Access) -> tuple[Load, Value | None]:
+        """The element, which may be read only if the flag holds."""
+        format = self.tensors[access.name].format
+        assert format is not None
+        leaf = self.node(access, len(format.spine) - 1)
+        block = [access.subscripts[mode] for mode in format.block]
+        return self._values(access.name, [leaf, *block]), leaf.found
+
+    def mask_element(self, access: Access) -> Load | None:
+        modes = self.tensors[access.name].mask
+        if modes is None:
+            return None
+        place: Value = ZERO
+        for mode in modes:
+            rows = op("mul", place, self.mode_extent(access.name, mode))
+            place = op("add", rows, self.subscript(access.subscripts[mode]))
+        name = f"{self.names[access.name]}_mask"
+        return Load(self.code.parameter(name, FLAG, Role.MASK, access.name), place, FLAG)
+
+    def level_subscripts(self, access: Access) -> list[tuple[Subscript, ...]]:
+        format = self.tensors[access.name].format
+        assert format is not None
+        return [tuple(access.subscripts[mode] for mode in level.modes) for level in format.spine]
+
+    def coordinates(self, access: Access, depth: int, column: int = 0) -> Var:
+        tensor = self.tensors[access.name]
+        assert tensor.format is not None
+        mode = tensor.format.levels[depth].modes[column]
+        kind = Type(coordinate_type(tensor.shape[mode]))
+        name = f"{self.names[access.name]}_coords{mode}"
+        return self.code.parameter(name, kind, Role.COORDINATES, access.name, depth, column)
+
+    def coordinate(self, access: Access, depth: int, place: Value, column: int = 0) -> Value:
+        buffer = self.coordinates(access, depth, column)
+        return cast(Load(buffer, place, buffer.type), INDEX)
+
+    def _home(self, access: Access, depth: int) -> int:
+        levels = self.level_subscripts(access)[: depth + 1]
+        return self.code.depth_of(Access("", tuple(s for level in levels for s in level)).free)
+
+    def children(self, access: Access, depth: int) -> tuple[Value, Value]:
+        """The range of a compressed level's nodes under the current parent; empty if it has none."""
+        parent = self.node(access, depth - 1)
+        name = f"{self.names[access.name]}_starts{depth}"
+        starts = self.code.parameter(name, Type(POSITION), Role.STARTS, access.name, depth)
+        with self.code.at(self._home(access, depth - 1)):
+            low, high = (
+                self.code.let(
+                    stem, where(parent.found, cast(Load(starts, place, starts.type), INDEX))
+                )
+                for stem, place in (("start", parent.place), ("stop", op("add", parent.place, ONE)))
+            )
+        return low, high
+
+    def node(self, access: Access, depth: int) -> Node:
+        """The node that the subscripts select: a loop's own, or else found by looking it up."""
+        if depth < 0:
+            return Node(ZERO)
+        with self.code.at(self._home(access, depth)) as scope:
+            if (access, depth) not in scope.known:
+                scope.known[access, depth] = self._look_up(access, depth)
+            found: Node = scope.known[access, depth]
+            return found
+
+    def _look_up(self, access: Access, depth: int) -> Node:
+        code, format = self.code, self.tensors[access.name].format
+        assert format is not None
+        (mode,) = format.levels[depth].modes
+        subscript = access.subscripts[mode]
+        wanted = self.subscript(subscript)
+        if format.levels[depth].dense:
+            parent = self.node(access, depth - 1)
+            rows = op("mul", parent.place, self.mode_extent(access.name, mode))
+            return Node(code.let("p", op("add", rows, wanted)), parent.found)
+        low, high = self.children(access, depth)
+        column, here = self.coordinates(access, depth), len(code.scopes) - 1
+        scope = code.scopes[here]
+        if scope.ascending and subscript in scope.indices and self._home(access, depth - 1) < here:
+            with code.at(here - 1):
+                place = code.declare("p", low)
+            code.emit(Assign(place, Op("advance", (column, place, high, wanted), INDEX)))
+        else:
+            place = code.declare("p", Op("search", (column, low, high, wanted), INDEX))
+        matches = test("eq", self.coordinate(access, depth, place), wanted)
+        found = all_of([test("lt", place, high), matches])
+        assert found is not None
+        return Node(place, code.let("found", found))

@@ -1,0 +1,178 @@
+"""The value of an expression, each part computed in the outermost loop that can."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcompiler.ir.absence import absence, presence_clauses
+from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, type_of
+from tcompiler.ir.operators import REDUCTIONS
+from tcompiler.loops.addressing import Addressing
+from tcompiler.loops.builder import (
+    ONE,
+    ZERO,
+    Builder,
+    all_of,
+    cast,
+    constant,
+    fold,
+    op,
+    test,
+    where,
+)
+from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Statement, Type, Value, Var
+from tcompiler.loops.iteration import Iteration
+from tcompiler.native.memory import DType
+
+_REAL = Type(np.dtype(np.float64))
+
+
+@dataclass(frozen=True)
+class Term:
+    """A value that is present where `present` holds; None is always.
+
+    Elsewhere it is zero if `cleared`, and otherwise anything.
+    """
+
+    value: Value
+    present: Value | None = None
+    cleared: bool = False
+
+    def or_zero(self) -> Value:
+        return self.value if self.cleared else where(self.present, self.value)
+
+
+def widened(value: Value, lanes: int) -> Value:
+    return (
+        value if value.type.lanes == lanes else Op("splat", (value,), Type(value.type.dtype, lanes))
+    )
+
+
+def guarded(flag: Value | None, *statements: Statement) -> list[Statement]:
+    return list(statements) if flag is None else [If(flag, statements)]
+
+
+@dataclass
+class Expressions:
+    code: Builder
+    where: Addressing
+    loops: Iteration
+
+    def term(self, expr: Expr) -> Term:
+        with self.code.at(self.code.depth_of(expr.free)) as scope:
+            if expr not in scope.known:
+                term = self._compute(expr)
+                present = term.present and self.code.let("found", term.present)
+                value = self.code.let("v" if term.value.type.lanes else "x", term.value)
+                scope.known[expr] = Term(value, present, term.cleared)
+            found: Term = scope.known[expr]
+            return found
+
+    def added(self, expr: Expr, total: Value) -> Term:
+        """`total + expr` where `expr` is present, as one fused multiply-add if it can be."""
+        lanes = total.type.lanes
+        fuses = isinstance(expr, Apply) and expr.op == "mul" and type_of(expr).kind == "f"
+        if fuses and self.code.depth_of(expr.free) == len(self.code.scopes) - 1:
+            a, b = map(self.term, expr.children)
+            product = op("fma", widened(a.value, lanes), widened(b.value, lanes), total)
+            return Term(product, all_of([a.present, b.present]))
+        term = self.term(expr)
+        return Term(op("add", total, widened(term.value, lanes)), term.present)
+
+    def type(self, expr: Expr) -> Type:
+        return Type(type_of(expr), self.code.lanes(expr.free)[1])
+
+    def _compute(self, expr: Expr) -> Term:
+        match expr:
+            case Const():
+                return Term(Literal(expr.value, self.type(expr)))
+            case Access() if self.where.tensors[expr.name].format:
+                element, found = self.where.sparse_element(expr)
+                return Term(where(found, element), found, cleared=True)
+            case Access():
+                return Term(self.where.dense_element(expr), self.where.mask_element(expr), True)
+            case Cast():
+                arg = self.term(expr.arg)
+                return Term(cast(arg.value, self.type(expr)), arg.present, arg.cleared)
+            case Apply():
+                return self._apply(expr)
+        assert isinstance(expr, Reduce)
+        return self._sum(expr) if expr.op == "sum" else self._fold(expr)
+
+    def _apply(self, expr: Apply) -> Term:
+        args, clauses, kind = [*map(self.term, expr.args)], presence_clauses(expr), self.type(expr)
+        values = []
+        for n, arg in enumerate(args):
+            annihilates = all(n in clause for clause in clauses)
+            value = arg.value if annihilates else self.code.let("x", arg.or_zero())
+            values.append(widened(value, kind.lanes))
+        ways = [all_of(args[n].present for n in clause) for clause in clauses]
+        tested = [way for way in ways if way is not None]
+        present = fold("or", tested) if len(tested) == len(ways) else None
+        return Term(Op(expr.op, tuple(values), kind), present, cleared=expr.op == "add")
+
+    def _sum(self, expr: Reduce) -> Term:
+        code, loop = self.code, self.where.nest.inner[expr.indices]
+        if loop.whole:
+            body = self.term(expr.body)
+            across = Op("total", (widened(body.value, loop.widths[0]),), Type(type_of(expr)))
+            return Term(across, body.present, body.cleared)
+        home, seen = len(code.scopes) - 1, code.declare("found", Literal(False, FLAG))
+        totals: dict[tuple[int, Type], Var] = {}
+        flags: list[Value | None] = []
+
+        def add_term(copy: int) -> None:
+            kind = Type(type_of(expr), code.lanes(expr.free.union(expr.indices))[1])
+            if (copy, kind) not in totals:
+                with code.at(home):
+                    totals[copy, kind] = code.declare("total", constant(0, kind))
+            term = self.added(expr.body, total := totals[copy, kind])
+            flags.append(term.present)
+            updates = Assign(total, term.value), Assign(seen, Literal(True, FLAG))
+            code.scopes[-1].statements += guarded(term.present, *updates)
+
+        self.loops.loop(loop, add_term)
+        parts: list[Value] = list(totals.values())
+        if loop.widths:
+            parts = [Op("total", (part,), Type(type_of(expr))) for part in parts]
+        if loop.drivers:
+            runs = self.loops.never_empty(loop)
+        else:
+            runs = loop.trips > 0 or not self._can_be_absent(expr)
+        return Term(fold("add", parts), None if runs and not any(flags) else seen, cleared=True)
+
+    def _can_be_absent(self, expr: Expr) -> bool:
+        return absence(expr, lambda name: self.where.tensors[name].varying_modes) is not None
+
+    def _fold(self, expr: Reduce) -> Term:
+        """A maximum, minimum or product, for which an absent term is a zero."""
+        code, loop, kind = self.code, self.where.nest.inner[expr.indices], self.type(expr)
+        result = code.declare("total", constant(_identity(expr.op, kind.dtype), kind))
+        count = code.declare("count", ZERO)
+
+        def fold_term(_: int) -> None:
+            term = self.term(expr.body)
+            update = Assign(result, op(REDUCTIONS[expr.op], result, term.value))
+            counting = Assign(count, op("add", count, ONE))
+            code.scopes[-1].statements += guarded(term.present, update, counting)
+
+        self.loops.loop(loop, fold_term)
+        if not self._can_be_absent(expr):
+            return Term(result)
+        # In floating point, as the number of cells may not fit an integer.
+        cells = fold("mul", (cast(self.where.extent(index), _REAL) for index in loop.indices))
+        if expr.op == "prod":
+            return Term(result, test("eq", cast(count, _REAL), cells))
+        with_zero = Assign(result, op(expr.op, result, constant(0, kind)))
+        code.emit(If(test("lt", cast(count, _REAL), cells), (with_zero,)))
+        return Term(result, test("gt", count, ZERO), cleared=True)
+
+
+def _identity(reduction: str, dtype: DType) -> float:
+    if reduction == "prod":
+        return 1
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if reduction == "max" else np.iinfo(dtype).max
+    if dtype.kind == "b":
+        return reduction == "min"
+    return -np.inf if reduction == "max" else np.inf

@@ -1,0 +1,190 @@
+"""Loops: a small imperative form with vector lanes. It holds no decision and no user's name.
+
+Besides the operator table's, an `Op` may be:
+
+    cast      its argument in another element type
+    splat     a scalar in every lane
+    total     the sum across lanes
+    fma       a * b + c
+    select    b if a else c, evaluating only the branch that it takes
+    and, or, floordiv, mod
+    search    (coordinates, low, high, target): the first place whose coordinate is >= target
+    advance   the same, expecting the place to be near `low`
+"""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tcompiler.ir.expr import Number
+from tcompiler.native.memory import DType
+
+
+@dataclass(frozen=True)
+class Type:
+    """A scalar if `lanes` is zero, or else a vector."""
+
+    dtype: DType
+    lanes: int = 0
+
+
+INDEX, FLAG = Type(np.dtype(np.int64)), Type(np.dtype(np.bool_))
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: Number
+    type: Type
+
+
+@dataclass(frozen=True)
+class Load:
+    """An element of a buffer, or lanes of elements `step` apart; None is adjacent."""
+
+    buffer: Var
+    offset: "Value"
+    type: Type
+    step: "Value | None" = None
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    args: tuple["Value", ...]
+    type: Type
+
+
+Value: TypeAlias = Var | Literal | Load | Op
+
+
+@dataclass(frozen=True)
+class Assign:
+    target: Var
+    value: Value
+
+
+@dataclass(frozen=True)
+class Store:
+    place: Load
+    value: Value
+
+
+@dataclass(frozen=True)
+class For:
+    var: Var
+    start: Value
+    stop: Value
+    step: int
+    body: tuple["Statement", ...]
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Value
+    body: tuple["Statement", ...]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Value
+    body: tuple["Statement", ...]
+
+
+Statement: TypeAlias = Assign | Store | For | While | If
+
+
+class Role(enum.Enum):
+    """What a caller passes for a parameter. Its `of` and `at` say which one."""
+
+    VALUES = "the elements of tensor `of`"
+    MASK = "the presence flags of tensor `of`"
+    STARTS = "the offsets of level `at[0]` of tensor `of`"
+    COORDINATES = "the coordinates of level `at[0]` of tensor `of`, for its mode number `at[1]`"
+    STRIDE = "the stride of axis `at[0]` of the elements of tensor `of`"
+    SHAPE = "the extent of mode `at[0]` of tensor `of`"
+    EXTENT = "the extent of index `of`"
+    RANGE = "the task's start, or if `at[1]` its stop, for cut loop `at[0]`"
+    OUT = "the elements that the task writes"
+    OUT_STRIDE = "the stride of their axis `at[0]`"
+    OUT_COORDINATES = "the coordinates that the task lists, for mode `at[0]`"
+    FIRST = "the place of the first entry that the task lists"
+
+
+BUFFERS = {Role.VALUES, Role.MASK, Role.STARTS, Role.COORDINATES, Role.OUT, Role.OUT_COORDINATES}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An integer, or the address of a buffer whose elements have the variable's type."""
+
+    var: Var
+    role: Role
+    of: str = ""
+    at: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Function:
+    summary: str
+    parameters: tuple[Parameter, ...]
+    body: tuple[Statement, ...]
+    result: Value
+
+
+def variables(value: Value | None) -> Iterator[Var]:
+    match value:
+        case Var():
+            yield value
+        case Load():
+            yield value.buffer
+            yield from variables(value.offset)
+            yield from variables(value.step)
+        case Op():
+            for arg in value.args:
+                yield from variables(arg)
+
+
+def inputs(statement: Statement) -> list[Var]:
+    """The variables that a statement reads, outside its body."""
+    match statement:
+        case Assign():
+            values = [statement.value]
+        case Store():
+            values = [statement.place, statement.value]
+        case For():
+            values = [statement.start, statement.stop]
+        case While() | If():
+            values = [statement.condition]
+    return [var for value in values for var in variables(value)]
+
+
+def verify(function: Function) -> None:
+    """Assert that each variable is set before it is read, and keeps one type."""
+
+    def check(body: tuple[Statement, ...], known: set[Var]) -> set[Var]:
+        for statement in body:
+            assert known.issuperset(inputs(statement)), statement
+            match statement:
+                case Assign():
+                    assert statement.target.type == statement.value.type, statement
+                    known = known | {statement.target}
+                case Store():
+                    assert statement.place.type == statement.value.type, statement
+                case For():
+                    check(statement.body, known | {statement.var})
+                case While() | If():
+                    assert statement.condition.type == FLAG, statement
+                    check(statement.body, known)
+        return known
+
+    known = check(function.body, {parameter.var for parameter in function.parameters})
+    assert known.issuperset(variables(function.result))

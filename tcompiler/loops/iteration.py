@@ -1,0 +1,155 @@
+"""The loops of a nest: over every coordinate, in lanes, along one sparse level, or merging several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tcompiler.ir.expr import Access
+from tcompiler.loops.addressing import Addressing, Node
+from tcompiler.loops.builder import ZERO, Builder, Scope, cast, fold, number, op, test
+from tcompiler.loops.ir import INDEX, Assign, For, Op, Role, Statement, Value, Var, While
+from tcompiler.planner.plan import Loop
+from tcompiler.storage.elements import MAX_EXTENT
+
+# Writes one copy of a loop's body. Its argument numbers the copies of an interleaved loop.
+Body = Callable[[int], None]
+
+
+@dataclass
+class Iteration:
+    code: Builder
+    where: Addressing
+
+    def loop(self, loop: Loop, body: Body) -> None:
+        if loop.whole:
+            body(0)
+        elif loop.widths:
+            self._panels(loop, body)
+        elif not loop.drivers:
+            self._every_coordinate(loop, body)
+        elif len(loop.drivers) == 1:
+            self._one_level(loop, body)
+        else:
+            self._merged_levels(loop, body)
+
+    def level_of(self, access: Access, loop: Loop) -> int:
+        return self.where.level_subscripts(access).index(loop.indices)
+
+    def never_empty(self, loop: Loop) -> bool:
+        """Whether a loop walks the children of a compressed node that is known to be there."""
+        if len(loop.drivers) != 1 or not (depth := self.level_of(loop.drivers[0], loop)):
+            return False
+        format = self.where.tensors[loop.drivers[0].name].format
+        assert format is not None
+        certain = self.where.node(loop.drivers[0], depth - 1).found is None
+        return certain and not format.levels[depth - 1].dense
+
+    def _task_range(self, loop: Loop) -> tuple[Value, Value] | None:
+        cut = self.where.nest.split.loops
+        if loop not in cut:
+            return None
+        n = cut.index(loop)
+        first, last = (
+            self.code.parameter(f"{e}{n}", INDEX, Role.RANGE, "", n, side)
+            for side, e in enumerate(("low", "high"))
+        )
+        return first, last
+
+    def _index(self, index: str) -> Var:
+        return Var(self.where.index_names[index], INDEX)
+
+    def _bind(self, scope: Scope, index: str, value: Value, copy: int = 0) -> None:
+        var = Var(self._index(index).name + f"_{copy}" * bool(copy), INDEX)
+        self.code.emit(Assign(var, value))
+        scope.indices[index] = var
+
+    def _every_coordinate(self, loop: Loop, body: Body) -> None:
+        extents = [self.where.extent(index) for index in loop.indices]
+        start, stop = self._task_range(loop) or (ZERO, fold("mul", extents))
+        single = len(loop.indices) == 1
+        counter = self._index(loop.indices[0]) if single else self.code.variable("cell", INDEX)
+        with self.code.inside(Scope(ascending=single)) as scope:
+            if single:
+                scope.indices[loop.indices[0]] = counter
+            else:
+                rest: Value = counter
+                for index, extent in zip(loop.indices[::-1], extents[::-1], strict=True):
+                    self._bind(scope, index, op("mod", rest, extent))
+                    rest = self.code.let("cell", op("floordiv", rest, extent))
+            body(0)
+        self.code.emit(For(counter, start, stop, 1, tuple(scope.statements)))
+
+    def _whole_steps(self, start: Value, stop: Value, step: int) -> Value:
+        """Where a loop from `start` ends if it takes only whole steps."""
+        if step == 1:
+            return stop
+        length = stop if start == ZERO else op("sub", stop, start)
+        return self.code.let("stop", op("sub", stop, op("mod", length, number(step))))
+
+    def _panels(self, loop: Loop, body: Body) -> None:
+        (index,) = loop.indices
+        start, stop = self._task_range(loop) or (ZERO, self.where.extent(index))
+        for width in loop.widths:
+            end = self._whole_steps(start, stop, width)
+            with self.code.inside(Scope({index: self._index(index)}, {index: width})) as scope:
+                body(0)
+            self.code.emit(For(self._index(index), start, end, width, tuple(scope.statements)))
+            start = end
+
+    def _one_level(self, loop: Loop, body: Body) -> None:
+        (access,) = loop.drivers
+        depth, task = self.level_of(access, loop), self._task_range(loop)
+        format = self.where.tensors[access.name].format
+        assert format is not None
+        start, stop = task if task and not depth else self.where.children(access, depth)
+        if task and depth:
+            start = self.code.let("start", op("max", start, task[0]))
+            stop = self.code.let("stop", op("min", stop, task[1]))
+        ascending = len(loop.indices) == 1 and not (format.tiling and depth == 0)
+        for copies in dict.fromkeys((loop.interleave, 1)):
+            end, first = self._whole_steps(start, stop, copies), self.code.variable("p", INDEX)
+            statements: list[Statement] = []
+            for copy in range(copies):
+                with self.code.inside(Scope(ascending=ascending)) as scope:
+                    place = self.code.let("p", op("add", first, number(copy)))
+                    scope.known[access, depth] = Node(place)
+                    for column, index in enumerate(loop.indices):
+                        self._bind(
+                            scope, index, self.where.coordinate(access, depth, place, column), copy
+                        )
+                    body(copy)
+                statements += scope.statements
+            self.code.emit(For(first, start, end, copies, tuple(statements)))
+            start = end
+
+    def _merged_levels(self, loop: Loop, body: Body) -> None:
+        code, task, (index,) = self.code, self._task_range(loop), loop.indices
+        cursors = []
+        for access in loop.drivers:
+            depth = self.level_of(access, loop)
+            start, stop = self.where.children(access, depth)
+            if task:
+                column = self.where.coordinates(access, depth)
+                start, stop = (Op("search", (column, start, stop, end), INDEX) for end in task)
+            cursors.append((access, depth, code.declare("p", start), code.let("stop", stop)))
+        with code.inside(Scope(ascending=True)) as scope:
+            heads = [
+                code.let(
+                    "next",
+                    op(
+                        "select",
+                        test("lt", p, stop),
+                        self.where.coordinate(a, d, p),
+                        number(MAX_EXTENT),
+                    ),
+                )
+                for a, d, p, stop in cursors
+            ]
+            self._bind(scope, index, fold("min", heads))
+            flags = [code.let("found", test("eq", head, scope.indices[index])) for head in heads]
+            for (access, depth, place, _), found in zip(cursors, flags, strict=True):
+                scope.known[access, depth] = Node(place, found)
+            body(0)
+            for (_, _, place, _), found in zip(cursors, flags, strict=True):
+                code.emit(Assign(place, op("add", place, cast(found, INDEX))))
+        any_left = fold("or", (test("lt", place, stop) for _, _, place, stop in cursors))
+        code.emit(While(any_left, tuple(scope.statements)))

@@ -1,0 +1,74 @@
+"""Rewrites that depend on what the operands are."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tcompiler.ir.absence import absence
+from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, map_children
+from tcompiler.ir.promotion import cast
+from tcompiler.ir.rewrites import Factor, Product, as_product, is_product
+from tcompiler.planner.plan import Tensor
+from tcompiler.storage.statistics import count_cells
+
+# A running sum in single precision loses about a digit in a thousand at this many terms.
+LONGEST_SINGLE_PRECISION_SUM = 1 << 19
+_DOUBLED = {"float32": np.dtype(np.float64), "complex64": np.dtype(np.complex128)}
+
+
+def split_mixed_sums(expr: Expr, tensors: Mapping[str, Tensor]) -> Expr:
+    """Sum each term alone, where a dense term would make the sum visit a sparse one's zeros."""
+
+    def can_be_absent(part: Expr) -> bool:
+        return absence(part, lambda name: tensors[name].varying_modes) is not None
+
+    def has_sparse_term(part: Expr) -> bool:
+        is_sum = isinstance(part, Apply) and part.op in ("add", "sub")
+        return any(map(has_sparse_term, part.children)) if is_sum else can_be_absent(part)
+
+    match expr:
+        case Reduce(op="sum", body=Apply(op="add" | "sub") as body):
+            if not can_be_absent(body) and has_sparse_term(body):
+                expr = map_children(body, lambda term: Reduce("sum", expr.indices, term))
+    return map_children(expr, lambda child: split_mixed_sums(child, tensors))
+
+
+def widen_long_sums(expr: Expr, tensors: Mapping[str, Tensor], extents: Mapping[str, int]) -> Expr:
+    """Do the longest single-precision sums in double precision."""
+    if not is_product(expr):
+        return map_children(expr, lambda child: widen_long_sums(child, tensors, extents))
+    product = as_product(expr)
+    factors = [
+        Factor(widen_long_sums(f.expr, tensors, extents), f.divides) for f in product.factors
+    ]
+    double = _DOUBLED.get(product.dtype.name)
+    if double and _most_terms(product, tensors, extents) > LONGEST_SINGLE_PRECISION_SUM:
+        widened = tuple(Factor(cast(f.expr, double), f.divides) for f in factors)
+        return cast(Product(product.indices, widened, double).expr(), product.dtype)
+    unchanged = factors == list(product.factors)
+    return expr if unchanged else Product(product.indices, tuple(factors), product.dtype).expr()
+
+
+def _most_terms(
+    product: Product, tensors: Mapping[str, Tensor], extents: Mapping[str, int]
+) -> float:
+    """About how many terms the longest running sum has."""
+    found = [access for factor in product.factors for access in accesses(factor.expr)]
+    longest = [0.0]
+    unaccounted = set(product.indices)
+    for access in found:
+        if (summed := access.free.intersection(product.indices)) and tensors[access.name].format:
+            longest.append(_busiest_slice(access, summed, tensors[access.name]))
+            unaccounted -= summed
+    for access in found:
+        longest.append(count_cells(extents[index] for index in access.free & unaccounted))
+    return max(longest) if all(extents[index] for index in product.indices) else 0
+
+
+def _busiest_slice(access: Access, summed: frozenset[str], tensor: Tensor) -> float:
+    assert tensor.statistics is not None
+    terms = tensor.statistics.entries
+    kept = [mode for mode, index in enumerate(access.subscripts) if index not in summed]
+    if terms > LONGEST_SINGLE_PRECISION_SUM:
+        terms *= min((tensor.statistics.share_of_busiest(mode, 1) for mode in kept), default=1)
+    return min(terms, count_cells(n for mode, n in enumerate(tensor.shape) if mode not in kept))

@@ -1,0 +1,114 @@
+"""How a nest reads its sparse operands: the format of each, and which of them drive each loop."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tcompiler.ir.absence import presence_clauses
+from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
+from tcompiler.planner.arrange import Arrangement, depth_of
+from tcompiler.planner.plan import Tensor
+from tcompiler.planner.problem import Unit
+from tcompiler.storage.formats import Format, Level, csf
+from tcompiler.storage.statistics import count_cells, occupied
+
+
+def level_counts(tensor: Tensor, format: Format) -> list[float]:
+    """About how many nodes each level of the spine has in `format`, after the one above the root."""
+    assert tensor.statistics is not None
+    counts, modes = [1.0], list[int]()
+    for level in format.spine:
+        modes += level.modes
+        if level.dense:
+            count = counts[-1] * tensor.shape[level.modes[0]]
+        else:
+            count = tensor.statistics.distinct(modes)
+        if format.tiling and format.tiling.mode not in modes:
+            tiles = -(-tensor.shape[format.tiling.mode] >> format.tiling.shift)
+            count = max(count, occupied(count * tiles, tensor.statistics.entries))
+        counts.append(count)
+    return counts
+
+
+def with_dense_root(format: Format, tensor: Tensor) -> Format | None:
+    """`format` with a dense first level, if that is possible and not much larger."""
+    assert tensor.statistics is not None
+    root, *rest = format.levels
+    if len(root.modes) > 1 or len(format.spine) == 1 or format.tiling:
+        return None
+    small = tensor.shape[root.modes[0]] <= 2 * tensor.statistics.entries
+    return Format((Level(root.modes, dense=True), *rest)) if small else None
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A compressed level that a loop could walk."""
+
+    access: Access
+    depth: int
+    fan_out: float
+
+
+class Cursors:
+    """The sparse accesses of an arranged nest."""
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement, self._problem = arrangement, arrangement.problem
+        self.formats = {access: self._format(access) for access in self._problem.sparse}
+        self.counts = {a: level_counts(self._problem.tensor(a), f) for a, f in self.formats.items()}
+        self._offers: dict[tuple[Access, Unit], Cursor] = {}
+        for access, format in self.formats.items():
+            seen: set[Subscript] = set()
+            counts = self.counts[access]
+            for depth, level in enumerate(format.spine):
+                unit = tuple(access.subscripts[mode] for mode in level.modes)
+                names = tuple(s for s in unit if isinstance(s, str) and s not in seen)
+                if names == unit and not level.dense:
+                    fan_out = counts[depth + 1] / max(counts[depth], 1)
+                    self._offers[access, names] = Cursor(access, depth, fan_out)
+                seen.update(unit)
+
+    def _known_at(self, subscript: Subscript) -> float:
+        """The loop depth at which a subscript's value is known."""
+        depths = self._arrangement.depths
+        if isinstance(subscript, Access):
+            return depth_of(subscript.free, depths) + 0.5
+        return depths[subscript] if isinstance(subscript, str) else -1
+
+    def _follows_loops(self, access: Access, format: Format) -> bool:
+        times = [self._known_at(access.subscripts[m]) for lv in format.spine for m in lv.modes]
+        return times == sorted(times)
+
+    def _format(self, access: Access) -> Format:
+        choice, tensor = self._arrangement.choice, self._problem.tensor(access)
+        assert tensor.format is not None
+        if access == choice.lead and choice.format and self._follows_loops(access, choice.format):
+            return choice.format
+        for held in (tensor.format, *tensor.copies):
+            searchable = len(held.levels) == len(tensor.shape) and not held.tiling
+            if searchable and self._follows_loops(access, held):
+                return held
+        block = tensor.format.block
+        spine = [mode for mode in tensor.format.order if mode not in block]
+        spine.sort(key=lambda mode: self._known_at(access.subscripts[mode]))
+        tree = Format(csf(spine).levels + tuple(Level((mode,), dense=True) for mode in block))
+        return with_dense_root(tree, tensor) or tree
+
+    def cover(self, expr: Expr, unit: Unit, extents: Mapping[str, int]) -> list[Cursor] | None:
+        """The cheapest cursors such that `expr` is absent wherever all of them are."""
+        if expr.free.isdisjoint(unit):
+            return None
+        match expr:
+            case Access():
+                return [found] if (found := self._offers.get((expr, unit))) else None
+            case Reduce(op="prod") if not count_cells(extents[index] for index in expr.indices):
+                return None
+            case Apply():
+                covers = [self.cover(arg, unit, extents) for arg in expr.args]
+                union: dict[Cursor, None] = {}
+                for clause in presence_clauses(expr):
+                    options = [cover for n in clause if (cover := covers[n])]
+                    if not options:
+                        return None
+                    union |= dict.fromkeys(min(options, key=lambda c: sum(x.fan_out for x in c)))
+                return list(union)
+        return self.cover(expr.children[0], unit, extents)

@@ -1,0 +1,156 @@
+"""A plan as text, and as JSON-ready data."""
+
+import textwrap
+from typing import Any
+
+from tcompiler.ir.printing import show
+from tcompiler.native.memory import format_bytes
+from tcompiler.planner.plan import (
+    CheckRange,
+    Convert,
+    Loop,
+    Nest,
+    Plan,
+    Scalar,
+    Step,
+    Tensor,
+    Write,
+)
+from tcompiler.planner.reasons import format_seconds
+
+_WIDTH = 100
+
+
+def title(step: Step, plan: Plan) -> str:
+    match step:
+        case Scalar():
+            return f"Compute the number {step.name}"
+        case CheckRange():
+            return f"Check that {show(step.entries)} lies within mode {step.mode} of {step.user}"
+        case Convert():
+            format = plan.tensors[step.name].format or "dense"
+            return f"Convert {step.source} to {format}, as {step.name}"
+    if step.packs:
+        return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
+    return f"Compute {step.target.name}"
+
+
+def _timed(plan: Plan) -> list[Nest | Convert]:
+    return [step for step in plan.steps if isinstance(step, Nest | Convert)]
+
+
+def total_seconds(plan: Plan) -> float:
+    return sum(step.cost.seconds for step in _timed(plan))
+
+
+def total_flops(plan: Plan) -> int:
+    return round(sum(step.cost.flops for step in _timed(plan)))
+
+
+def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
+    shape = " x ".join(map(str, tensor.shape)) or "scalar"
+    if tensor.statistics is None:
+        return f"dense {shape} {tensor.dtype}" if tensor.shape else f"scalar {tensor.dtype}"
+    entries = f"{'about ' * estimated}{tensor.statistics.entries:,.0f} entries"
+    return f"sparse {shape} {tensor.dtype}, {entries}, {tensor.format}"
+
+
+def _loop_line(loop: Loop, nest: Nest) -> str:
+    indices = ",".join(loop.indices)
+    if loop.widths:
+        extent = nest.extents[loop.indices[0]]
+        return f"{indices}: all {extent}, in vector lanes"
+    if not loop.drivers:
+        return f"{indices}: all {loop.trips:,.0f}"
+    names = " or ".join(driver.name for driver in loop.drivers)
+    trips = f"{loop.trips:,.1f}".removesuffix(".0")
+    return f"{indices}: those stored in {names}, about {trips}"
+
+
+def _nest_lines(nest: Nest) -> list[str]:
+    lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(nest.outer)]
+    indent = "  " * len(lines)
+    sign = "+=" if nest.write is Write.ADD else "="
+    lines.append(f"{indent}{show(nest.target)} {sign} {show(nest.body)}")
+    return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in nest.inner.values()]
+
+
+def as_text(plan: Plan) -> str:
+    machine = plan.machine
+    lines = [
+        f"Plan for the CPU: {machine.processor.vectors}, "
+        f"up to {machine.threads} thread{'s' * (machine.threads > 1)}"
+    ]
+    for name in plan.operands:
+        tensor = plan.tensors.get(name)
+        lines.append(f"  {name}: {describe_tensor(tensor) if tensor else 'a Python number'}")
+    for name, stored in plan.results.items():
+        lines.append(f"  {name} (result): {describe_tensor(plan.tensors[stored], estimated=True)}")
+    for number, step in enumerate(plan.steps, start=1):
+        heading = f"{number}. {title(step, plan)}"
+        if not isinstance(step, Nest | Convert):
+            lines.append(heading)
+            continue
+        lines.append(f"{heading}  (about {format_seconds(step.cost.seconds)})")
+        if isinstance(step, Nest) and not step.packs:
+            lines += [f"     {line}" for line in _nest_lines(step)]
+        for reason in step.reasons:
+            lines += textwrap.wrap(
+                reason, _WIDTH, initial_indent="   - ", subsequent_indent="     "
+            )
+    lines.append(
+        f"In all: about {format_seconds(total_seconds(plan))}, {total_flops(plan):,} flops, "
+        f"{format_bytes(plan.temporary_bytes)} of temporaries and copies"
+    )
+    return "\n".join(lines)
+
+
+def _tensor_data(tensor: Tensor) -> dict[str, Any]:
+    return {
+        "shape": list(tensor.shape),
+        "dtype": tensor.dtype.name,
+        "format": str(tensor.format or "dense"),
+        "nnz": tensor.statistics and round(tensor.statistics.entries),
+    }
+
+
+def _loop_data(loop: Loop) -> dict[str, Any]:
+    return {
+        "indices": list(loop.indices),
+        "drivers": [show(driver) for driver in loop.drivers],
+        "lane_widths": list(loop.widths),
+        "trips": float(loop.trips),
+    }
+
+
+def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
+    data: dict[str, Any] = {"kind": type(step).__name__.lower(), "title": title(step, plan)}
+    if isinstance(step, Nest | Convert):
+        data |= {"seconds": float(step.cost.seconds), "flops": round(step.cost.flops)}
+        data["reasons"] = list(step.reasons)
+    if isinstance(step, Convert):
+        data |= {"source": step.source, "result": step.name}
+    if isinstance(step, Nest):
+        data |= {
+            "target": show(step.target),
+            "body": show(step.body),
+            "write": step.write.name.lower(),
+            "outer_loops": [_loop_data(loop) for loop in step.outer],
+            "inner_loops": [_loop_data(loop) for loop in step.inner.values()],
+            "threads": step.split.threads,
+        }
+    return data
+
+
+def as_data(plan: Plan) -> dict[str, Any]:
+    return {
+        "target": "cpu",
+        "threads": plan.machine.threads,
+        "vectors": plan.machine.processor.vectors,
+        "tensors": {name: _tensor_data(tensor) for name, tensor in plan.tensors.items()},
+        "results": dict(plan.results),
+        "steps": [_step_data(step, plan) for step in plan.steps],
+        "seconds": float(total_seconds(plan)),
+        "flops": total_flops(plan),
+        "temporary_bytes": plan.temporary_bytes,
+    }

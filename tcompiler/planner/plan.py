@@ -1,0 +1,244 @@
+"""Plan: every decision about a program, as plain data with its estimated cost."""
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
+from tcompiler.native.host import Processor
+from tcompiler.native.memory import DType
+from tcompiler.storage.formats import Format
+from tcompiler.storage.statistics import Statistics
+
+# Python, and so numba, cannot nest more than 20 blocks.
+MAX_LOOP_DEPTH = 18
+
+
+@dataclass(frozen=True)
+class Machine:
+    processor: Processor
+    threads: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What is known of a tensor before anything runs."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    # Dense: strides in elements, and whether the first element starts a cache line.
+    strides: tuple[int, ...] = ()
+    aligned: bool = True
+    # A dense intermediate that can be absent has a flag for each coordinate of these modes.
+    mask: tuple[int, ...] | None = None
+    # Sparse: the format, the pattern, and the formats of copies that need not be made again.
+    format: Format | None = None
+    statistics: Statistics | None = None
+    copies: tuple[Format, ...] = ()
+    # How many calls are expected to share the cost of a new copy.
+    calls: int = 1
+    # The user chose the format.
+    fixed: bool = False
+
+    @property
+    def varying_modes(self) -> tuple[int, ...] | None:
+        """The modes along which absence varies; None if no element can be absent."""
+        if self.format is None:
+            return self.mask
+        return self.format.order[: len(self.shape) - len(self.format.block)]
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop that binds `indices` together.
+
+    With no `drivers` it takes every coordinate, and with several, those that any of them stores.
+    With `widths` it runs in vector lanes: panels of the first width, then of the next, and so on.
+    """
+
+    indices: tuple[str, ...]
+    drivers: tuple[Access, ...] = ()
+    widths: tuple[int, ...] = ()
+    # One panel holds the whole extent, so that no loop is left and the index is always bound.
+    whole: bool = False
+    trips: float = 1.0
+    # Independent partial sums, which hide the latency of adding.
+    interleave: int = 1
+
+
+class Write(enum.Enum):
+    STORE = "each element is stored once"
+    ADD = "contributions are added to the result"
+    APPEND = "entries are counted, then listed"
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a nest is cut into tasks, each with a range of every loop in `loops`.
+
+    If `access` is given, the loops walk its leading levels, and the cuts balance its entries.
+    The first `owned` loops bind result indices only. A task that cuts below them adds to a
+    private copy of that part of the result.
+    """
+
+    threads: int = 1
+    loops: tuple[Loop, ...] = ()
+    access: Access | None = None
+    owned: int = 0
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0.0
+    flops: float = 0.0
+    # Memory that the step uses only while it runs, and memory that its result adds.
+    scratch_bytes: float = 0.0
+    result_bytes: float = 0.0
+
+
+@dataclass(frozen=True)
+class Nest:
+    """One fused loop nest: inside the `outer` loops, `target` receives `body`.
+
+    Each reduction in `body` is the loop of `inner` that has its indices. A subexpression is
+    computed in the outermost loop that binds all its indices.
+    """
+
+    target: Access
+    body: Expr
+    outer: tuple[Loop, ...]
+    inner: Mapping[tuple[str, ...], Loop]
+    extents: Mapping[str, int]
+    write: Write
+    split: Split = Split()
+    # A sparse result shares the leading levels of this operand.
+    pattern: Access | None = None
+    # The result exists already, from an earlier step.
+    continues: bool = False
+    # The nest only copies an operand into aligned rows, for a later one.
+    packs: bool = False
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return (*self.outer, *self.inner.values())
+
+    @property
+    def fills_result(self) -> bool:
+        """Whether every element is stored, so that the result need not start as zeros."""
+        skips = self.pattern is None and any(loop.drivers for loop in self.outer)
+        return self.write is Write.STORE and self.target.is_plain and not skips
+
+    @property
+    def reads(self) -> list[str]:
+        found = accesses(self.target)[not self.continues :] + accesses(self.body)
+        return [access.name for access in found]
+
+
+@dataclass(frozen=True)
+class Convert:
+    """`source` in the format of `name`. A sparse operand keeps the copy for later calls."""
+
+    name: str
+    source: str
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """Arithmetic on Python numbers."""
+
+    name: str
+    expr: Expr
+
+
+@dataclass(frozen=True)
+class CheckRange:
+    """Every element that `entries` selects must be a coordinate of a mode of `user`."""
+
+    entries: Access
+    user: str
+    mode: int
+    extent: int
+
+
+Step: TypeAlias = Nest | Convert | Scalar | CheckRange
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`results` gives the tensor that holds each of the program's results."""
+
+    machine: Machine
+    tensors: Mapping[str, Tensor]
+    operands: tuple[str, ...]
+    steps: tuple[Step, ...]
+    results: Mapping[str, str]
+
+    @property
+    def temporary_bytes(self) -> int:
+        """The most that temporaries and converted copies take at one time."""
+        live: dict[str, float] = {}
+        peak = 0.0
+        for step, dead in zip(self.steps, self.last_uses(), strict=True):
+            if isinstance(step, Nest | Convert):
+                name = written_by(step) or ""
+                if name not in self.results.values():
+                    live[name] = live.get(name, 0) + step.cost.result_bytes
+                peak = max(peak, sum(live.values()) + step.cost.scratch_bytes)
+            for name in dead:
+                # A sparse copy lives on: its operand keeps it, or a result shares its levels.
+                if self.tensors.get(name) and self.tensors[name].format is None:
+                    live.pop(name, None)
+        return round(peak)
+
+    def last_uses(self) -> list[list[str]]:
+        """For each step, the names that are not needed after it."""
+        last = {name: n for n, step in enumerate(self.steps) for name in read_by(step)}
+        dead: list[list[str]] = [[] for _ in self.steps]
+        for name, n in last.items():
+            if name not in self.results.values():
+                dead[n].append(name)
+        return dead
+
+
+def written_by(step: Step) -> str | None:
+    if isinstance(step, Nest):
+        return step.target.name
+    return None if isinstance(step, CheckRange) else step.name
+
+
+def read_by(step: Step) -> list[str]:
+    match step:
+        case Nest():
+            return step.reads
+        case Convert():
+            return [step.source]
+    return [a.name for a in accesses(step.expr if isinstance(step, Scalar) else step.entries)]
+
+
+def verify(plan: Plan) -> None:
+    """Assert what the later stages rely on."""
+    known = set(plan.operands)
+    for step in plan.steps:
+        assert known.issuperset(read_by(step)), step
+        known.add(written_by(step) or "")
+        if isinstance(step, Nest):
+            bound = [index for loop in step.loops for index in loop.indices]
+            assert len(bound) == len(set(bound)), step
+            outer = {index for loop in step.outer for index in loop.indices}
+            assert step.body.free | step.target.free <= outer, step
+            assert step.write is not Write.STORE or outer == step.target.free, step
+            assert set(step.split.loops) <= set(step.loops), step
+            for node in walk(step.body):
+                assert node.dtype is not None, node
+                assert not isinstance(node, Reduce) or node.indices in step.inner, node
+    assert known.issuperset(plan.results.values())

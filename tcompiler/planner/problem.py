@@ -1,0 +1,102 @@
+"""One assignment to plan as a single nest, and the choices that make it one."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tcompiler.ir.absence import absence
+from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
+from tcompiler.ir.rewrites import as_product, is_product
+from tcompiler.planner.plan import Machine, Tensor
+from tcompiler.storage.formats import Format
+
+# Indices that one loop binds together.
+Unit = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the nests of a plan share. `tensors` grows as steps are planned."""
+
+    machine: Machine
+    tensors: dict[str, Tensor]
+    # What a byte of scratch memory costs, in seconds; above zero only under a memory limit.
+    byte_price: float = 0.0
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a nest's result goes. With `continues`, it is added to an existing dense tensor."""
+
+    target: Access
+    shape: tuple[int, ...]
+    sparse: bool = False
+    masked: bool = False
+    continues: bool = False
+    strides: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`destination` receives `expr`, whose bound indices all have different names."""
+
+    setting: Setting
+    destination: Destination
+    expr: Expr
+    extents: Mapping[str, int]
+    # Names of results that are still to be planned, which a temporary must not take.
+    reserved: frozenset[str] = frozenset()
+
+    def tensor(self, access: Access) -> Tensor:
+        return self.setting.tensors[access.name]
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(dict.fromkeys(accesses(self.expr) + accesses(self.destination.target)[1:]))
+
+    @cached_property
+    def sparse(self) -> tuple[Access, ...]:
+        return tuple(access for access in self.accesses if self.tensor(access).format)
+
+    @cached_property
+    def varying_modes(self) -> tuple[int, ...] | None:
+        """The modes along which the result's absence varies; None if it has none."""
+        found = absence(self.expr, lambda name: self.setting.tensors[name].varying_modes)
+        return found and found.modes_of(self.destination.target)
+
+    @cached_property
+    def may_factor(self) -> bool:
+        """An empty sum is zero whatever its terms are, so none may be moved out of it."""
+        bound = (node.indices for node in walk(self.expr) if isinstance(node, Reduce))
+        return all(self.extents[index] for indices in bound for index in indices)
+
+    @cached_property
+    def owners(self) -> dict[str, int]:
+        """A number for each index, shared by those whose loops may nest in any order.
+
+        Zero is for the result's indices and the outermost sums.
+        """
+        subscripts = (s for access in accesses(self.destination.target) for s in access.subscripts)
+        owners = {s: 0 for s in subscripts if isinstance(s, str)}
+        pending, numbers = [(self.expr, 0)], itertools.count(1)
+        while pending:
+            node, owner = pending.pop()
+            children = node.children
+            if is_product(node) and self.may_factor:
+                owners.update(dict.fromkeys(as_product(node).indices, owner))
+                children = tuple(factor.expr for factor in as_product(node).factors)
+            elif isinstance(node, Reduce):
+                owners.update(dict.fromkeys(node.indices, next(numbers)))
+            pending += [(child, next(numbers)) for child in reversed(children)]
+        return owners
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A point in the search: the order of loops, the lanes, and the format of one operand."""
+
+    units: tuple[Unit, ...]
+    lanes: frozenset[str] = frozenset()
+    lead: Access | None = None
+    format: Format | None = None

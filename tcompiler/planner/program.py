@@ -1,0 +1,206 @@
+"""Planning a whole program: which statements are stored, in what formats, and within what memory."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tcompiler.errors import InvalidType, OutOfMemory
+from tcompiler.ir.expr import Access, Expr, Program, Reduce, accesses, map_children, walk
+from tcompiler.ir.promotion import Type
+from tcompiler.ir.rewrites import fresh_name, rename_tensors, substitute
+from tcompiler.native.memory import format_bytes
+from tcompiler.planner import algebra
+from tcompiler.planner.assignments import Assignment, Typing
+from tcompiler.planner.fusion import stored_size, temporary
+from tcompiler.planner.plan import CheckRange, Machine, Plan, Scalar, Tensor
+from tcompiler.planner.problem import Destination, Problem, Setting
+from tcompiler.planner.steps import Steps
+from tcompiler.storage.formats import Format
+from tcompiler.storage.statistics import count_cells
+
+# Seconds a byte: memory is free, then dear, then all that counts.
+_BYTE_PRICES = (0.0, 1e-9, 1e-7, 1e3)
+_MOST_INLINED_NODES = 200
+_ASKED = "formats asks for it"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A program with its options. In `formats`, None is dense."""
+
+    program: Program
+    results: tuple[str, ...]
+    formats: Mapping[str, Format | None]
+    memory_limit: int | None = None
+
+
+def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
+    """The plan for these operands. A Python number is given as a sample of its type."""
+    needed = []
+    for byte_price in _BYTE_PRICES:
+        tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
+        plan = _Planner(request, operands, Setting(machine, tensors, byte_price)).plan()
+        if request.memory_limit is None or plan.temporary_bytes <= request.memory_limit:
+            return plan
+        needed.append(plan.temporary_bytes)
+    assert request.memory_limit is not None
+    raise OutOfMemory(
+        f"the leanest plan needs {format_bytes(min(needed))} ({min(needed):,} bytes) for "
+        f"temporaries and converted copies, and memory_limit allows {request.memory_limit:,} bytes"
+    )
+
+
+class _Planner:
+    def __init__(
+        self, request: Request, operands: Mapping[str, Tensor | Type], setting: Setting
+    ) -> None:
+        self.request, self.operands, self.setting = request, operands, setting
+        self.tensors = setting.tensors
+        self.steps = Steps(setting)
+        # Tensors that are read under another name, in the format that the user chose.
+        self.aliases: dict[str, str] = {}
+        self.inlined: dict[str, Assignment] = {}
+
+    def plan(self) -> Plan:
+        request = self.request
+        given = {name: self.operand(name) for name in self.operands}
+        typing = Typing(request.program, given, request.results)
+        work = typing.assignments()
+        results = {name: typing.stored[name] for name in request.results}
+        formats = {
+            stored: request.formats[name]
+            for name, stored in typing.stored.items()
+            if name in request.formats
+        }
+        work = _needed(work, set(results.values()))
+        assignments = [step for step in work if isinstance(step, Assignment)]
+        read = [access for step in assignments for access in _reads(step)]
+        uses = Counter(access.name for access in read)
+        targets = [step.target for step in assignments]
+        indexing = {gather.name for access in read + targets for gather in accesses(access)[1:]}
+        converted = {}
+        for step in work:
+            if isinstance(step, Scalar):
+                self.steps.steps.append(step)
+                continue
+            name = step.target.name
+            self.prepare(step, typing.shapes)
+            step = self.expanded(step)
+            if name in formats:
+                self.compute(step, formats[name] is not None, uses[name] > 0)
+                converted[name] = self.fix_format(name, formats[name])
+            elif name in indexing or name in results.values() or not step.target.is_plain:
+                self.compute(step, step.sparse and name not in indexing, uses[name] > 0)
+            elif self.worth_inlining(step, uses[name]):
+                self.inlined[name] = step
+            else:
+                problem = self.problem(step, Destination(step.target, step.shape))
+                self.steps.compute(temporary(problem))
+        results = {name: converted.get(stored, stored) for name, stored in results.items()}
+        operands = tuple(self.operands)
+        return Plan(self.setting.machine, self.tensors, operands, tuple(self.steps.steps), results)
+
+    def operand(self, name: str) -> Tensor | Type:
+        given = self.operands[name]
+        if name not in self.request.formats or not isinstance(given, Tensor):
+            return given
+        alias = self.aliases[name] = self.steps.convert(name, self.request.formats[name], _ASKED)
+        self.tensors[alias] = replace(self.tensors[alias], fixed=True, copies=())
+        return self.tensors[alias]
+
+    def fix_format(self, name: str, format: Format | None) -> str:
+        converted = self.steps.convert(name, format, _ASKED)
+        # Later statements must not take a block's padding for entries.
+        if format and not format.block:
+            self.aliases[name] = converted
+            self.tensors[converted] = replace(self.tensors[converted], fixed=True)
+        return converted
+
+    def prepare(self, step: Assignment, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """The Python arithmetic and the range checks that come before an assignment."""
+        for scalar, value in step.scalars.items():
+            if scalar.name not in self.tensors:
+                assert scalar.dtype is not None
+                self.tensors[scalar.name] = Tensor((), scalar.dtype)
+                self.steps.steps.append(Scalar(scalar.name, value))
+        for access in reversed(list(dict.fromkeys([step.target, *_reads(step)]))):
+            for mode, entries in enumerate(access.subscripts):
+                if isinstance(entries, Access):
+                    entries = rename_tensors(entries, self.aliases)
+                    assert isinstance(entries, Access)
+                    if self.tensors[entries.name].format:
+                        raise InvalidType(
+                            f"{entries.name} is used as an index, so it must be dense"
+                        )
+                    user = access.name.rstrip("+=")
+                    self.steps.steps.append(
+                        CheckRange(entries, user, mode, shapes[access.name][mode])
+                    )
+
+    def expanded(self, step: Assignment) -> Assignment:
+        """`step` with inlined statements written out, and a name of its own for each bound index."""
+        extents = {index: step.extents[index] for index in step.target.free}
+
+        def unique(expr: Expr, within: Assignment, subscripts: Access | None = None) -> Expr:
+            def rename(index: str) -> str:
+                name = fresh_name(index.partition("'")[0], extents)
+                extents[name] = within.extents[index]
+                return name
+
+            values = zip(
+                within.target.subscripts, subscripts.subscripts if subscripts else (), strict=False
+            )
+            return substitute(expr, {str(index): value for index, value in values}, rename)
+
+        def inline(expr: Expr) -> Expr:
+            if isinstance(expr, Access) and (definition := self.inlined.get(expr.name)):
+                return unique(definition.expr, definition, expr)
+            return map_children(expr, inline)
+
+        expr = rename_tensors(inline(unique(step.expr, step)), self.aliases)
+        target = map_children(step.target, lambda gather: rename_tensors(gather, self.aliases))
+        assert isinstance(target, Access)
+        split = algebra.split_mixed_sums(expr, self.tensors)
+        if split is not expr:
+            # The terms of a split sum bind the same indices, until they are named again.
+            whole = replace(step, extents=dict(extents))
+            extents = {index: step.extents[index] for index in step.target.free}
+            expr = unique(split, whole)
+        return replace(step, target=target, expr=expr, extents=extents)
+
+    def worth_inlining(self, step: Assignment, uses: int) -> bool:
+        """Whether to leave a statement to its readers' nests, which may still store parts of it."""
+        if not accesses(step.expr):
+            return False
+        expands = count_cells(step.shape) > stored_size(step.expr, self.tensors)
+        elementwise = not any(isinstance(node, Reduce) for node in walk(step.expr))
+        small = uses * step.expr.weight <= _MOST_INLINED_NODES
+        return small and (expands or (elementwise and uses == 1))
+
+    def problem(self, step: Assignment, destination: Destination) -> Problem:
+        expr = algebra.widen_long_sums(step.expr, self.tensors, step.extents)
+        return Problem(self.setting, destination, expr, step.extents)
+
+    def compute(self, step: Assignment, sparse: bool, read_later: bool) -> None:
+        destination = Destination(step.target, step.shape, sparse, masked=read_later)
+        if step.initial:
+            self.compute(self.expanded(step.initial), sparse=False, read_later=False)
+            destination = Destination(step.target, step.shape, continues=True)
+        self.steps.compute(self.problem(step, destination))
+
+
+def _reads(step: Assignment) -> list[Access]:
+    initial = _reads(step.initial) if step.initial else []
+    return accesses(step.target)[1:] + accesses(step.expr) + initial
+
+
+def _needed(work: list[Assignment | Scalar], results: set[str]) -> list[Assignment | Scalar]:
+    """The steps that the results depend on."""
+    needed, kept = set(results), list[Assignment | Scalar]()
+    for step in reversed(work):
+        if isinstance(step, Scalar):
+            kept.append(step)
+        elif step.target.name in needed:
+            needed.update(access.name for access in _reads(step))
+            kept.append(step)
+    return kept[::-1]

@@ -1,0 +1,134 @@
+"""Why the planner chose as it did, in words."""
+
+import math
+
+from tcompiler.ir.expr import Access
+from tcompiler.native.memory import CACHE_LINE
+from tcompiler.planner import traffic
+from tcompiler.planner.cursors import level_counts
+from tcompiler.planner.nest import Draft
+from tcompiler.planner.plan import Loop, Nest, Tensor, Write
+from tcompiler.planner.search import Found
+from tcompiler.storage.formats import Format
+
+_RIVALS_SHOWN = 3
+
+
+def format_seconds(seconds: float) -> str:
+    for scale, unit in ((1e6, "us"), (1e3, "ms")):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def for_conversion(source: Tensor, format: Format) -> str:
+    if format in source.copies:
+        return "that copy exists already, so it costs nothing"
+    passes = traffic.passes_needed(source, format)
+    if not passes:
+        return "the entries are in that order already, so nothing is sorted"
+    sorting = f"this sorts the entries, in {passes} pass{'es' * (passes > 1)}"
+    return (
+        f"{sorting}; the tensor is being reused, so it keeps the copy"
+        if source.calls > 1
+        else sorting
+    )
+
+
+def for_packing(name: str, source: Tensor, mode: int) -> str:
+    fault = (
+        "are strided" if source.strides[mode] != 1 else f"straddle {CACHE_LINE}-byte cache lines"
+    )
+    return f"the rows of {name} {fault} and are read many times, so an aligned copy pays"
+
+
+def for_nest(found: Found) -> tuple[str, ...]:
+    draft = found.best.draft
+    nest, lead = draft.nest, draft.choice.lead
+    notes = _for_walk(draft, lead) if lead else []
+    notes += [_for_lanes(loop, draft) for loop in nest.loops if loop.widths]
+    notes += [_for_result(nest, draft.result), _for_threads(draft)]
+    if lead:
+        notes += _for_rivals(found, lead)
+    return tuple(filter(None, notes))
+
+
+def _names(indices: tuple[object, ...]) -> str:
+    return ",".join(map(str, indices))
+
+
+def _for_walk(draft: Draft, lead: Access) -> list[str]:
+    format, tensor = draft.formats[lead], draft.problem.tensor(lead)
+    assert tensor.statistics is not None
+    if not lead.is_plain:
+        return [f"{lead.name} is searched for the coordinates that are fixed"]
+    order = _names(tuple(lead.subscripts[mode] for mode in format.order))
+    notes = [f"{lead.name} is walked in the order {order}"]
+    if format.order == (tensor.format or format).order:
+        notes[0] += ", which is how it is stored"
+    last = format.spine[-1]
+    indices = tuple(lead.subscripts[mode] for mode in last.modes)
+    leaves = level_counts(tensor, format)[-1]
+    fibres = tensor.statistics.distinct(format.order[: -len(format.block) - 1])
+    length = f"fibres along {indices[-1]} hold {leaves / max(fibres, 1):,.1f} entries on average"
+    if len(indices) > 1:
+        notes.append(
+            f"{length}; one flat loop over {_names(indices)} has no inner exit to mispredict"
+        )
+    elif len(format.spine) > 1:
+        notes.append(f"{length}; each has its own loop, and what they share is done once a fibre")
+    if format.tiling:
+        notes.append(
+            f"{lead.subscripts[format.tiling.mode]} is cut into tiles of "
+            f"{1 << format.tiling.shift:,}, so that the rows gathered along it stay in cache"
+        )
+    return notes
+
+
+def _for_lanes(loop: Loop, draft: Draft) -> str:
+    processor = draft.problem.setting.machine.processor
+    registers = math.ceil(loop.widths[0] * draft.result.dtype.itemsize / processor.vector_bytes)
+    held = f"{registers} {processor.vectors} register{'s' * (registers > 1)}"
+    if loop.whole:
+        return f"{loop.indices[0]} runs in vector lanes: all {loop.widths[0]} at once, in {held}"
+    return f"{loop.indices[0]} runs in vector lanes: panels of {loop.widths[0]}, in {held}"
+
+
+def _for_result(nest: Nest, result: Tensor) -> str:
+    if nest.pattern:
+        return f"the result shares the pattern of {nest.pattern.name}, so no coordinate is written"
+    if nest.write is Write.APPEND:
+        return f"the result's pattern is new: {nest.write.value}, as {result.format}"
+    if nest.write is Write.ADD:
+        return "several iterations reach one element of the result, so each adds to it"
+    return ""
+
+
+def _for_threads(draft: Draft) -> str:
+    split = draft.nest.split
+    if split.threads == 1:
+        idle = draft.problem.setting.machine.threads > 1
+        return "one thread: sharing this work would cost more than it saves" * idle
+    cut = _names(split.loops[0].indices)
+    balance = f"by the entries of {split.access.name}" if split.access else "evenly"
+    if not split.owned:
+        return f"{split.threads} threads share {cut} {balance}; each sums into its own copy"
+    heavy = "; a heavy slice is shared too" * (len(split.loops) > split.owned)
+    return f"{split.threads} threads share {cut} {balance}, and own what they write{heavy}"
+
+
+def _for_rivals(found: Found, lead: Access) -> list[str]:
+    chosen = found.best.draft.formats[lead]
+    tensor = found.best.draft.problem.tensor(lead)
+    rivals = sorted((priced.total, str(f)) for f, priced in found.rivals.items() if f != chosen)
+    notes = []
+    if rivals:
+        listed = "; ".join(f"{name} {format_seconds(t)}" for t, name in rivals[:_RIVALS_SHOWN])
+        notes.append(
+            f"with its copies this costs {format_seconds(found.best.total)}; other formats: {listed}"
+        )
+    if tensor.fixed:
+        notes.append(f"formats fixes how {lead.name} is stored")
+    elif tensor.calls == 1 and found.best.draft.nest.write is Write.ADD:
+        notes.append("one call would not repay sorting the entries; a repeated call may sort them")
+    return notes

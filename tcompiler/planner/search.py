@@ -1,0 +1,252 @@
+"""The search for the cheapest nest: over the lead operand's formats, loop orders and lanes."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tcompiler.errors import InvalidValue
+from tcompiler.ir.expr import Access, accesses
+from tcompiler.ir.printing import show
+from tcompiler.planner import traffic
+from tcompiler.planner.cost import Priced, price
+from tcompiler.planner.cursors import with_dense_root
+from tcompiler.planner.lanes import lane_widths
+from tcompiler.planner.nest import draft
+from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor, row_major
+from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.storage.formats import Format, Level, Tiling, csf
+
+# The search prices at most this many nodes of expressions, so that planning stays brief.
+_BUDGET = 12_000
+_MOST_LEADS = 3
+_MODES_TO_PERMUTE = 3
+# A rival must be this much cheaper, so that estimates that are level leave things as they are.
+_MARGIN = 0.98
+
+
+@dataclass(frozen=True)
+class Found:
+    """The best nest, and the best price seen for each other format of its lead operand."""
+
+    best: Priced
+    rivals: dict[Format, Priced]
+
+
+def best_nest(problem: Problem, *, may_pack: bool = True) -> Found:
+    return _Search(problem, may_pack).run()
+
+
+def _better(a: Priced | None, b: Priced | None) -> Priced | None:
+    return b if a is None or (b is not None and b.total < a.total * _MARGIN) else a
+
+
+class _Search:
+    def __init__(self, problem: Problem, may_pack: bool) -> None:
+        self.problem, self.may_pack = problem, may_pack
+        self.widths = lane_widths(problem)
+        self.priced: dict[Choice, Priced | None] = {}
+        self.patience = _BUDGET // (problem.expr.weight + 4)
+
+    def run(self) -> Found:
+        problem, best = self.problem, None
+        leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))
+        for lead in leads[:_MOST_LEADS]:
+            best = self.best_format(lead, best)
+        if best is None:
+            self.patience += len(self.priced)
+            best = self.refined(self.start(None, None))
+        if best is None:
+            raise InvalidValue(
+                f"{show(problem.destination.target)} needs more than {MAX_LOOP_DEPTH} nested "
+                "loops, which is the limit; split it into several statements"
+            )
+        rivals: dict[Format, Priced] = {}
+        for choice, priced in self.priced.items():
+            if priced and choice.lead and choice.lead == best.draft.choice.lead:
+                format = priced.draft.formats[choice.lead]
+                if format not in rivals or priced.total < rivals[format].total:
+                    rivals[format] = priced
+        return Found(best, rivals)
+
+    def evaluate(self, choice: Choice | None) -> Priced | None:
+        if choice is None:
+            return None
+        if choice not in self.priced and len(self.priced) < max(self.patience, 8):
+            drafted = draft(self.problem, choice, self.widths)
+            self.priced[choice] = drafted and price(drafted, may_pack=self.may_pack)
+        return self.priced.get(choice)
+
+    def best_format(self, lead: Access, best: Priced | None) -> Priced | None:
+        tensor = self.problem.tensor(lead)
+        assert tensor.format is not None
+        assert tensor.statistics is not None
+        for held in (tensor.format, *tensor.copies):
+            best = _better(best, self.refined(self.start(lead, held)))
+            if tensor.fixed and best and best.draft.formats[lead] == held:
+                return best
+        for order in self.orders(lead, tensor):
+            tree = Format(csf(order).levels + tuple(Level((m,), True) for m in tensor.format.block))
+            passes = traffic.passes_needed(tensor, tree)
+            sorting = traffic.sorting(tensor.statistics.entries, len(order) + 1, passes)
+            if best is None or best.total > sorting * 1e-9 / tensor.calls:
+                best = _better(best, self.best_grouping(lead, tree))
+        if best and best.draft.choice.lead == lead and not tensor.fixed:
+            for tiled in self.tilings(best, tensor):
+                best = _better(best, self.evaluate(tiled))
+        return best
+
+    def orders(self, lead: Access, tensor: Tensor) -> list[tuple[int, ...]]:
+        """Mode orders worth pricing: those at hand, then those that put the result's modes first."""
+        assert tensor.format is not None
+        spine = tensor.varying_modes or ()
+        held = [f.order[: len(spine)] for f in (tensor.format, *tensor.copies)]
+        if tensor.fixed:
+            return held[:1]
+        results = self.problem.destination.target.free
+
+        def group(mode: int) -> int:
+            subscript = lead.subscripts[mode]
+            return 0 if not isinstance(subscript, str) else 1 if subscript in results else 2
+
+        found = [tuple(sorted(spine, key=group))]
+        found.append(tuple(sorted(spine, key=lambda mode: (group(mode), tensor.shape[mode]))))
+        found.append(tuple(sorted(spine, key=lambda mode: (group(mode), -tensor.shape[mode]))))
+        if len(spine) <= _MODES_TO_PERMUTE:
+            found += itertools.permutations(spine)
+        return list(dict.fromkeys(order for order in held + found if set(order) == set(spine)))
+
+    def best_grouping(self, lead: Access, tree: Format) -> Priced | None:
+        """Start from a level a mode, and join neighbouring levels while that pays."""
+        format = tree
+        best = self.refined(self.start(lead, self.rooted(lead, format)))
+        for depth in reversed(range(1, len(tree.spine))):
+            above, level = format.levels[depth - 1 : depth + 1]
+            joined = Level(above.modes + level.modes)
+            trial = Format((*format.levels[: depth - 1], joined, *format.levels[depth + 1 :]))
+            lanes = best and best.draft.choice.lanes
+            priced = self.refined(self.start(lead, self.rooted(lead, trial), lanes), lanes is None)
+            if best is None or _better(best, priced) is not best:
+                best, format = priced, trial
+        return best
+
+    def rooted(self, lead: Access, format: Format) -> Format:
+        """A dense root stores the empty rows of a dense result too, which saves clearing it."""
+        destination = self.problem.destination
+        selects_rows = lead.subscripts[format.order[0]] in destination.target.subscripts
+        if selects_rows and not destination.sparse:
+            return with_dense_root(format, self.problem.tensor(lead)) or format
+        return format
+
+    def tilings(self, best: Priced, tensor: Tensor) -> Iterator[Choice]:
+        """Tiles of a gathered mode whose dense operands outgrow a cache."""
+        choice = best.draft.choice
+        if choice.lead is None or choice.format is None or len(choice.format.spine) < 2:
+            return
+        root, *rest = choice.format.levels
+        for mode in (mode for level in choice.format.spine[1:] for mode in level.modes):
+            index = choice.lead.subscripts[mode]
+            users = (a for a in self.problem.accesses if index in a.subscripts)
+            dense = [t for a in users if (t := self.problem.tensor(a)).format is None]
+            size = sum(map(traffic.tensor_bytes, dense))
+            for cache in traffic.usable_caches(self.problem.setting.machine.processor)[1:]:
+                if size > 2 * cache and (rows := int(tensor.shape[mode] * cache / size)):
+                    tiling = Tiling(mode, rows.bit_length() - 1)
+                    yield replace(choice, format=Format((Level(root.modes), *rest), tiling))
+
+    def start(
+        self, lead: Access | None, format: Format | None, lanes: frozenset[str] | None = None
+    ) -> Choice | None:
+        """The lead's levels in order, then the other sparse operands', then dense indices."""
+        problem, units = self.problem, list[Unit]()
+        placed: set[str] = set()
+
+        def place(indices: Iterable[object]) -> None:
+            for index in indices:
+                if isinstance(index, str) and index not in placed:
+                    placed.add(index)
+                    units.append((index,))
+
+        for level in format.spine if lead and format else ():
+            assert lead is not None
+            part = Access("", tuple(lead.subscripts[mode] for mode in level.modes))
+            if len(level.modes) == 1:
+                place(s for access in accesses(part) for s in access.subscripts)
+            elif part.is_plain and placed.isdisjoint(part.free):
+                placed |= part.free
+                units.append(tuple(map(str, part.subscripts)))
+            else:
+                return None
+        for access in problem.sparse:
+            place(access.subscripts[mode] for mode in problem.tensor(access).varying_modes or ())
+        sparse_units = len(units)
+        strides = self.strides()
+        place(sorted(problem.owners, key=lambda index: -strides.get(index, 0.0)))
+        if lanes is None:
+            # The index that the dense operands are most nearly contiguous in; one-panel ones first.
+            eligible = [u[0] for u in reversed(units) if u[0] in self.widths]
+            lanes = frozenset(
+                sorted(eligible, key=lambda i: self.widths[i][-1] == 1)[:1]
+                if lead
+                else eligible[:1]
+            )
+        while len(units) > MAX_LOOP_DEPTH and self.join_dense(units, sparse_units, lanes):
+            pass
+        return Choice(tuple(units), lanes, lead, format)
+
+    def join_dense(self, units: list[Unit], first: int, lanes: frozenset[str]) -> bool:
+        """Make one loop of two dense ones, in a nest that would be too deep."""
+        owners, results = self.problem.owners, self.problem.destination.target.free
+        for a, b in itertools.combinations(range(first, len(units)), 2):
+            x, y = units[a][0], units[b][0]
+            if owners[x] == owners[y] and (x in results) == (y in results) and not {x, y} & lanes:
+                units[a] += units.pop(b)
+                return True
+        return False
+
+    def strides(self) -> dict[str, float]:
+        """For each index, the strides that it has in dense tensors, weighted by their sizes."""
+        problem, destination = self.problem, self.problem.destination
+        views = [(a, problem.tensor(a).shape, problem.tensor(a).strides) for a in problem.accesses]
+        views.append(
+            (
+                destination.target,
+                destination.shape,
+                destination.strides or row_major(destination.shape),
+            )
+        )
+        total: dict[str, float] = {}
+        for access, _, strides in views:
+            size = max(map(abs, strides), default=0)
+            for subscript, stride in zip(access.subscripts, strides, strict=False):
+                if isinstance(subscript, str):
+                    total[subscript] = total.get(subscript, 0.0) + size * float(abs(stride) - 1)
+        return total
+
+    def refined(self, choice: Choice | None, try_lanes: bool = True) -> Priced | None:
+        """Change one thing at a time, for as long as that helps."""
+        if choice is None:
+            return None
+        best, start = self.evaluate(choice), None
+        while choice != start:
+            start = choice
+            for neighbour in self.neighbours(start, try_lanes or best is None):
+                priced = self.evaluate(neighbour)
+                if priced and _better(best, priced) is priced:
+                    best, choice = priced, neighbour
+        return best
+
+    def neighbours(self, choice: Choice, try_lanes: bool) -> Iterator[Choice]:
+        extents, results = self.problem.extents, self.problem.destination.target.free
+        whole = {i for i in choice.lanes if self.widths[i] == (extents[i],)}
+        for index in self.widths if try_lanes else ():
+            if index not in whole or extents[index] < 4 or self.priced.get(choice) is None:
+                yield replace(choice, lanes=choice.lanes ^ {index})
+            if index not in choice.lanes:
+                yield replace(choice, lanes=frozenset({index}))
+        modes = [m for level in choice.format.spine for m in level.modes] if choice.format else []
+        walked = {choice.lead.subscripts[mode] for mode in modes} if choice.lead else set()
+        for unit in choice.units:
+            if unit[0] not in walked and unit[0] not in whole & results:
+                rest = tuple(other for other in choice.units if other != unit)
+                for place in range(len(choice.units)):
+                    yield replace(choice, units=(*rest[:place], unit, *rest[place:]))

@@ -1,0 +1,118 @@
+"""Collecting a plan's steps: each chosen nest, after the conversions and copies that it needs."""
+
+from dataclasses import dataclass, field, replace
+
+from tcompiler.ir import rewrites
+from tcompiler.ir.expr import Access, Expr
+from tcompiler.planner import reasons, traffic
+from tcompiler.planner.cost import packed
+from tcompiler.planner.fusion import plan_nests
+from tcompiler.planner.plan import Convert, Cost, Loop, Nest, Step, Tensor, row_major
+from tcompiler.planner.problem import Destination, Problem, Setting
+from tcompiler.planner.search import Found, best_nest
+from tcompiler.storage.formats import Format
+from tcompiler.storage.statistics import Projected, Statistics, count_cells
+
+
+@dataclass
+class Steps:
+    setting: Setting
+    steps: list[Step] = field(default_factory=list)
+    _copies: dict[tuple[str, Format | int | None], str] = field(default_factory=dict)
+
+    def compute(self, problem: Problem) -> None:
+        for found in plan_nests(problem):
+            self._add(found)
+
+    def _new_name(self, source: str) -> str:
+        # A star cannot be in the name of a statement or of a temporary that is still to come.
+        return rewrites.fresh_name(f"{source.rstrip(chr(39) + '*')}*", self.setting.tensors)
+
+    def convert(self, name: str, format: Format | None, why: str) -> str:
+        """The name of tensor `name` in `format`."""
+        tensors = self.setting.tensors
+        source = tensors[name]
+        if format == source.format:
+            return name
+        if (name, format) in self._copies:
+            return self._copies[name, format]
+        copy = self._copies[name, format] = self._new_name(name)
+        if source.format and format:
+            assert source.statistics is not None
+            statistics = source.statistics
+            if format.block != source.format.block:
+                modes = [None if m in format.block else m for m in range(len(source.shape))]
+                statistics = Projected(source.shape, statistics, modes)
+            tensors[copy] = Tensor(source.shape, source.dtype, format=format, statistics=statistics)
+            nanoseconds, size = traffic.conversion(source, format)
+            notes = (why, reasons.for_conversion(source, format))
+            if not format.block:
+                tensors[name] = replace(source, copies=(*source.copies, format))
+        else:
+            cells = count_cells(source.shape)
+            tensors[copy] = Tensor(source.shape, source.dtype, row_major(source.shape))
+            if format:
+                unknown = Statistics(source.shape, cells)
+                tensors[copy] = Tensor(
+                    source.shape, source.dtype, format=format, statistics=unknown
+                )
+            nanoseconds, size, notes = cells, traffic.tensor_bytes(tensors[copy]), (why, "")
+        cost = Cost(nanoseconds * 1e-9, result_bytes=size)
+        self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes))))
+        return copy
+
+    def _pack(self, name: str, mode: int, index: str) -> str:
+        """The name of a copy of dense tensor `name` whose rows run along `mode`."""
+        if (name, mode) not in self._copies:
+            source, copy = self.setting.tensors[name], self._new_name(name)
+            self._copies[name, mode] = copy
+            extents = {index if m == mode else f"#{m}": n for m, n in enumerate(source.shape)}
+            target, access = (Access(n, tuple(extents), source.dtype) for n in (copy, name))
+            destination = Destination(target, source.shape, strides=packed(source, mode).strides)
+            found = best_nest(Problem(self.setting, destination, access, extents), may_pack=False)
+            self._add(found, packing=reasons.for_packing(name, source, mode))
+        return self._copies[name, mode]
+
+    def _add(self, found: Found, packing: str = "") -> None:
+        draft = found.best.draft
+        why = (packing,) if packing else reasons.for_nest(found)
+        changes: dict[Expr, Expr] = {}
+        for access in draft.problem.accesses:
+            name = access.name
+            if access in draft.formats:
+                name = self.convert(name, draft.formats[access], "the loops below read it that way")
+            elif name in found.best.packs:
+                mode = found.best.packs[name]
+                if (index := access.subscripts[mode]) in draft.choice.lanes:
+                    name = self._pack(name, mode, str(index))
+            if name != access.name:
+                changes[access] = replace(access, name=name)
+        size = 0 if draft.nest.continues else traffic.tensor_bytes(draft.result)
+        cost = replace(found.best.cost, result_bytes=size)
+        nest = _reading(draft.nest, changes)
+        self.steps.append(replace(nest, cost=cost, reasons=why, packs=bool(packing)))
+        self.setting.tensors[draft.nest.target.name] = draft.result
+
+
+def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
+    """`nest` with some accesses exchanged for others."""
+
+    def access(old: Access) -> Access:
+        new = changes.get(old, old)
+        assert isinstance(new, Access)
+        return new
+
+    def loop(old: Loop) -> Loop:
+        return replace(old, drivers=tuple(map(access, old.drivers)))
+
+    split = nest.split
+    return replace(
+        nest,
+        body=rewrites.replace(nest.body, changes),
+        outer=tuple(map(loop, nest.outer)),
+        inner={unit: loop(old) for unit, old in nest.inner.items()},
+        split=replace(
+            split, loops=tuple(map(loop, split.loops)), access=split.access and access(split.access)
+        ),
+        pattern=nest.pattern and access(nest.pattern),
+    )

@@ -1,0 +1,83 @@
+"""The price of touching memory, in nanoseconds, measured on one machine and used as ratios."""
+
+from collections.abc import Callable
+
+from tcompiler.native.host import Processor
+from tcompiler.native.memory import CACHE_LINE
+from tcompiler.planner.cursors import level_counts
+from tcompiler.planner.plan import Tensor
+from tcompiler.storage.copies import sort_passes
+from tcompiler.storage.elements import POSITION, coordinate_type
+from tcompiler.storage.formats import Format
+
+# A cache line from each level of cache, and from memory: at a random place, and in sequence.
+_GATHERED_LINE = (0.15, 0.4, 1.0, 3.0)
+_STREAMED_LINE = (0.15, 0.3, 0.6, 1.5)
+# The wait for a gathered row's first line, as far as other loads do not hide it.
+_GATHER_WAIT = (0.0, 0.2, 1.0, 6.0)
+_SORT_PASS_AN_ARRAY = 2.5
+_REGROUP_AN_ENTRY = 0.35
+_REGROUP_A_NODE = 4.0
+_CONVERSION_START = 60_000.0
+
+
+def usable_caches(processor: Processor) -> list[float]:
+    """The part of each cache that one operand can count on."""
+    return [size / 2 for size in processor.cache_bytes]
+
+
+def streamed(processor: Processor, footprint: float, touched: float) -> float:
+    """Reading `touched` bytes in sequence, from an array of `footprint` bytes."""
+    level = sum(footprint > size for size in usable_caches(processor))
+    return touched / CACHE_LINE * _STREAMED_LINE[level]
+
+
+def gathered(processor: Processor, lines: float, hit_rate: Callable[[float], float]) -> float:
+    """Reading a row of `lines` lines; `hit_rate(n)` is the chance that it is among n kept rows."""
+    price = served = 0.0
+    rates = [hit_rate(size / (lines * CACHE_LINE)) for size in usable_caches(processor)]
+    for rate, line, wait in zip([*rates, 1.0], _GATHERED_LINE, _GATHER_WAIT, strict=True):
+        price += (rate - served) * (lines * line + wait)
+        served = rate
+    return price
+
+
+def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
+    """The size of a tensor, or of its copy in another sparse format."""
+    format = format or tensor.format
+    if format is None:
+        spans = (abs(s) * (n - 1) for s, n in zip(tensor.strides, tensor.shape, strict=True))
+        return (1 + sum(spans)) * tensor.dtype.itemsize if all(tensor.shape) else 0
+    assert tensor.statistics is not None
+    size, counts = tensor.statistics.entries * tensor.dtype.itemsize, level_counts(tensor, format)
+    for depth, level in enumerate(format.spine):
+        if not level.dense:
+            width = sum(coordinate_type(tensor.shape[mode]).itemsize for mode in level.modes)
+            size += counts[depth] * POSITION.itemsize + counts[depth + 1] * width
+    return size
+
+
+def sorting(entries: float, arrays: int, passes: int) -> float:
+    return _CONVERSION_START + entries * (_REGROUP_AN_ENTRY + _SORT_PASS_AN_ARRAY * passes) * arrays
+
+
+def passes_needed(tensor: Tensor, format: Format) -> int:
+    assert tensor.format is not None
+    return min(sort_passes(held, format, tensor.shape) for held in (tensor.format, *tensor.copies))
+
+
+def conversion(tensor: Tensor, format: Format) -> tuple[float, float]:
+    """The time to put a sparse tensor in `format`, and the bytes that the copy adds."""
+    assert tensor.format is not None
+    assert tensor.statistics is not None
+    if format == tensor.format or format in tensor.copies:
+        return 0.0, 0.0
+    entries, passes = tensor.statistics.entries, passes_needed(tensor, format)
+    upper_nodes = sum(level_counts(tensor, format)[1:-1])
+    time = sorting(entries, len(tensor.shape) + 1, passes) + upper_nodes * _REGROUP_A_NODE
+    size = tensor_bytes(tensor, format)
+    if not passes and not tensor.format.block:
+        shared = set(format.spine[-1].modes) & set(tensor.format.spine[-1].modes)
+        widths = (coordinate_type(tensor.shape[mode]).itemsize for mode in shared)
+        size -= entries * (tensor.dtype.itemsize + sum(widths))
+    return time, max(size, 0.0)

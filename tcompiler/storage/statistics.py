@@ -1,0 +1,136 @@
+"""What the planner may ask about a sparsity pattern."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from tcompiler.native.memory import Array
+from tcompiler.storage.layout import Layout
+
+_SAMPLE = 2048
+_HASHED_SAMPLE = 1 << 15
+_CHUNK = 1 << 16
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def occupied(cells: float, draws: float) -> float:
+    """How many of `cells` are hit by `draws` uniform draws."""
+    return min(draws, -cells * math.expm1(-draws / cells)) if cells and draws else 0.0
+
+
+def count_cells(extents: Iterable[int]) -> float:
+    return math.prod(map(float, extents))
+
+
+class Statistics:
+    """A pattern known only by its number of entries, and taken to be uniform."""
+
+    def __init__(self, shape: tuple[int, ...], entries: float) -> None:
+        self.shape, self.entries = shape, entries
+        self._distinct: dict[frozenset[int], float] = {frozenset(range(len(shape))): entries}
+
+    def distinct(self, modes: Iterable[int]) -> float:
+        """About how many different coordinates the entries have in these modes together."""
+        key = frozenset(modes)
+        if key not in self._distinct:
+            self._distinct[key] = self._estimate(key) if key and self.entries else float(not key)
+        return self._distinct[key]
+
+    def _estimate(self, modes: frozenset[int]) -> float:
+        return occupied(count_cells(self.shape[mode] for mode in modes), self.entries)
+
+    def share_of_busiest(self, mode: int, count: float) -> float:
+        """The share of all entries that the `count` most frequent coordinates of a mode hold."""
+        return min(1.0, count / max(self.shape[mode], 1))
+
+
+class Projected(Statistics):
+    """The pattern of a result that keeps some modes of another; None is a new, dense mode."""
+
+    def __init__(self, shape: tuple[int, ...], base: Statistics, modes: list[int | None]) -> None:
+        self._base, self._modes, self.shape = base, modes, shape
+        super().__init__(shape, self._estimate(frozenset(range(len(shape)))))
+
+    def _estimate(self, modes: frozenset[int]) -> float:
+        kept = [base for mode in modes if (base := self._modes[mode]) is not None]
+        new = count_cells(self.shape[mode] for mode in modes if self._modes[mode] is None)
+        return self._base.distinct(kept) * new
+
+
+class Measured(Statistics):
+    """The pattern of a layout. Each figure is sampled when first asked for, the same every time."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout.shape, layout.values.size)
+        self._layout = layout
+        self._pairs: dict[int, Array] = {}
+        self._frequencies: dict[int, Array] = {}
+
+    @cached_property
+    def _places(self) -> Array:
+        """Sampled leaves in the second row, and the leaf before each in the first."""
+        leaves = len(self._layout.values)
+        if leaves <= _SAMPLE:
+            chosen = np.arange(leaves)
+        else:
+            # One from each stretch, at an offset that no period in the data can follow.
+            steps = np.arange(_SAMPLE)
+            chosen = ((steps + steps**2 * 0.6180339887 % 1) * (leaves / _SAMPLE)).astype(np.int64)
+        return np.stack([np.maximum(chosen - 1, 0), chosen])
+
+    def _sampled(self, mode: int) -> Array:
+        if mode not in self._pairs:
+            self._pairs[mode] = self._layout.coordinates_at(self._places, mode)
+        return self._pairs[mode]
+
+    def _estimate(self, modes: frozenset[int]) -> float:
+        layout, format = self._layout, self._layout.format
+        if block := modes.intersection(format.block):
+            return self.distinct(modes - block) * count_cells(self.shape[mode] for mode in block)
+        ceiling = min(count_cells(self.shape[mode] for mode in modes), len(layout.values))
+        if modes != set(format.order[: len(modes)]):
+            return min(ceiling, self._count_by_hash(modes))
+        seen = 0
+        for level, arrays in zip(format.levels, layout.levels, strict=False):
+            seen += len(level.modes)
+            if seen == len(modes) and not level.dense:
+                return arrays.count
+        changes = np.zeros(self._places.shape[1], bool)
+        for mode in modes:
+            before, after = self._sampled(mode)
+            changes |= before != after
+        return min(ceiling, 1 + np.count_nonzero(changes) / len(changes) * len(layout.values))
+
+    def _count_by_hash(self, modes: frozenset[int]) -> float:
+        """Count exactly the tuples whose hash falls in a small range, and scale up."""
+        leaves = len(self._layout.values)
+        if len(modes) == 1 and self.shape[min(modes)] <= leaves // 8:
+            return self.shape[min(modes)]
+        columns = [self._layout.leaf_coordinates(mode) for mode in sorted(modes)]
+        thinning = max(1, leaves // _HASHED_SAMPLE)
+        kept = []
+        for start in range(0, leaves, _CHUNK):
+            hashes = np.ones(min(_CHUNK, leaves - start), np.uint64)
+            for column in columns:
+                hashes ^= hashes >> np.uint64(29)
+                hashes += column[start : start + _CHUNK].astype(np.uint64)
+                hashes *= _GOLDEN
+            kept.append(hashes[hashes <= (2**64 - 1) // thinning])
+        ordered = np.sort(np.concatenate(kept))
+        return 1.0 + np.count_nonzero(ordered[1:] != ordered[:-1]) * thinning
+
+    def share_of_busiest(self, mode: int, count: float) -> float:
+        if count >= self.shape[mode] or not self.entries or mode in self._layout.format.block:
+            return super().share_of_busiest(mode, count)
+        if mode not in self._frequencies:
+            counts = np.unique(self._sampled(mode)[1], return_counts=True)[1]
+            # A coordinate seen once stands for the many that were not seen (Good and Turing).
+            repeated = np.sort(counts[counts > 1])[::-1]
+            self._frequencies[mode] = np.append(0, np.cumsum(repeated) / counts.sum())
+        shares = self._frequencies[mode]
+        if count < len(shares):
+            return float(shares[int(count)])
+        busy, rest = len(shares) - 1, 1 - shares[-1]
+        return float(shares[-1] + rest * (count - busy) / (self.shape[mode] - busy))

@@ -1,0 +1,52 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tcompiler.backends.cpu import launch
+from tcompiler.ir import checks
+from tcompiler.kernel import kernel
+from tcompiler.loops import ir as loops
+from tcompiler.planner import plan
+
+common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
+settings.register_profile("quick", max_examples=150, derandomize=True, database=None, **common)
+settings.register_profile("long", max_examples=3000, **common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_configure(config):
+    """Keep the kernels of random programs out of the user's cache."""
+    if "TCOMPILER_CACHE_DIR" not in os.environ:
+        folder = os.environ["TCOMPILER_CACHE_DIR"] = tempfile.mkdtemp(prefix="tcompiler-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _verify_each_form():
+    """Run the verifier of Expr, Plan and Loops after the pass that makes each."""
+
+    def verified(make, verify):
+        def wrapper(*args):
+            verify(made := make(*args))
+            return made
+
+        return wrapper
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
+        patch.setattr(kernel, "plan_program", verified(kernel.plan_program, plan.verify))
+        patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference data that may lie beside a checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("no shared data beside this checkout")
+    return folder

@@ -1,0 +1,209 @@
+"""Random programs with operands to match."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from hypothesis import strategies as st
+
+import tcompiler as tc
+
+FLOATS = ["float64", "float64", "float32"]
+EVERY_TYPE = [
+    *FLOATS,
+    "int64",
+    "int32",
+    "int8",
+    "uint8",
+    "uint64",
+    "bool",
+    "complex128",
+    "complex64",
+]
+LAYOUTS = ["C", "F", "reversed", "strided", "broadcast"]
+EXTENTS = [2, 3, 4, 5, 3, 1, 7, 11, 19, 0]
+
+
+@st.composite
+def formats(draw, ndim):
+    order = ",".join(map(str, draw(st.permutations(range(ndim)))))
+    kinds = ["compressed"]
+    for _ in range(ndim - 1):
+        options = ["compressed", "dense", "singleton"][: 2 + (kinds[-1] != "dense")]
+        kinds.append(draw(st.sampled_from(options)))
+    if kinds[1:2] == ["compressed"] and draw(st.booleans()):
+        kinds[0] = "dense"
+    return draw(st.sampled_from(["coo", "csf", f"csf({order})", f"{','.join(kinds)}({order})"]))
+
+
+def laid_out(array, layout):
+    """An array with the same shape, and the same values unless it is broadcast."""
+    if layout == "F":
+        return np.array(array, order="F")
+    if layout == "reversed" and array.ndim:
+        return np.flip(np.flip(array).copy())
+    if layout == "strided" and array.ndim:
+        return np.repeat(array, 2, axis=-1)[..., ::2]
+    if layout == "broadcast" and array.ndim:
+        return np.broadcast_to(array[:1], array.shape)
+    return array
+
+
+@dataclass
+class Writer:
+    """Writes a program, and makes an operand for each new name that it uses."""
+
+    draw: object
+    dtypes: list
+    sparse_left: int
+    with_nan: bool = False
+    extents: dict = field(default_factory=dict)
+    operands: dict = field(default_factory=dict)
+    shapes: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.rng = np.random.default_rng(self.draw(st.integers(0, 2**16)))
+        for index in "ijklm"[: self.draw(st.integers(2, 5))]:
+            extent = self.pick(EXTENTS + list(self.extents.values()))
+            self.extents[index] = extent if math.prod(self.extents.values()) < 300 else extent % 3
+
+    def pick(self, options):
+        return self.draw(st.sampled_from(list(options)))
+
+    def some(self, indices, least=0, most=3):
+        most = min(most, len(indices))
+        return self.draw(st.permutations(indices))[: self.draw(st.integers(min(least, most), most))]
+
+    def values(self, shape):
+        """Small whole numbers, on which sums and products are exact in any order."""
+        dtype = np.dtype(self.pick(self.dtypes))
+        array = np.array(self.rng.integers(-2 * (dtype.kind not in "ub"), 4, shape)).astype(dtype)
+        if dtype.kind == "c":
+            array += 1j * self.rng.integers(-1, 2, shape).astype(dtype)
+        if self.with_nan and dtype.kind == "f":
+            array[self.rng.random(shape) < 0.1] = np.nan
+        return array
+
+    def operand(self, shape, sparse=None):
+        name, array = f"A{len(self.operands)}", self.values(shape)
+        if shape and (self.sparse_left and self.pick([True, False]) if sparse is None else sparse):
+            self.sparse_left -= 1
+            stored = np.nonzero(self.rng.random(shape) < self.pick([0.3, 0.7, 0.1, 1, 0]))
+            array = tc.sparse(stored, array[stored], shape, self.draw(formats(len(shape))))
+        else:
+            array = laid_out(array, self.pick(LAYOUTS))
+        self.operands[name], self.shapes[name] = array, shape
+        return name
+
+    def subscript(self, indices, extent):
+        """An index of that extent, or else a literal or a gather. None if nothing fits."""
+        fitting = [index for index in indices if self.extents[index] == extent]
+        if fitting and self.draw(st.integers(0, 9)) < 9:
+            return self.pick(fitting)
+        if not extent:
+            return None
+        if not indices or self.draw(st.booleans()):
+            return str(self.draw(st.integers(0, extent - 1)))
+        name, along = f"I{len(self.operands)}", self.some(indices, 1, 2)
+        entries = self.rng.integers(extent, size=[self.extents[index] for index in along])
+        self.operands[name] = entries.astype(self.pick(["int64", "int32", "uint8"]))
+        return f"{name}[{','.join(along)}]"
+
+    def access(self, indices, name=None):
+        if name is None and self.shapes and self.draw(st.integers(0, 4)) == 4:
+            name = self.pick(self.shapes)
+        if name is not None:
+            before = dict(self.operands)
+            subscripts = [self.subscript(indices, extent) for extent in self.shapes[name]]
+            if None not in subscripts:
+                return f"{name}[{','.join(subscripts)}]"
+            self.operands = before
+        used = self.some(indices, 1, 4)
+        return self.spelled(used)
+
+    def spelled(self, indices, sparse=None):
+        name = self.operand(tuple(self.extents[index] for index in indices), sparse)
+        return f"{name}[{','.join(indices)}]"
+
+    def expr(self, indices, depth):
+        kind = self.pick(["access", "mul", "sum", "mul", "add", "other"]) if depth else "access"
+        unbound = [index for index in self.extents if index not in indices]
+        if kind == "sum" and unbound:
+            bound = self.some(unbound, 1, 2)
+            name = self.pick(["sum", "sum", "sum", "max", "min", "prod"])
+            if (name != "sum" and not self.is_real) or 0 in map(self.extents.get, bound):
+                name = "sum"
+            inside = self.access([]) if name == "prod" else self.expr(indices + bound, depth - 1)
+            anchor = self.spelled(bound + self.some(indices, 0, 2))
+            if name == "prod":
+                return f"prod[{','.join(bound)}](sign({anchor} * 1)) * {inside}"
+            return f"{name}[{','.join(bound)}]({anchor} {self.pick('**+')} ({inside}))"
+        if kind in ("access", "sum"):
+            return self.access(indices)
+        templates = {"mul": ["({}) * ({})"], "add": ["({}) + ({})", "({}) * 1 - ({})"]}.get(kind)
+        if templates is None:
+            templates = ["2 * ({})", "({}) + 1", "-(1 * ({}))", "({})^2", "({}) / 4", "conj({})"]
+            templates += ["where({}, {}, {})", "where({}, {}, 0)", "({}) == ({})", "({}) != 0"]
+            if self.is_real:
+                templates += ["abs({})", "max({}, {})", "min({}, 1)", "({}) > 0", "({}) <= ({})"]
+        template = self.pick(templates)
+        return template.format(
+            *(self.expr(indices, depth - 1) for _ in range(template.count("{}")))
+        )
+
+    @property
+    def is_real(self):
+        return not any("complex" in dtype for dtype in self.dtypes)
+
+    def statement(self, name):
+        indices = self.some(list(self.extents))
+        body, style = self.expr(indices, self.draw(st.integers(1, 3))), self.draw(st.integers(0, 9))
+        anchor = self.spelled(self.some(indices, len(indices)))
+        body = f"{anchor} {self.pick('**+')} ({body})"
+        if style >= 8:
+            shape = tuple(self.extents[index] for index in self.some(list(self.extents), 1))
+            subscripts = [self.subscript(indices, extent) for extent in shape]
+            loose = [i for i in indices if not any(i in (s or "") for s in subscripts)]
+            if None not in subscripts:
+                name = self.operand(shape)
+                body = f"sum[{','.join(loose)}]({body})" if loose else body
+                return f"{name}[{','.join(subscripts)}] += {body}"
+        indices = indices + indices[:1] * (style == 7)
+        self.shapes[name] = tuple(self.extents[index] for index in indices)
+        return f"{name}[{','.join(indices)}] = {body}"
+
+    def finish(self, source):
+        return source, {name: v for name, v in self.operands.items() if f"{name}[" in source}
+
+
+@st.composite
+def programs(draw):
+    """Any mix of operators, reductions, subscripts, element types and formats."""
+    dtypes = draw(st.lists(st.sampled_from(EVERY_TYPE), min_size=1, max_size=3))
+    writer = Writer(draw, dtypes, draw(st.sampled_from([1, 3, 0])), draw(st.booleans()))
+    lines = [writer.statement(f"R{n}") for n in range(draw(st.integers(1, 2)))]
+    if writer.shapes.get("R0") is not None and draw(st.booleans()):
+        indices = writer.some(list(writer.extents), 1)
+        product = f"{writer.access(indices, 'R0')} * {writer.spelled(indices)}"
+        lines.append(f"last[{indices[0]}] = {product}")
+    return writer.finish("\n".join(lines))
+
+
+@st.composite
+def contractions(draw):
+    """One sparse tensor times dense ones, with implicit sums and perhaps a function inside."""
+    writer = Writer(draw, [draw(st.sampled_from(FLOATS))], 0)
+    indices = list(writer.extents)
+    spine = writer.some(indices, 1, 4)
+    factors = [writer.spelled(spine, sparse=True)]
+    used = list(spine)
+    for _ in range(draw(st.integers(0, 4))):
+        used += (own := writer.some(indices, 1, 2))
+        factors.append(writer.spelled(own, sparse=False))
+    product = " * ".join(draw(st.permutations(factors)))
+    if draw(st.integers(0, 3)) == 3:
+        writer.extents["s"] = writer.pick([3, 1, 8, 21])
+        model = " * ".join(writer.spelled([index, "s"], sparse=False) for index in spine)
+        inside = writer.pick(["/ (1 + abs({}))", "* tanh({})", "* log(1 + ({})^2)"])
+        product += " " + inside.format(f"sum[s]({model})")
+    return writer.finish(f"R[{','.join(writer.some(sorted(set(used)), 0, 4))}] = {product}")

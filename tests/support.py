@@ -1,0 +1,107 @@
+"""Operands and comparisons that many tests use."""
+
+import contextlib
+import os
+import random
+import subprocess
+import sys
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+import tcompiler as tc
+from tcompiler.kernel import kernel
+from tcompiler.kernel.oracle import reference_values
+from tcompiler.native.host import processor
+from tcompiler.planner import cost, fusion, nest, search
+
+MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
+
+
+def random_sparse(shape, entries, seed=0, dtype="float64", format=None):
+    rng = np.random.default_rng(seed)
+    coords = [rng.integers(extent, size=entries) for extent in shape]
+    return tc.sparse(coords, rng.integers(1, 5, entries).astype(dtype), shape, format)
+
+
+def random_dense(*shape, seed=0, dtype="float64"):
+    return (0.5 + np.random.default_rng([seed, *shape]).random(shape)).astype(dtype)
+
+
+def mttkrp_by_entries(X, factors, mode):
+    """The definition, for tensors too large for the reference."""
+    rows = X.values[:, None].astype(np.float64)
+    for other, (index, factor) in enumerate(zip(X.coords, factors, strict=True)):
+        rows = rows if other == mode else rows * factor[index]
+    result = np.zeros((X.shape[mode], rows.shape[1]))
+    np.add.at(result, X.coords[mode], rows)
+    return result
+
+
+def dense(result):
+    return result.to_dense() if isinstance(result, tc.SparseTensor) else result
+
+
+def assert_matches_reference(source, operands, **options):
+    """Values, element type and, for a sparse result, the pattern. Gives the results."""
+    results = tc.compile(source, **options)(operands)
+    expected = reference_values(source, operands, {})
+    for got, want in zip(
+        results if len(expected) > 1 else [results], expected.values(), strict=True
+    ):
+        data = np.asarray(want.data)
+        assert (got.shape, got.dtype) == (data.shape, data.dtype)
+        if data.dtype.kind in "fc":
+            single = any(
+                getattr(v, "dtype", None) in ("float32", "complex64")
+                for v in (*operands.values(), data)
+            )
+            tolerance = 2e-4 if single else 1e-10
+            scale = np.abs(data[np.isfinite(data)]).max(initial=1)
+            np.testing.assert_allclose(dense(got), data, rtol=tolerance, atol=tolerance * scale)
+        else:
+            np.testing.assert_array_equal(dense(got), data)
+        if isinstance(got, tc.SparseTensor) and not options.get("formats"):
+            stored = np.zeros(got.shape, bool)
+            stored[got.coords] = True
+            np.testing.assert_array_equal(stored, True if want.present is None else want.present)
+    return results
+
+
+@contextlib.contextmanager
+def arbitrary_planner(seed, vector_bytes=64):
+    """Replace the cost model by chance, since every plan that it could pick must be right."""
+    rng = random.Random(seed)
+
+    def price(draft, *, may_pack=True):
+        priced = cost.price(draft, may_pack=may_pack)
+        packs = {
+            access.name: access.subscripts.index(index)
+            for access in draft.problem.accesses
+            for index in sorted(access.free & draft.choice.lanes)
+            if may_pack and cost.can_pack(draft.problem, access, index) and rng.random() < 0.5
+        }
+        return replace(priced, draft=draft, packs=packs, total=rng.random() ** 3)
+
+    machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
+    with (
+        mock.patch.object(search, "price", price),
+        mock.patch.object(fusion, "_WORTH_SPLITTING_SECONDS", 0),
+        mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
+        mock.patch.object(kernel, "processor", lambda: replace(machine, cache_bytes=(8, 32, 128))),
+    ):
+        yield
+
+
+def run_python(code, *arguments, **environment):
+    """The output of a script in a process of its own."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

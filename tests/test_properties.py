@@ -1,0 +1,47 @@
+"""Random programs against the dense reference."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import contractions, formats, programs
+from support import arbitrary_planner, assert_matches_reference
+
+import tcompiler as tc
+
+targets = st.sampled_from([1, 2, 3, 7]).map(tc.CPU)
+seeds = st.integers(0, 2**16)
+vector_bytes = st.sampled_from([64, 32, 16])
+
+
+@given(contractions(), targets)
+def test_contractions(case, target):
+    assert_matches_reference(*case, target=target)
+
+
+@given(contractions(), targets, seeds, vector_bytes)
+def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
+    with arbitrary_planner(seed, vector_bytes):
+        assert_matches_reference(*case, target=target)
+
+
+@given(programs(), targets)
+def test_programs(case, target):
+    assert_matches_reference(*case, target=target)
+
+
+@given(programs(), targets, seeds, vector_bytes)
+def test_every_plan_of_a_program(case, target, seed, vector_bytes):
+    with arbitrary_planner(seed, vector_bytes):
+        assert_matches_reference(*case, target=target)
+
+
+@given(contractions(), targets, st.data())
+def test_formats_that_the_user_fixes(case, target, data):
+    source, operands = case
+    ndim = tc.reference(source, operands).ndim
+    chosen = {"A0": data.draw(formats(operands["A0"].ndim))}
+    chosen["R"] = data.draw(st.just("dense") | formats(ndim)) if ndim else "dense"
+    result = assert_matches_reference(source, operands, target=target, formats=chosen)
+    if chosen["R"] == "dense":
+        assert not isinstance(result, tc.SparseTensor)
+    else:
+        assert result.to_format(chosen["R"]) is result
