@@ -24,16 +24,23 @@ LAYOUTS = ["C", "F", "reversed", "strided", "broadcast"]
 EXTENTS = [2, 3, 4, 5, 3, 1, 7, 11, 19, 0]
 
 
-@st.composite
-def formats(draw, ndim):
-    order = ",".join(map(str, draw(st.permutations(range(ndim)))))
+# Hypothesis's own choices shrink well but favour small programs; true ones reach further.
+randoms = st.booleans().flatmap(lambda true: st.randoms(use_true_random=true))
+
+
+def formats(ndim):
+    return randoms.map(lambda random: pick_format(random, ndim))
+
+
+def pick_format(random, ndim):
+    order = ",".join(map(str, random.sample(range(ndim), ndim)))
     kinds = ["compressed"]
     for _ in range(ndim - 1):
         options = ["compressed", "dense", "singleton"][: 2 + (kinds[-1] != "dense")]
-        kinds.append(draw(st.sampled_from(options)))
-    if kinds[1:2] == ["compressed"] and draw(st.booleans()):
+        kinds.append(random.choice(options))
+    if kinds[1:2] == ["compressed"] and random.randint(0, 1):
         kinds[0] = "dense"
-    return draw(st.sampled_from(["coo", "csf", f"csf({order})", f"{','.join(kinds)}({order})"]))
+    return random.choice(["coo", "csf", f"csf({order})", f"{','.join(kinds)}({order})"])
 
 
 def laid_out(array, layout):
@@ -53,7 +60,7 @@ def laid_out(array, layout):
 class Writer:
     """Writes a program, and makes an operand for each new name that it uses."""
 
-    draw: object
+    random: object
     dtypes: list
     sparse_left: int
     with_nan: bool = False
@@ -62,17 +69,17 @@ class Writer:
     shapes: dict = field(default_factory=dict)
 
     def __post_init__(self):
-        self.rng = np.random.default_rng(self.draw(st.integers(0, 2**16)))
-        for index in "ijklm"[: self.draw(st.integers(2, 5))]:
+        self.rng = np.random.default_rng(self.random.randint(0, 2**16))
+        for index in "ijklm"[: self.random.randint(2, 5)]:
             extent = self.pick(EXTENTS + list(self.extents.values()))
             self.extents[index] = extent if math.prod(self.extents.values()) < 300 else extent % 3
 
     def pick(self, options):
-        return self.draw(st.sampled_from(list(options)))
+        return self.random.choice(list(options))
 
     def some(self, indices, least=0, most=3):
         most = min(most, len(indices))
-        return self.draw(st.permutations(indices))[: self.draw(st.integers(min(least, most), most))]
+        return self.random.sample(indices, self.random.randint(min(least, most), most))
 
     def values(self, shape):
         """Small whole numbers, on which sums and products are exact in any order."""
@@ -89,7 +96,7 @@ class Writer:
         if shape and (self.sparse_left and self.pick([True, False]) if sparse is None else sparse):
             self.sparse_left -= 1
             stored = np.nonzero(self.rng.random(shape) < self.pick([0.3, 0.7, 0.1, 1, 0]))
-            array = tc.sparse(stored, array[stored], shape, self.draw(formats(len(shape))))
+            array = tc.sparse(stored, array[stored], shape, pick_format(self.random, len(shape)))
         else:
             array = laid_out(array, self.pick(LAYOUTS))
         self.operands[name], self.shapes[name] = array, shape
@@ -98,19 +105,19 @@ class Writer:
     def subscript(self, indices, extent):
         """An index of that extent, or else a literal or a gather. None if nothing fits."""
         fitting = [index for index in indices if self.extents[index] == extent]
-        if fitting and self.draw(st.integers(0, 9)) < 9:
+        if fitting and self.random.randint(0, 9) < 9:
             return self.pick(fitting)
         if not extent:
             return None
-        if not indices or self.draw(st.booleans()):
-            return str(self.draw(st.integers(0, extent - 1)))
+        if not indices or self.random.randint(0, 1):
+            return str(self.random.randint(0, extent - 1))
         name, along = f"I{len(self.operands)}", self.some(indices, 1, 2)
         entries = self.rng.integers(extent, size=[self.extents[index] for index in along])
         self.operands[name] = entries.astype(self.pick(["int64", "int32", "uint8"]))
         return f"{name}[{','.join(along)}]"
 
     def access(self, indices, name=None):
-        if name is None and self.shapes and self.draw(st.integers(0, 4)) == 4:
+        if name is None and self.shapes and self.random.randint(0, 4) == 4:
             name = self.pick(self.shapes)
         if name is not None:
             before = dict(self.operands)
@@ -157,7 +164,7 @@ class Writer:
 
     def statement(self, name):
         indices = self.some(list(self.extents))
-        body, style = self.expr(indices, self.draw(st.integers(1, 3))), self.draw(st.integers(0, 9))
+        body, style = self.expr(indices, self.random.randint(1, 3)), self.random.randint(0, 9)
         anchor = self.spelled(self.some(indices, len(indices)))
         body = f"{anchor} {self.pick('**+')} ({body})"
         if style >= 8:
@@ -176,34 +183,35 @@ class Writer:
         return source, {name: v for name, v in self.operands.items() if f"{name}[" in source}
 
 
-@st.composite
-def programs(draw):
+def write_program(random):
     """Any mix of operators, reductions, subscripts, element types and formats."""
-    dtypes = draw(st.lists(st.sampled_from(EVERY_TYPE), min_size=1, max_size=3))
-    writer = Writer(draw, dtypes, draw(st.sampled_from([1, 3, 0])), draw(st.booleans()))
-    lines = [writer.statement(f"R{n}") for n in range(draw(st.integers(1, 2)))]
-    if writer.shapes.get("R0") is not None and draw(st.booleans()):
+    dtypes = random.sample(EVERY_TYPE, random.randint(1, 3))
+    writer = Writer(random, dtypes, random.choice([1, 3, 5, 0]), random.randint(0, 1))
+    lines = [writer.statement(f"R{n}") for n in range(random.randint(1, 2))]
+    if writer.shapes.get("R0") is not None and random.randint(0, 1):
         indices = writer.some(list(writer.extents), 1)
         product = f"{writer.access(indices, 'R0')} * {writer.spelled(indices)}"
         lines.append(f"last[{indices[0]}] = {product}")
     return writer.finish("\n".join(lines))
 
 
-@st.composite
-def contractions(draw):
+def write_contraction(random):
     """One sparse tensor times dense ones, with implicit sums and perhaps a function inside."""
-    writer = Writer(draw, [draw(st.sampled_from(FLOATS))], 0)
+    writer = Writer(random, [random.choice(FLOATS)], 0)
     indices = list(writer.extents)
     spine = writer.some(indices, 1, 4)
     factors = [writer.spelled(spine, sparse=True)]
     used = list(spine)
-    for _ in range(draw(st.integers(0, 4))):
+    for _ in range(random.randint(0, 4)):
         used += (own := writer.some(indices, 1, 2))
         factors.append(writer.spelled(own, sparse=False))
-    product = " * ".join(draw(st.permutations(factors)))
-    if draw(st.integers(0, 3)) == 3:
+    product = " * ".join(random.sample(factors, len(factors)))
+    if random.randint(0, 3) == 3:
         writer.extents["s"] = writer.pick([3, 1, 8, 21])
         model = " * ".join(writer.spelled([index, "s"], sparse=False) for index in spine)
         inside = writer.pick(["/ (1 + abs({}))", "* tanh({})", "* log(1 + ({})^2)"])
         product += " " + inside.format(f"sum[s]({model})")
     return writer.finish(f"R[{','.join(writer.some(sorted(set(used)), 0, 4))}] = {product}")
+
+
+programs, contractions = randoms.map(write_program), randoms.map(write_contraction)

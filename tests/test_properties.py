@@ -12,29 +12,29 @@ seeds = st.integers(0, 2**16)
 vector_bytes = st.sampled_from([64, 32, 16])
 
 
-@given(contractions(), targets)
+@given(contractions, targets)
 def test_contractions(case, target):
     assert_matches_reference(*case, target=target)
 
 
-@given(contractions(), targets, seeds, vector_bytes)
+@given(contractions, targets, seeds, vector_bytes)
 def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target)
 
 
-@given(programs(), targets)
+@given(programs, targets)
 def test_programs(case, target):
     assert_matches_reference(*case, target=target)
 
 
-@given(programs(), targets, seeds, vector_bytes)
+@given(programs, targets, seeds, vector_bytes)
 def test_every_plan_of_a_program(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target)
 
 
-@given(contractions(), targets, st.data())
+@given(contractions, targets, st.data())
 def test_formats_that_the_user_fixes(case, target, data):
     source, operands = case
     ndim = tc.reference(source, operands).ndim

@@ -7,6 +7,7 @@ import textwrap
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.loops.ir import (
     BUFFERS,
+    FLAG,
     Assign,
     For,
     Function,
@@ -59,7 +60,8 @@ def print_module(function: Function, vector_bytes: int) -> str:
         lines.append(f"{name} = Lanes({_scalar(kind)}, {kind.lanes}, per_register={per_register})")
     lines += ["", "def kernel("]
     for parameter in function.parameters:
-        kind_name = _scalar(parameter.var.type)
+        # numba cannot store through a pointer to booleans, so they are bytes in memory.
+        kind_name = _scalar(parameter.var.type).replace("boolean", "uint8")
         annotation = f"pointer({kind_name})" if parameter.role in BUFFERS else kind_name
         lines.append(f"    {parameter.var.name}: {annotation},")
     return "\n".join([*lines, "):", *body, ""])
@@ -102,8 +104,9 @@ class _Printer:
             case Store(place=place) if place.type.lanes:
                 name = "store" if place.step is None else "store_strided"
                 return f"{name}({self.location(place)}, {self.text(statement.value)})"
-            case Store():
-                return f"{self.text(statement.place)} = {self.text(statement.value)}"
+            case Store(place=place):
+                text = self.text(statement.value)
+                return f"{self.element(place)} = {f'uint8({text})' if place.type == FLAG else text}"
             case For():
                 bounds = [self.text(statement.start), self.text(statement.stop)]
                 bounds += [str(statement.step)] * (statement.step != 1)
@@ -112,6 +115,9 @@ class _Printer:
                 return f"while {self.text(statement.condition)}:"
             case If():
                 return f"if {self.text(statement.condition)}:"
+
+    def element(self, place: Load) -> str:
+        return f"{place.buffer.name}[{self.text(place.offset)}]"
 
     def location(self, place: Load) -> str:
         parts = (place.buffer, place.offset, place.step)
@@ -130,8 +136,10 @@ class _Printer:
             case Load() if value.type.lanes:
                 name = "load" if value.step is None else "load_strided"
                 return f"{name}({self.type_name(value.type)}, {self.location(value)})", _ATOM
+            case Load() if value.type == FLAG:
+                return f"{self.element(value)} != 0", _COMPARISON
             case Load():
-                return f"{value.buffer.name}[{self.text(value.offset)}]", _ATOM
+                return self.element(value), _ATOM
             case Op():
                 return self.operation(value)
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcompiler.errors import OutOfMemory
+from tcompiler.native import recycling
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -60,12 +61,26 @@ def address(array: Array) -> int:
 def allocate(shape: tuple[int, ...], dtype: DType, what: str, *, zeroed: bool = False) -> Array:
     """A C-ordered array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
-    require(size, what)
     try:
-        raw = (np.zeros if zeroed else np.empty)(size + CACHE_LINE, np.uint8)
+        raw = _buffer(size + CACHE_LINE, what, zeroed)
         return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+    except OutOfMemory:
+        raise
     except (MemoryError, ValueError):
         raise OutOfMemory(
             f"{what} needs {format_bytes(size)} ({size:,} bytes) for shape {shape}, "
             "which the system does not allow"
         ) from None
+
+
+def _buffer(size: int, what: str, zeroed: bool) -> Array:
+    new = np.zeros if zeroed else np.empty
+    if size < recycling.SMALLEST:
+        return new(size, np.uint8)
+    buffer = recycling.take(size)
+    if buffer is None:
+        require(size - CACHE_LINE, what)
+        buffer = new(size, np.uint8)
+    elif zeroed:
+        buffer.fill(0)
+    return recycling.lease(buffer)
