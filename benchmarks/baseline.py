@@ -9,6 +9,21 @@ import numpy as np
 import tcompiler as tc
 
 
+@numba.njit(nogil=True)
+def _clear(elements: np.ndarray) -> None:
+    """As a plain loop this becomes memset; an assignment to a slice does not."""
+    for n in range(len(elements)):
+        elements[n] = 0.0
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line, as SPLATT's matrices do."""
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, raw, -raw.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 @functools.cache
 def _nest(order: int) -> Callable[..., None]:
     """One loop a level, each summing its children's rows into a buffer of its own."""
@@ -32,10 +47,10 @@ def _nest(order: int) -> Callable[..., None]:
     source = "\n    ".join([f"def walk(first, last, {arguments}):", *setup, *lines]) + (
         f"\ndef spread(cuts, rows, {arguments}):"
         "\n    for part in numba.prange(len(cuts) - 1):"
-        "\n        out[rows[part] : rows[part + 1]] = 0.0"
+        "\n        clear(out[rows[part] : rows[part + 1]].reshape(-1))"
         f"\n        walk(cuts[part], cuts[part + 1], {arguments})"
     )
-    namespace = {"np": np, "numba": numba}
+    namespace = {"np": np, "numba": numba, "clear": _clear}
     exec(source, namespace)
     namespace["walk"] = numba.njit(namespace["walk"], fastmath=True, nogil=True)
     serial, parallel = (numba.njit(namespace["spread"], parallel=flag) for flag in (False, True))
@@ -64,8 +79,9 @@ class Csf:
         self.slice_starts = firsts[0]
 
     def mttkrp(self, factors: Sequence[np.ndarray], threads: int) -> Callable[[], np.ndarray]:
-        """A call with all its set-up done: the result allocated, the slices split by entries."""
-        out = np.empty((self.extent, factors[0].shape[1]))
+        """A call with all its set-up done: aligned matrices, and slices split by entries."""
+        factors = [aligned(factor) for factor in factors]
+        out = factors[self.order[0]]
         shares = np.arange(threads + 1) * len(self.values) / threads
         ends = np.append(self.slice_starts, len(self.values))
         cuts = np.abs(ends[:, None] - shares).argmin(axis=0)

@@ -1,0 +1,110 @@
+"""Timing contenders against each other, and tables of the results."""
+
+import importlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+K = TypeVar("K")
+
+# Long enough for one contender's threads to stop spinning before the next starts.
+_SETTLE_SECONDS = 0.012
+_BURST_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: Path
+    tensors: Sequence[str]
+    threads: Sequence[int]
+    rounds: int
+    ranks: Sequence[int] = (16, 32)
+
+
+def race(contenders: Mapping[K, Callable[[], object]], rounds: int) -> dict[K, float]:
+    """Each contender's best time. They take turns, with a burst of at least two calls a turn."""
+    best = dict.fromkeys(contenders, math.inf)
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            time.sleep(_SETTLE_SECONDS)
+            calls, burst_start = 0, time.perf_counter()
+            while calls < 2 or time.perf_counter() - burst_start < _BURST_SECONDS:
+                best[name] = min(best[name], timed(call))
+                calls += 1
+    return best
+
+
+def timed(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    result = call()
+    seconds = time.perf_counter() - start
+    del result
+    return seconds
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    logs = [math.log(value) for value in values]
+    return math.exp(sum(logs) / len(logs)) if logs else math.nan
+
+
+def ms(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:,.0f}"
+
+
+def times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
+
+
+@dataclass
+class Report:
+    """Markdown tables, and a line for each target with what was measured."""
+
+    sections: list[str] = field(default_factory=list)
+    targets: list[tuple[str, str, str, str]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def peer(self, module: str) -> ModuleType | None:
+        try:
+            return importlib.import_module(module)
+        except ImportError as error:
+            self.skip(f"{module} is not usable ({error})")
+            return None
+
+    def skip(self, why: str) -> None:
+        if why not in self.skipped:
+            self.skipped.append(why)
+            print(f"SKIPPED: {why}", file=sys.stderr)
+
+    def table(
+        self, title: str, note: str, heads: Sequence[str], rows: Sequence[Sequence[object]]
+    ) -> None:
+        self.sections.append(f"## {title}\n\n{note}\n\n{_markdown(heads, rows)}")
+        print(self.sections[-1], file=sys.stderr, flush=True)
+
+    def at_least(self, what: str, wanted: float, measured: float) -> None:
+        self._target(what, f"at least {wanted}x", measured, measured >= wanted)
+
+    def at_most(self, what: str, wanted: float, measured: float) -> None:
+        self._target(what, f"at most {wanted}x", measured, measured <= wanted)
+
+    def _target(self, what: str, wanted: str, measured: float, met: bool) -> None:
+        if not math.isnan(measured):
+            self.targets.append((what, wanted, times(measured), "yes" if met else "**no**"))
+            print(*self.targets[-1], file=sys.stderr, flush=True)
+
+    def text(self, machine: str) -> str:
+        summary = _markdown(["What", "Target", "Measured", "Met"], self.targets)
+        skipped = [f"Skipped: {why}." for why in self.skipped]
+        return "\n\n".join(["# Results", machine, summary, *skipped, *self.sections]) + "\n"
+
+
+def _markdown(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
