@@ -14,7 +14,7 @@ import tcompiler as tc
 from tcompiler.kernel import kernel
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.native.host import processor
-from tcompiler.planner import cost, fusion, nest, search
+from tcompiler.planner import cost, fusion, nest, packing, search
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
 
@@ -80,9 +80,11 @@ def arbitrary_planner(seed, vector_bytes=64):
             access.name: access.subscripts.index(index)
             for access in draft.problem.accesses
             for index in sorted(access.free & draft.choice.lanes)
-            if may_pack and cost.can_pack(draft.problem, access, index) and rng.random() < 0.5
+            if may_pack and packing.can_pack(draft.problem, access, index) and rng.random() < 0.5
         }
-        return replace(priced, draft=draft, packs=packs, total=rng.random() ** 3)
+        split = replace(draft.nest.split, fineness=rng.choice([1, 24]))
+        nest = replace(priced.draft.nest, split=split, prefetches_leaves=rng.random() < 0.5)
+        return replace(priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3)
 
     machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
     with (

@@ -40,8 +40,8 @@ class Executable:
     def __init__(self, plan: Plan) -> None:
         _check_feasible(plan)
         self.plan = plan
-        self._launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
-        self._dead = plan.last_uses()
+        launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
+        self._steps = list(zip(plan.steps, launches, plan.last_uses(), strict=True))
 
     def run(
         self,
@@ -56,7 +56,7 @@ class Executable:
         """
         values = {n: v.primary if isinstance(v, Copies) else v for n, v in operands.items()}
         memory = Memory(values, {})
-        for step, launch, dead in zip(self.plan.steps, self._launches, self._dead, strict=True):
+        for step, launch, dead in self._steps:
             start = time.perf_counter()
             match step:
                 case Nest() if launch:

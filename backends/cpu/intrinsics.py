@@ -1,27 +1,10 @@
-"""Everything that generated source may name."""
+"""The functions that generated source calls."""
 
-import cmath
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numba import types
-from numba.core.types import (
-    boolean,
-    complex64,
-    complex128,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from numba import int64, types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from tcompiler.backends.cpu import lanes as rows
@@ -36,11 +19,25 @@ from tcompiler.backends.cpu.scalars import (
 from tcompiler.native.compiler import pointer
 
 __all__ = [
-    *("boolean", "complex64", "complex128", "float32", "float64", "int8", "int16", "int32"),
-    *("int64", "uint8", "uint16", "uint32", "uint64", "Lanes", "pointer", "np", "cmath"),
-    *("load", "load_strided", "store", "store_strided", "splat", "cast", "total"),
-    *("fma", "sqrt", "maximum", "minimum"),
-    *("advance", "search", "complex_power", "complex_sign", "integer_power"),
+    "Lanes",
+    "advance",
+    "cast",
+    "complex_power",
+    "complex_sign",
+    "fma",
+    "integer_power",
+    "load",
+    "load_strided",
+    "maximum",
+    "minimum",
+    "pointer",
+    "prefetch",
+    "search",
+    "splat",
+    "sqrt",
+    "store",
+    "store_strided",
+    "total",
 ]
 
 # Given a builder and LLVM scalars or vectors, emits one operation on them.
@@ -169,6 +166,14 @@ def store(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
             rows.store_piece(builder, piece, first, row.element.bitwidth // 8, register)
 
     return types.void(buffer, int64, row), emit
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, buffer: Any, offset: Any, lines: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows.prefetch_lines(builder, builder.gep(args[0], [args[1]]), lines.literal_value)
+
+    return types.void(buffer, int64, lines), emit
 
 
 def _strided(builder: Any, buffer: Any, offset: Any, step: Any, width: int) -> list[Any]:

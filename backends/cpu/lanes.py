@@ -12,6 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
+from tcompiler.native.memory import CACHE_LINE
+
 I32, I64, BIT = ir.IntType(32), ir.IntType(64), ir.IntType(1)
 
 
@@ -101,6 +103,16 @@ def store_piece(builder: Any, piece: Piece, first: Any, align: int, register: An
     else:
         arguments = (register, place, I32(align), piece.mask())
         call_llvm(builder, "masked.store", register.type, ir.VoidType(), *arguments)
+
+
+def prefetch_lines(builder: Any, place: Any, lines: int) -> None:
+    byte = builder.bitcast(place, ir.IntType(8).as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [byte.type, I32, I32, I32])
+    hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for_reading, into_every_cache, of_data = I32(0), I32(3), I32(1)
+    for line in range(lines):
+        ahead = builder.gep(byte, [I64(line * CACHE_LINE)])
+        builder.call(hint, [ahead, for_reading, into_every_cache, of_data])
 
 
 def shuffle(builder: Any, register: Any, lanes: Sequence[int]) -> Any:

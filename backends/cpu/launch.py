@@ -1,15 +1,14 @@
 """Running one nest: allocating its result, filling in its frames and merging private copies."""
 
 import weakref
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tcompiler.backends.cpu.compile import load
-from tcompiler.backends.cpu.tasks import Frames, Tasks
-from tcompiler.loops.ir import Parameter, Role
+from tcompiler.backends.cpu.tasks import Frames, Tasks, tensors_read
+from tcompiler.loops.ir import Role
 from tcompiler.loops.lower import lower
 from tcompiler.native import pool
 from tcompiler.native.memory import Array, address, allocate, require
@@ -29,17 +28,6 @@ class Memory:
     values: dict[str, Any]
     masks: dict[str, Array]
 
-    def buffer(self, parameter: Parameter) -> Array:
-        if parameter.role is Role.MASK:
-            return self.masks[parameter.of]
-        found = self.values[parameter.of]
-        if parameter.role is Role.VALUES:
-            array: Array = found.values if isinstance(found, Layout) else found
-            return array
-        level: LevelArrays = found.levels[parameter.at[0]]
-        assert level.starts is not None
-        return level.starts if parameter.role is Role.STARTS else level.coordinates[parameter.at[1]]
-
 
 class Launch:
     """A compiled nest. Any number of threads may run it at once."""
@@ -48,6 +36,11 @@ class Launch:
         self._nest, self._tensors = nest, plan.tensors
         self._result = plan.tensors[nest.target.name]
         self._what = f"{nest.target.name.rstrip('+=')}, of shape {self._result.shape},"
+        self._read = tensors_read(nest, plan.tensors)
+        self._zeroed, self._compact = (
+            not nest.fills_result,
+            self._result.strides == row_major(self._result.shape),
+        )
         self._loops = lower(nest, plan.tensors)
         self._functions = [load(function, plan.machine.processor) for function in self._loops]
         self._prepared: tuple[weakref.ref[LevelArrays] | None, Tasks, list[Frames]] | None = None
@@ -70,7 +63,8 @@ class Launch:
         if tasks.parts:
             shape = (len(tasks.parts), tasks.copy_size)
             copies = allocate(shape, out.dtype, f"the threads' copies of {self._what}", zeroed=True)
-        self._call(0, tasks, self._filled(frames[0], memory, {(Role.OUT, ()): out}, copies))
+        outputs = [0 if copies is None else address(copies), address(tasks.visits), address(out)]
+        self._call(0, tasks, self._filled(frames[0], memory, outputs))
         if copies is not None:
             with np.errstate(all="ignore"):
                 for part, copy in zip(tasks.parts, copies, strict=True):
@@ -88,16 +82,13 @@ class Launch:
             prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
         return prepared[1:]
 
-    def _filled(
-        self,
-        frames: Frames,
-        memory: Memory,
-        outputs: Mapping[tuple[Role, tuple[int, ...]], Array],
-        copies: Array | None = None,
-    ) -> Array:
-        addresses = [0, 0 if copies is None else address(copies)]
-        for p in frames.buffers:
-            addresses.append(address(memory.buffer(p) if p.of else outputs[p.role, p.at]))
+    def _filled(self, frames: Frames, memory: Memory, outputs: list[int]) -> Array:
+        addresses = [0, *outputs]
+        for name in self._read:
+            value = memory.values[name]
+            addresses += value.addresses if type(value) is Layout else [address(value)]
+            if name in memory.masks:
+                addresses.append(address(memory.masks[name]))
         filled: Array = frames.words + np.array(addresses)[frames.slots]
         return filled
 
@@ -106,7 +97,7 @@ class Launch:
             pool.run(self._functions[function], frames[phase], self._nest.split.threads)
 
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:
-        result, zeroed = self._result, not self._nest.fills_result
+        result, zeroed = self._result, self._zeroed
         if result.mask is not None:
             shape = tuple(result.shape[mode] for mode in result.mask)
             memory.masks[self._nest.target.name] = allocate(shape, _FLAG, self._what, zeroed=True)
@@ -114,7 +105,7 @@ class Launch:
             if zeroed:
                 into.fill(0)
             return into
-        if result.strides == row_major(result.shape):
+        if self._compact:
             return allocate(result.shape, result.dtype, self._what, zeroed=zeroed)
         size = result.dtype.itemsize
         flat = allocate(
@@ -127,13 +118,13 @@ class Launch:
         assert format is not None
         levels = source.levels[: len(format.spine)]
         shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
-        values = allocate(shape, result.dtype, self._what, zeroed=not self._nest.fills_result)
+        values = allocate(shape, result.dtype, self._what, zeroed=self._zeroed)
         return Layout(result.shape, format, levels, values, source.tile_starts)
 
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:
         result = self._result
         assert result.format is not None
-        counting = self._filled(frames[0], memory, {})
+        counting = self._filled(frames[0], memory, [0] * (3 + len(result.shape)))
         self._call(0, tasks, counting)
         counts = counting[:, 0]
         total = sum(counts.tolist())
@@ -142,10 +133,8 @@ class Launch:
         require(total * sum(kind.itemsize for kind in kinds), what)
         check_count(total)
         arrays = [allocate((total,), kind, what) for kind in kinds]
-        outputs = {(Role.OUT_COORDINATES, (mode,)): array for mode, array in enumerate(arrays[:-1])}
-        listing = self._filled(frames[1], memory, {**outputs, (Role.OUT, ()): arrays[-1]})
+        listing = self._filled(frames[1], memory, [0, 0, *map(address, [arrays[-1], *arrays[:-1]])])
         roles = [parameter.role for parameter in self._loops[1].parameters]
         listing[:, 1 + roles.index(Role.FIRST)] = np.cumsum(counts) - counts
         self._call(1, tasks, listing)
-        del outputs
         return assemble(arrays, result.shape, result.format, self._nest.split.threads)

@@ -15,6 +15,7 @@ from tcompiler.loops.ir import (
     Literal,
     Load,
     Op,
+    Prefetch,
     Statement,
     Store,
     Type,
@@ -22,11 +23,13 @@ from tcompiler.loops.ir import (
     Var,
     While,
 )
+from tcompiler.native.memory import CACHE_LINE
 
 _PRIMITIVES = {
     "and": "a and b",
     "or": "a or b",
     "floordiv": "a // b",
+    "bits": "a & b",
     "mod": "a % b",
     "select": "b if a else c",
 }
@@ -45,6 +48,8 @@ _COMPARISON, _ATOM = 3, 9
 # numba gives these operators their arguments' type, if that is one of these.
 _TYPE_KEEPING = {"add", "sub", "mul", "div", "square", "max", "min", "where"}
 _KEPT_TYPES = {"float64", "float32", "int64", "bool"}
+_MODULES = {"cmath.": "import cmath", "np.": "import numpy as np"}
+_TYPE_NAME = re.compile(r"\b(?:boolean|(?:u?int|float|complex)[0-9]+)\b")
 _ARGUMENT = re.compile(r"(?<![\w.])[abc]\b")
 _CALL = re.compile(r"[\w.]+\(a(, b)?\)")
 
@@ -53,8 +58,7 @@ def print_module(function: Function, vector_bytes: int) -> str:
     """Source that defines `kernel`, with each parameter's numba type as its annotation."""
     printer = _Printer()
     body = [*printer.block(function.body, "    "), f"    return {printer.text(function.result)}"]
-    lines = textwrap.wrap(function.summary, 96, initial_indent="# ", subsequent_indent="#     ")
-    lines += ["from tcompiler.backends.cpu.intrinsics import *", ""]
+    lines = []
     for name, kind in printer.vectors.items():
         per_register = vector_bytes // kind.dtype.itemsize
         lines.append(f"{name} = Lanes({_scalar(kind)}, {kind.lanes}, per_register={per_register})")
@@ -64,7 +68,11 @@ def print_module(function: Function, vector_bytes: int) -> str:
         kind_name = _scalar(parameter.var.type).replace("boolean", "uint8")
         annotation = f"pointer({kind_name})" if parameter.role in BUFFERS else kind_name
         lines.append(f"    {parameter.var.name}: {annotation},")
-    return "\n".join([*lines, "):", *body, ""])
+    code = "\n".join([*lines, "):", *body, ""])
+    header = textwrap.wrap(function.summary, 96, initial_indent="# ", subsequent_indent="#     ")
+    header += [line for use, line in _MODULES.items() if use in code]
+    header.append(f"from numba import {', '.join(sorted(set(_TYPE_NAME.findall(code))))}")
+    return "\n".join([*header, "from tcompiler.backends.cpu.intrinsics import *", "", code])
 
 
 def _scalar(kind: Type) -> str:
@@ -107,6 +115,9 @@ class _Printer:
             case Store(place=place):
                 text = self.text(statement.value)
                 return f"{self.element(place)} = {f'uint8({text})' if place.type == FLAG else text}"
+            case Prefetch(place=place):
+                size = max(place.type.lanes, 1) * place.type.dtype.itemsize
+                return f"prefetch({self.location(place)}, {-(-size // CACHE_LINE)})"
             case For():
                 bounds = [self.text(statement.start), self.text(statement.stop)]
                 bounds += [str(statement.step)] * (statement.step != 1)

@@ -9,21 +9,40 @@ import numpy as np
 from tcompiler.loops.addressing import element_strides
 from tcompiler.loops.ir import BUFFERS, Function, Parameter, Role
 from tcompiler.native.memory import CACHE_LINE, Array
-from tcompiler.planner.partition import Task, balanced_tasks, even_tasks
-from tcompiler.planner.plan import Nest, Tensor, row_major
+from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
+from tcompiler.planner.plan import Nest, Tensor, Write, row_major
 from tcompiler.storage.layout import Layout
 
 
 @dataclass(frozen=True)
 class Frames:
-    """A function's frames are `words + addresses[slots]`.
+    """A function's frames are `words + addresses[slots]`, with addresses as `_slots` lists them."""
 
-    The addresses are zero, then the private copies', then those of `buffers` in order.
-    """
-
-    buffers: list[Parameter]
     words: Array
     slots: Array
+
+
+def tensors_read(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
+    """The tensors whose buffers a nest needs, the result's own mask included."""
+    masked = [nest.target.name] * (tensors[nest.target.name].mask is not None)
+    return list(dict.fromkeys([*nest.reads, *masked]))
+
+
+def _slots(
+    nest: Nest, tensors: Mapping[str, Tensor]
+) -> list[tuple[Role, str, tuple[int, ...]] | str]:
+    slots: list[tuple[Role, str, tuple[int, ...]] | str] = ["zero", "private copies"]
+    slots += [(Role.VISITS, "", ()), (Role.OUT, "", ())]
+    if nest.write is Write.APPEND:
+        slots += [(Role.OUT_COORDINATES, "", (m,)) for m in range(len(nest.target.subscripts))]
+    for name in tensors_read(nest, tensors):
+        tensor = tensors[name]
+        slots += [(Role.VALUES, name, ())] + [(Role.MASK, name, ())] * (tensor.mask is not None)
+        for depth, level in enumerate(tensor.format.spine if tensor.format else ()):
+            if not level.dense:
+                slots.append((Role.STARTS, name, (depth,)))
+                slots += [(Role.COORDINATES, name, (depth, n)) for n in range(len(level.modes))]
+    return slots
 
 
 class Tasks:
@@ -44,6 +63,13 @@ class Tasks:
         self.phases = [
             slice(end - len(phase), end) for phase, end in zip(phases, ends, strict=True)
         ]
+
+        self._last_leaf = layout.levels[-1].count - 1 if layout else 0
+        orders = [np.empty(0, np.uint8)]
+        if layout and split.by_length:
+            orders += [order_by_length(layout, *task.ranges[0]) for task in self._tasks]
+        self.visits = np.concatenate(orders)
+        self._visit_starts = np.cumsum([len(order) for order in orders[:-1]])
 
         # For each private copy, the part of the result that it is added to.
         self.parts = [self._owned_part(layout, t.node) for t in self._tasks if t.private]
@@ -71,24 +97,26 @@ class Tasks:
         return tuple(owned.get(subscript, slice(None)) for subscript in target.subscripts)
 
     def frames(self, function: Function) -> Frames:
-        buffers = [parameter for parameter in function.parameters if parameter.role in BUFFERS]
+        order = _slots(self._nest, self._tensors)
         words = np.zeros((len(self._tasks), 1 + len(function.parameters)), np.int64)
         slots = np.zeros_like(words, np.intp)
         private = np.flatnonzero([task.private for task in self._tasks])
         for column, parameter in enumerate(function.parameters, start=1):
             if parameter.role in BUFFERS:
-                slots[:, column] = 2 + buffers.index(parameter)
+                slots[:, column] = order.index((parameter.role, parameter.of, parameter.at))
             else:
                 words[:, column] = self._integer(parameter)
+            if parameter.role is Role.VISITS:
+                words[:, column] = self._visit_starts
             if self.parts and parameter.role is Role.OUT:
-                slots[private, column] = 1
+                slots[private, column] = order.index("private copies")
                 words[private, column] = (
                     np.arange(len(private)) * self.copy_size * self._result.dtype.itemsize
                 )
             if self.parts and parameter.role is Role.OUT_STRIDE:
                 (axis,) = parameter.at
                 words[private, column] = row_major(self.copy_shape)[axis] * self._shared[axis]
-        return Frames(buffers, words, slots)
+        return Frames(words, slots)
 
     def _integer(self, parameter: Parameter) -> int | list[int]:
         match parameter.role:
@@ -100,6 +128,8 @@ class Tasks:
                 return element_strides(self._tensors[parameter.of])[parameter.at[0]]
             case Role.OUT_STRIDE:
                 return element_strides(self._result)[parameter.at[0]]
+            case Role.LAST:
+                return self._last_leaf
             case Role.RANGE:
                 loop, side = parameter.at
                 return [task.ranges[loop][side] for task in self._tasks]

@@ -100,7 +100,7 @@ class Kernel:
     def _entry(self, values: Mapping[str, Any]) -> _Entry:
         threads = self._target.threads or usable_cores()
         key = (threads, *[signature(value, self._identity) for value in values.values()])
-        if (entry := self._entries.pop(key, None)) is None:
+        if (entry := self._entries.get(key)) is None:
             operands = {name: describe(value, self._identity) for name, value in values.items()}
             with stack_room():
                 entry = _Entry(
@@ -108,7 +108,7 @@ class Kernel:
                 )
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
-        self._entries[key] = entry
+            self._entries[key] = entry
         return entry
 
     def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:

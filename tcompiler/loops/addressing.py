@@ -93,6 +93,22 @@ class Addressing:
         block = [access.subscripts[mode] for mode in format.block]
         return self._values(access.name, [leaf, *block]), leaf.found
 
+    def leaf_arrays(self, access: Access, place: Value) -> list[Load]:
+        """The value and the coordinates of one leaf."""
+        format = self.tensors[access.name].format
+        assert format is not None
+        buffers = [
+            self.coordinates(access, len(format.spine) - 1, column)
+            for column in range(len(format.spine[-1].modes))
+        ]
+        value = self._values(access.name, [Node(place), *[0] * len(format.block)])
+        return [value, *(Load(buffer, place, buffer.type) for buffer in buffers)]
+
+    def starts(self, access: Access, depth: int, parent: Value) -> Value:
+        name = f"{self.names[access.name]}_starts{depth}"
+        buffer = self.code.parameter(name, Type(POSITION), Role.STARTS, access.name, depth)
+        return cast(Load(buffer, parent, buffer.type), INDEX)
+
     def mask_element(self, access: Access) -> Load | None:
         modes = self.tensors[access.name].mask
         if modes is None:
@@ -128,13 +144,9 @@ class Addressing:
     def children(self, access: Access, depth: int) -> tuple[Value, Value]:
         """The range of a compressed level's nodes under the current parent; empty if it has none."""
         parent = self.node(access, depth - 1)
-        name = f"{self.names[access.name]}_starts{depth}"
-        starts = self.code.parameter(name, Type(POSITION), Role.STARTS, access.name, depth)
         with self.code.at(self._home(access, depth - 1)):
             low, high = (
-                self.code.let(
-                    stem, where(parent.found, cast(Load(starts, place, starts.type), INDEX))
-                )
+                self.code.let(stem, where(parent.found, self.starts(access, depth, place)))
                 for stem, place in (("start", parent.place), ("stop", op("add", parent.place, ONE)))
             )
         return low, high

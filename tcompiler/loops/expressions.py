@@ -72,7 +72,8 @@ class Expressions:
         """`total + expr` where `expr` is present, as one fused multiply-add if it can be."""
         lanes = total.type.lanes
         fuses = isinstance(expr, Apply) and expr.op == "mul" and type_of(expr).kind == "f"
-        if fuses and self.code.depth_of(expr.free) == len(self.code.scopes) - 1:
+        # A scalar running sum waits for each addition, and a plain one is the quicker.
+        if fuses and lanes and self.code.depth_of(expr.free) == len(self.code.scopes) - 1:
             a, b = map(self.term, expr.children)
             product = op("fma", widened(a.value, lanes), widened(b.value, lanes), total)
             return Term(product, all_of([a.present, b.present]))

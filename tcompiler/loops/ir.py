@@ -7,7 +7,8 @@ Besides the operator table's, an `Op` may be:
     total     the sum across lanes
     fma       a * b + c
     select    b if a else c, evaluating only the branch that it takes
-    and, or, floordiv, mod
+    and, or   of flags, evaluating the second only if it matters
+    floordiv, mod, bits (bitwise and)
     search    (coordinates, low, high, target): the first place whose coordinate is >= target
     advance   the same, expecting the place to be near `low`
 """
@@ -79,6 +80,13 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint that this will be loaded soon. It may lie past the end of its buffer."""
+
+    place: Load
+
+
+@dataclass(frozen=True)
 class For:
     var: Var
     start: Value
@@ -99,7 +107,7 @@ class If:
     body: tuple["Statement", ...]
 
 
-Statement: TypeAlias = Assign | Store | For | While | If
+Statement: TypeAlias = Assign | Store | Prefetch | For | While | If
 
 
 class Role(enum.Enum):
@@ -113,13 +121,23 @@ class Role(enum.Enum):
     SHAPE = "the extent of mode `at[0]` of tensor `of`"
     EXTENT = "the extent of index `of`"
     RANGE = "the task's start, or if `at[1]` its stop, for cut loop `at[0]`"
+    VISITS = "the order in which the task visits its roots, window by window"
+    LAST = "the last leaf of the tensor that the tasks share"
     OUT = "the elements that the task writes"
     OUT_STRIDE = "the stride of their axis `at[0]`"
     OUT_COORDINATES = "the coordinates that the task lists, for mode `at[0]`"
     FIRST = "the place of the first entry that the task lists"
 
 
-BUFFERS = {Role.VALUES, Role.MASK, Role.STARTS, Role.COORDINATES, Role.OUT, Role.OUT_COORDINATES}
+BUFFERS = {
+    Role.VALUES,
+    Role.MASK,
+    Role.STARTS,
+    Role.COORDINATES,
+    Role.VISITS,
+    Role.OUT,
+    Role.OUT_COORDINATES,
+}
 
 
 @dataclass(frozen=True)
@@ -160,6 +178,8 @@ def inputs(statement: Statement) -> list[Var]:
             values = [statement.value]
         case Store():
             values = [statement.place, statement.value]
+        case Prefetch():
+            values = [statement.place]
         case For():
             values = [statement.start, statement.stop]
         case While() | If():

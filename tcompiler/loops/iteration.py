@@ -3,12 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from tcompiler.ir.expr import Access
 from tcompiler.loops.addressing import Addressing, Node
 from tcompiler.loops.builder import ZERO, Builder, Scope, cast, fold, number, op, test
-from tcompiler.loops.ir import INDEX, Assign, For, Op, Role, Statement, Value, Var, While
+from tcompiler.loops.ir import (
+    INDEX,
+    Assign,
+    For,
+    Load,
+    Op,
+    Prefetch,
+    Role,
+    Statement,
+    Type,
+    Value,
+    Var,
+    While,
+)
+from tcompiler.planner.cuts import WINDOW
 from tcompiler.planner.plan import Loop
 from tcompiler.storage.elements import MAX_EXTENT
+
+# Entries between asking for a row and using it: about the latency of memory.
+_LOOK_AHEAD = 24
 
 # Writes one copy of a loop's body. Its argument numbers the copies of an interleaved loop.
 Body = Callable[[int], None]
@@ -24,6 +43,8 @@ class Iteration:
             body(0)
         elif loop.widths:
             self._panels(loop, body)
+        elif self.where.nest.split.by_length and loop == self.where.nest.split.loops[0]:
+            self._roots_by_length(loop, body)
         elif not loop.drivers:
             self._every_coordinate(loop, body)
         elif len(loop.drivers) == 1:
@@ -57,8 +78,8 @@ class Iteration:
     def _index(self, index: str) -> Var:
         return Var(self.where.index_names[index], INDEX)
 
-    def _bind(self, scope: Scope, index: str, value: Value, copy: int = 0) -> None:
-        var = Var(self._index(index).name + f"_{copy}" * bool(copy), INDEX)
+    def _bind(self, scope: Scope, index: str, value: Value, suffix: str = "") -> None:
+        var = Var(self._index(index).name + suffix, INDEX)
         self.code.emit(Assign(var, value))
         scope.indices[index] = var
 
@@ -111,15 +132,59 @@ class Iteration:
             for copy in range(copies):
                 with self.code.inside(Scope(ascending=ascending)) as scope:
                     place = self.code.let("p", op("add", first, number(copy)))
-                    scope.known[access, depth] = Node(place)
-                    for column, index in enumerate(loop.indices):
-                        self._bind(
-                            scope, index, self.where.coordinate(access, depth, place, column), copy
-                        )
+                    if copy == 0 and depth == len(format.spine) - 1:
+                        self._prefetch_rows(loop, place)
+                    if copy == 1 and access == self.where.nest.split.access:
+                        self._prefetch_leaves(op("add", first, number(WINDOW)))
+                    self._enter_node(scope, loop, place, f"_{copy}" * bool(copy))
                     body(copy)
                 statements += scope.statements
             self.code.emit(For(first, start, end, copies, tuple(statements)))
             start = end
+
+    def _enter_node(self, scope: Scope, loop: Loop, place: Value, suffix: str = "") -> None:
+        (access,) = loop.drivers
+        depth = self.level_of(access, loop)
+        scope.known[access, depth] = Node(place)
+        for column, index in enumerate(loop.indices):
+            self._bind(scope, index, self.where.coordinate(access, depth, place, column), suffix)
+
+    def _prefetch_rows(self, loop: Loop, place: Value) -> None:
+        nest, code = self.where.nest, self.code
+        if not nest.prefetched or loop.drivers != (nest.split.access,):
+            return
+        bound = {index for scope in code.scopes for index in scope.indices}.union(loop.indices)
+        with code.inside(Scope()) as scope:
+            last = code.parameter("last", INDEX, Role.LAST)
+            ahead = code.let("p", op("min", op("add", place, number(_LOOK_AHEAD)), last))
+            self._enter_node(scope, loop, ahead, "_soon")
+            rows = [self.where.dense_element(a) for a in nest.prefetched if a.free <= bound]
+            scope.statements += [Prefetch(row) for row in rows if row.step is None]
+        code.scopes[-1].statements += scope.statements
+
+    def _prefetch_leaves(self, place: Value) -> None:
+        nest = self.where.nest
+        if nest.prefetches_leaves and nest.split.access:
+            arrays = self.where.leaf_arrays(nest.split.access, self.code.let("p", place))
+            self.code.scopes[-1].statements += map(Prefetch, arrays)
+
+    def _roots_by_length(self, loop: Loop, body: Body) -> None:
+        code, task, step = self.code, self._task_range(loop), self.code.variable("step", INDEX)
+        access = self.where.nest.split.access
+        assert task is not None
+        assert access is not None
+        visits = code.parameter("visits", Type(np.dtype(np.uint8)), Role.VISITS)
+        with code.inside(Scope()) as scope:
+            next_window = op("min", fold("add", [task[0], step, number(WINDOW)]), task[1])
+            self._prefetch_leaves(self.where.starts(access, 1, next_window))
+            window = op("add", task[0], op("bits", step, number(-WINDOW)))
+            place = op("add", window, cast(Load(visits, step, visits.type), INDEX))
+            if loop.drivers:
+                self._enter_node(scope, loop, code.let("p", place))
+            else:
+                self._bind(scope, loop.indices[0], place)
+            body(0)
+        code.emit(For(step, ZERO, op("sub", task[1], task[0]), 1, tuple(scope.statements)))
 
     def _merged_levels(self, loop: Loop, body: Body) -> None:
         code, task, (index,) = self.code, self._task_range(loop), loop.indices

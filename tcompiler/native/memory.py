@@ -1,6 +1,7 @@
 """Aligned allocation, and the refusal of what cannot fit."""
 
 import contextlib
+import ctypes
 import math
 import os
 import sys
@@ -19,6 +20,8 @@ DType: TypeAlias = np.dtype[Any]
 CACHE_LINE = 64
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 64 << 20
+_DATA_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 
 
 def format_bytes(count: float) -> str:
@@ -54,8 +57,11 @@ def require(needed: int, what: str, slack: int = 1) -> None:
 
 
 def address(array: Array) -> int:
-    """Where the array's first element lies."""
-    return array.ctypes.data
+    """Where the array's first element lies.
+
+    `array.ctypes.data` takes ten times as long. NumPy's C interface fixes this field's place.
+    """
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, what: str, *, zeroed: bool = False) -> Array:

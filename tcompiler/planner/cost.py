@@ -1,31 +1,23 @@
-"""The price of a drafted nest. It also settles what only a price can: threads and packed copies."""
+"""The price of a drafted nest, and what only a price can settle: threads and packed copies."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from tcompiler.ir.expr import Access, Apply, Cast, Expr, Reduce, type_of
-from tcompiler.ir.operators import OPERATORS
-from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
+from tcompiler.planner.estimate import Estimate
 from tcompiler.planner.nest import Draft, listed_entries
-from tcompiler.planner.plan import Cost, Loop, Tensor, Write, row_major
-from tcompiler.planner.problem import Problem
+from tcompiler.planner.packing import packed
+from tcompiler.planner.plan import Cost, Write
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
-_TRIP = 0.25
-_MERGE_TRIP = 3.0
-_MISPREDICTED_EXIT = 5.0
-_ADD_LATENCY = 1.0
-_REGISTER_OPERATION = 0.14
-_SUM_ACROSS_LANES = 1.0
-_SEARCH_STEP = 1.5
-_ROW_UPDATE = 1.5
-_STEP_START = 4_000.0
-_THREAD_START = 20_000.0
-# Rows that straddle cache lines are this much dearer.
-_MISALIGNED = 1.5
+_STEP_START = 5_000.0
+_THREAD_START = 5_000.0
+# Briefer work gains more from each thread finding its own data in cache than from balance.
+_BRIEF = 400_000.0
+_STRIDED_ELEMENT = 0.5
+# With shrinking tasks, each thread runs about this many, and repeats what is outside the cut.
+_TASKS_A_THREAD = 6
 
 
 @dataclass(frozen=True)
@@ -39,270 +31,48 @@ class Priced:
     total: float
 
 
-class _Scope(NamedTuple):
-    """The inside of a loop, which runs `count` times in all."""
-
-    loop: Loop | None
-    count: float
-    parallel: bool
-    depth: int
-
-
-def padded_row(extent: int, itemsize: int) -> int:
-    """The stride, in elements, at which rows touch the fewest cache lines."""
-    size = extent * itemsize
-    if size < CACHE_LINE:
-        return 1 << (extent - 1).bit_length()
-    return -(-size // CACHE_LINE) * CACHE_LINE // itemsize
-
-
-def packed(tensor: Tensor, mode: int) -> Tensor:
-    """A dense tensor with `mode` last in memory, in aligned and padded rows."""
-    others = [m for m in range(len(tensor.shape)) if m != mode]
-    row = padded_row(tensor.shape[mode], tensor.dtype.itemsize)
-    strides = dict(zip(others, row_major((*(tensor.shape[m] for m in others), row)), strict=False))
-    return Tensor(
-        tensor.shape, tensor.dtype, tuple(strides.get(m, 1) for m in range(len(tensor.shape)))
-    )
-
-
-def can_pack(problem: Problem, access: Access, index: str) -> bool:
-    return problem.tensor(access).varying_modes is None and access.subscripts.count(index) == 1
-
-
-@dataclass
-class _Estimate:
-    draft: Draft
-    may_pack: bool
-    serial: float = 0.0
-    parallel: float = 0.0
-    flops: float = 0.0
-    savings: dict[tuple[str, int], float] = field(default_factory=dict)
-    scopes: dict[str, _Scope] = field(default_factory=dict)
-    seen: set[Expr] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self.problem, self.nest = self.draft.problem, self.draft.nest
-        self.processor = self.problem.setting.machine.processor
-        self.top = scope = _Scope(None, 1.0, False, 0)
-        for loop in self.nest.outer:
-            scope = self.enter(loop, scope)
-        self.visit(self.nest.body)
-        self.store(scope)
-
-    def charge(self, scope: _Scope, nanoseconds: float) -> None:
-        if scope.parallel:
-            self.parallel += scope.count * nanoseconds
-        else:
-            self.serial += scope.count * nanoseconds
-
-    def home(self, indices: frozenset[str]) -> _Scope:
-        return max([self.scopes[i] for i in indices], key=lambda s: s.depth, default=self.top)
-
-    def enter(self, loop: Loop, scope: _Scope) -> _Scope:
-        if loop.whole:
-            self.scopes[loop.indices[0]] = _Scope(loop, 1.0, False, 0)
-            return scope
-        cut = self.nest.split.loops[:1] == (loop,)
-        inside = _Scope(loop, scope.count * loop.trips, scope.parallel or cut, scope.depth + 1)
-        self.scopes.update(dict.fromkeys(loop.indices, inside))
-        uneven = bool(loop.drivers) and min(1.0, 1.5 * abs(loop.trips - 1))
-        self.charge(scope, 0.5 + _MISPREDICTED_EXIT * uneven)
-        merges = len(loop.drivers) * _MERGE_TRIP * (len(loop.drivers) > 1)
-        self.charge(inside, _TRIP * len(loop.indices) + merges)
-        return inside
-
-    def lanes(self, indices: frozenset[str]) -> tuple[str | None, float]:
-        """The index among these that runs in lanes, and the mean width of its panels."""
-        for index in indices & self.draft.choice.lanes:
-            loop = self.scopes[index].loop
-            assert loop is not None
-            return index, self.nest.extents[index] / loop.trips
-        return None, 1.0
-
-    def compute(self, scope: _Scope, expr: Expr, scalar_price: float) -> None:
-        index, width = self.lanes(expr.free)
-        dtype = type_of(expr)
-        price = scalar_price * (4 if dtype.kind == "c" else 1)
-        if index:
-            registers = math.ceil(width * dtype.itemsize / self.processor.vector_bytes)
-            price = registers * max(_REGISTER_OPERATION, price * (price > 1))
-        self.charge(scope, price)
-        self.flops += scope.count * width * (not isinstance(expr, Cast))
-
-    def visit(self, expr: Expr) -> None:
-        if expr in self.seen:
-            return
-        self.seen.add(expr)
-        scope = self.home(expr.free)
-        if isinstance(expr, Reduce):
-            loop = self.nest.inner[expr.indices]
-            inside = self.enter(loop, scope)
-            self.visit(expr.body)
-            self.flops += inside.count * self.lanes(expr.body.free)[1]
-            if loop.widths:
-                self.charge(scope, _SUM_ACROSS_LANES)
-            if not loop.whole:
-                self.charge(inside, _ADD_LATENCY / loop.interleave * min(1.0, loop.trips / 16))
-            return
-        for child in expr.children:
-            self.visit(child)
-        if isinstance(expr, Access):
-            self.load(expr, scope)
-        elif expr.children:
-            price = (
-                OPERATORS[expr.op].nanoseconds if isinstance(expr, Apply) else _REGISTER_OPERATION
-            )
-            self.compute(scope, expr, price)
-
-    def load(self, access: Access, scope: _Scope) -> None:
-        tensor = self.problem.tensor(access)
-        if format := self.draft.formats.get(access):
-            for level in format.spine:
-                unit = Access("", tuple(access.subscripts[mode] for mode in level.modes))
-                home = self.home(unit.free)
-                if not level.dense and not (home.loop and access in home.loop.drivers):
-                    self.charge(home, _SEARCH_STEP * (8 if unit.children else 2))
-            self.charge(
-                scope, self.touch_leaves(access, tensor, traffic.tensor_bytes(tensor, format))
-            )
-            return
-        price = self.touch(access, tensor, scope)
-        self.charge(scope, price)
-        index = self.lanes(access.free)[0]
-        if index and self.may_pack and can_pack(self.problem, access, index):
-            key = access.name, access.subscripts.index(index)
-            saving = price - self.touch(access, packed(tensor, key[1]), scope)
-            self.savings[key] = self.savings.get(key, 0.0) + saving * scope.count
-
-    def touch_leaves(self, access: Access, tensor: Tensor, size: float) -> float:
-        assert tensor.statistics is not None
-        each = size / max(tensor.statistics.entries, 1) * self.lanes(access.free)[1]
-        return traffic.streamed(self.processor, size, each)
-
-    def touch(self, access: Access, tensor: Tensor, scope: _Scope) -> float:
-        """The price of one element or row of a dense tensor."""
-        itemsize, size = tensor.dtype.itemsize, traffic.tensor_bytes(tensor)
-        steps: dict[object, int] = {}
-        for subscript, stride in zip(access.subscripts, tensor.strides, strict=True):
-            steps[subscript] = steps.get(subscript, 0) + abs(stride) * itemsize
-        index, width = self.lanes(access.free)
-        lines, penalty, row = 1.0, 1.0, float(itemsize)
-        if index and steps[index] == itemsize:
-            row = width * itemsize
-            lines = math.ceil(row / CACHE_LINE)
-            grain = min(CACHE_LINE, padded_row(math.ceil(width), itemsize) * itemsize)
-            if not tensor.aligned or any(step % grain for s, step in steps.items() if s != index):
-                penalty = _MISALIGNED
-        elif index:
-            lines, row, penalty = width, width * min(steps[index], CACHE_LINE), _MISALIGNED
-        floor = lines * _REGISTER_OPERATION * penalty
-        rows = max(size / (lines * CACHE_LINE), 1.0)
-        loop = scope.loop
-        if loop is None or loop.whole:
-            return floor
-        moving = [i for i in loop.indices if i in steps]
-        if not moving:
-            return penalty * traffic.gathered(self.processor, lines, lambda n: min(1.0, n / rows))
-        if not loop.drivers:
-            step = row if loop.widths else steps[moving[-1]]
-            if step <= max(row, CACHE_LINE):
-                return floor + traffic.streamed(self.processor, size, step)
-            kept = min(rows, 4 * loop.trips + 1)
-            return penalty * traffic.gathered(self.processor, lines, lambda n: min(0.5, n / kept))
-        return floor + penalty * self.touch_by_pattern(loop, moving[-1], size, lines, rows)
-
-    def touch_by_pattern(
-        self, loop: Loop, index: str, size: float, lines: float, rows: float
-    ) -> float:
-        """The price of a row that the coordinates of a sparse operand select."""
-        driver = loop.drivers[0]
-        format, statistics = self.draft.formats[driver], self.problem.tensor(driver).statistics
-        assert statistics is not None
-        mode = driver.subscripts.index(index)
-        known = format.order[: format.order.index(mode) + 1]
-        visited = format.order[: format.order.index(driver.subscripts.index(loop.indices[-1])) + 1]
-        changes = statistics.distinct(known) / max(statistics.distinct(visited), 1)
-        extent = max(statistics.shape[mode], 1)
-        if len(known) == 1:
-            return changes * traffic.streamed(
-                self.processor, size, min(size / extent, lines * CACHE_LINE)
-            )
-        tiling = format.tiling if format.tiling and format.tiling.mode == mode else None
-
-        def hit_rate(kept: float) -> float:
-            coordinates = kept * extent / rows
-            if tiling and kept < rows:
-                threads = self.problem.setting.machine.threads
-                first_touches = min(1.0, threads * extent / max(statistics.distinct(known), 1))
-                in_tile = min(1.0, coordinates / (1 << tiling.shift)) * (1 - first_touches)
-                return max(in_tile, statistics.share_of_busiest(mode, coordinates))
-            return statistics.share_of_busiest(mode, coordinates)
-
-        return changes * traffic.gathered(self.processor, lines, hit_rate)
-
-    def store(self, scope: _Scope) -> None:
-        nest, result = self.nest, self.draft.result
-        for gather in nest.target.children:
-            self.visit(gather)
-        size = traffic.tensor_bytes(result)
-        if nest.write is Write.APPEND:
-            self.serial, self.parallel = 2 * self.serial, 2 * self.parallel
-            in_order = all(nest.target.free.issuperset(loop.indices) for loop in nest.outer)
-            passes = 0 if in_order and nest.target.is_plain else len(result.shape)
-            self.serial += traffic.sorting(listed_entries(nest), len(result.shape) + 1, passes)
-            return
-        if result.format:
-            price = self.touch_leaves(nest.target, result, size)
-        else:
-            price = self.touch(nest.target, result, self.home(nest.target.free))
-        if nest.write is Write.ADD:
-            self.flops += scope.count * self.lanes(nest.target.free)[1]
-            price += price / 2 + _ROW_UPDATE
-        self.charge(scope, price)
-        if not nest.fills_result and not nest.continues:
-            self.serial += traffic.streamed(self.processor, size, size)
-
-
 def price(draft: Draft, *, may_pack: bool = True) -> Priced:
-    estimate = _Estimate(draft, may_pack)
-    problem, nest, processor = draft.problem, draft.nest, estimate.processor
+    estimate = Estimate(draft, may_pack)
+    problem, nest, result = draft.problem, draft.nest, draft.result
     byte_price, split = problem.setting.byte_price * 1e9, nest.split
 
     work, packs, extra = estimate.parallel, {}, 0.0
     for (name, mode), saving in estimate.savings.items():
-        size = traffic.tensor_bytes(packed(tensor := problem.setting.tensors[name], mode))
-        copying = 2.5 * traffic.streamed(processor, 2 * size, size)
-        copying += count_cells(tensor.shape) * 0.5 * (tensor.strides[mode] != 1)
+        tensor = problem.setting.tensors[name]
+        size = traffic.tensor_bytes(packed(tensor, mode))
+        copying = 2.5 * traffic.streamed(estimate.processor, 2 * size, size)
+        copying += count_cells(tensor.shape) * _STRIDED_ELEMENT * (tensor.strides[mode] != 1)
         if name not in packs and saving > copying + _STEP_START + size * byte_price:
             packs[name] = mode
             work += copying - saving
             extra += _STEP_START + size * byte_price
 
-    copy_bytes = 0.0
-    if split.loops and not split.owned:
-        copy_bytes = traffic.tensor_bytes(draft.result)
-    merging = 3 * traffic.streamed(processor, 2 * copy_bytes, copy_bytes) + copy_bytes * byte_price
-    useful = math.prod(loop.trips for loop in split.loops) if split.loops else 1
+    copy_bytes = traffic.tensor_bytes(result) if split.loops and not split.owned else 0.0
+    merging = 3 * traffic.streamed(estimate.processor, 2 * copy_bytes, copy_bytes)
+    a_thread = _THREAD_START + merging + copy_bytes * byte_price
+    sharing = _THREAD_START + estimate.serial * _TASKS_A_THREAD * bool(split.owned)
     # Each further thread saves less, and costs the same.
-    ideal = math.sqrt(max(work, 0.0) / (_THREAD_START / 4 + merging))
-    threads = int(max(1, min(split.threads, useful, ideal))) if work > 2 * _THREAD_START else 1
-    time = _STEP_START + estimate.serial + work / threads + (threads - 1) * merging
-    if threads > 1:
-        time += _THREAD_START / 4 + 4 * estimate.serial * bool(split.owned) * (
-            estimate.serial > work
-        )
+    useful = min(math.prod(loop.trips for loop in split.loops), math.sqrt(max(work, 0) / a_thread))
+    threads = max(1, min(split.threads, round(useful)))
+    shared = work / threads + (threads - 1) * a_thread + sharing
+    threads, work = (threads, shared) if shared < work else (1, work)
+    time = _STEP_START + estimate.serial + estimate.finishing + work
+
     scratch = copy_bytes * (threads - 1)
     if nest.write is Write.APPEND:
-        scratch += listed_entries(nest) * (
-            8 * len(draft.result.shape) + draft.result.dtype.itemsize
-        )
+        scratch += listed_entries(nest) * (8 * len(result.shape) + result.dtype.itemsize)
         extra += scratch * byte_price
-
-    for name, format in {(access.name, format) for access, format in draft.formats.items()}:
+    for name, format in dict.fromkeys((a.name, format) for a, format in draft.formats.items()):
         tensor = problem.setting.tensors[name]
         converting, size = traffic.conversion(tensor, format)
         extra += converting / tensor.calls + size * byte_price
-    nest = replace(nest, split=replace(split, threads=threads))
+
+    rows = (access for access in estimate.far_rows if access.free & draft.choice.lanes)
+    prefetched = tuple(dict.fromkeys(a for a in rows if a != nest.target and not a.children))
+    walked = split.access and traffic.tensor_bytes(problem.tensor(split.access))
+    hurried = split.by_length or any(loop.interleave > 1 for loop in nest.loops)
+    far = (walked or 0) > traffic.usable_caches(estimate.processor)[-1] / 2
+    split = replace(split, threads=threads, fineness=1 if work < _BRIEF else split.fineness)
+    nest = replace(nest, split=split, prefetched=prefetched, prefetches_leaves=hurried and far)
     cost = Cost(time * 1e-9, estimate.flops, scratch)
     return Priced(replace(draft, nest=nest), packs, cost, (time + extra) * 1e-9)

@@ -68,7 +68,7 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
         return None
     else:
         nest, result = replace(nest, write=Write.APPEND), _listed_result(problem, nest)
-    split = split_nest(nest, cursors.formats, choice.lead, problem.setting.machine.threads)
+    split = split_nest(problem, nest, cursors.formats, choice.lead)
     if tiled and (destination.sparse or split.access != choice.lead or not split.owned):
         return None
     return Draft(problem, choice, replace(nest, split=split), cursors.formats, result)

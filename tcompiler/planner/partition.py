@@ -1,21 +1,21 @@
-"""Cutting a nest into tasks. There are no atomics: a task owns its rows, or has a private copy."""
+"""Which loops of a nest to cut. There are no atomics: a task owns its rows, or has a copy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-
-import numpy as np
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
-from tcompiler.planner.plan import Loop, Nest, Split, Write
+from tcompiler.planner.cursors import level_counts
+from tcompiler.planner.plan import FINEST_TASKS, Loop, Nest, Split, Tensor, Write
+from tcompiler.planner.problem import Problem
 from tcompiler.storage.formats import Format
-from tcompiler.storage.layout import Layout
+from tcompiler.storage.statistics import count_cells
 
-# The last tasks are this many to a thread's share, which bounds how long any thread waits.
-_FINEST_TASKS = 24
+# The mean lengths of slices at which visiting them by length pays, for scalars and for rows.
+_SHORT_SLICES = (1.1, 32)
+_SHORT_ROW_SLICES = (1.1, 32)
 
 
 def split_nest(
-    nest: Nest, formats: Mapping[Access, Format], lead: Access | None, threads: int
+    problem: Problem, nest: Nest, formats: Mapping[Access, Format], lead: Access | None
 ) -> Split:
     """The loops that can be cut: outer ones, and sums that the result is linear in."""
     cuttable = list(nest.outer)
@@ -39,7 +39,37 @@ def split_nest(
         if not (apart or nest.write is Write.APPEND):
             break
         owned += 1
-    return Split(threads, tuple(loops), access, owned)
+    threads, by_length = problem.setting.machine.threads, False
+    if access:
+        tensor, format = problem.tensor(access), formats[access]
+        loops = loops[: 1 + _heavy_levels(tensor, format, threads)]
+        by_length = first in nest.outer and _has_short_slices(nest, access, tensor, format)
+    return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length)
+
+
+def _heavy_levels(tensor: Tensor, format: Format, threads: int) -> int:
+    """How many leading levels may have a node too heavy to be left to one task."""
+    assert tensor.statistics is not None
+    share, below = 1.0, count_cells(tensor.shape)
+    for depth, level in enumerate(format.spine[:-1] if threads > 1 else ()):
+        below /= max(count_cells(tensor.shape[mode] for mode in level.modes), 1)
+        share = min(share, below / max(tensor.statistics.entries, 1))
+        for mode in level.modes:
+            if share * threads * FINEST_TASKS > 1:
+                share = min(share, tensor.statistics.share_of_busiest(mode, 1))
+        if share * threads * FINEST_TASKS <= 1:
+            return depth
+    return (len(format.spine) - 1) * (threads > 1)
+
+
+def _has_short_slices(nest: Nest, access: Access, tensor: Tensor, format: Format) -> bool:
+    """Whether mispredicted exits from the second level's loop cost more than ordering the roots."""
+    if len(format.spine) != 2 or format.spine[1].dense or nest.write is Write.APPEND:
+        return False
+    _, roots, leaves = level_counts(tensor, format)
+    in_lanes = any(loop.widths for loop in nest.loops)
+    shortest, longest = _SHORT_ROW_SLICES if in_lanes else _SHORT_SLICES
+    return tensor.calls > 1 and shortest * roots < leaves < longest * roots
 
 
 def _linear_sums(expr: Expr, lead: Access | None) -> list[tuple[str, ...]]:
@@ -64,90 +94,3 @@ def _walking(access: Access, format: Format, cuttable: list[Loop]) -> list[Loop]
             break
         loops.append(loop)
     return loops
-
-
-@dataclass(frozen=True)
-class Task:
-    """A range for each cut loop. A `private` task has a copy of the result under owned `node`."""
-
-    ranges: tuple[tuple[int, int], ...]
-    private: bool = False
-    node: int = 0
-
-
-def _cut_points(total: int, split: Split) -> list[int]:
-    """Equal parts where each needs a copy of the result; otherwise parts that shrink."""
-    if split.threads == 1 or not split.owned:
-        return [total * part // split.threads for part in range(split.threads + 1)]
-    points, finest = [0], max(total // (split.threads * _FINEST_TASKS), 1)
-    while points[-1] < total:
-        points.append(
-            min(total, points[-1] + max((total - points[-1]) // (2 * split.threads), finest))
-        )
-    return points
-
-
-def even_tasks(split: Split, extent: int) -> list[Task]:
-    """Tasks over the coordinates of one loop."""
-    grain = split.loops[0].widths[0] if split.loops[0].widths else 1
-    points = sorted({min(p * grain, extent) for p in _cut_points(-(-extent // grain), split)})
-    spans = list(zip(points, points[1:], strict=False)) or [(0, 0)]
-    return [Task((span,), private=n > 0 and not split.owned) for n, span in enumerate(spans)]
-
-
-def balanced_tasks(split: Split, layout: Layout, roots: tuple[int, int]) -> list[Task]:
-    """Tasks over a range of a layout's roots, with about the planned share of entries each.
-
-    A cut moves to the start of the owned node that it falls in, unless that node is heavy.
-    """
-    leaf, deepest, own = len(layout.levels) - 1, len(split.loops) - 1, split.owned - 1
-    ends = np.array(roots)
-    first, last = layout.descend(ends, 0, leaf).tolist()
-    if split.threads == 1 or first == last:
-        return [Task(_ranges(layout, 0, *roots, deepest))]
-    cuts = first + np.array(_cut_points(last - first, split)[1:-1], np.int64)
-    inner = layout.ascend(cuts, leaf, deepest).tolist()
-    if not split.owned:
-        low, high = layout.descend(ends, 0, deepest).tolist()
-        return _pieces(layout, sorted({low, *inner, high}), deepest, 0) or [
-            Task(_ranges(layout, 0, *roots, deepest))
-        ]
-    nodes = layout.ascend(cuts, leaf, own)
-    weights = layout.descend(nodes + 1, own, leaf) - layout.descend(nodes, own, leaf)
-    limit = (last - first) / (split.threads * _FINEST_TASKS)
-    heavy: dict[int, set[int]] = {}
-    for node, weight, place in zip(nodes.tolist(), weights.tolist(), inner, strict=True):
-        if weight > limit and deepest > own:
-            heavy.setdefault(node, set()).add(place)
-    points = sorted(
-        {*layout.descend(ends, 0, own).tolist(), *nodes.tolist(), *(n + 1 for n in heavy)}
-    )
-    tasks = []
-    for low, high in zip(points, points[1:], strict=False):
-        if low in heavy:
-            span = layout.descend(np.array([low, high]), own, deepest).tolist()
-            tasks += _pieces(layout, sorted({*span, *heavy[low]}), deepest, low)
-        else:
-            tasks.append(Task(_ranges(layout, own, low, high, deepest)))
-    return tasks
-
-
-def _pieces(layout: Layout, points: list[int], depth: int, node: int) -> list[Task]:
-    """Tasks that share one part of the result: the first writes to it, the others to copies."""
-    spans = zip(points, points[1:], strict=False)
-    return [Task(_ranges(layout, depth, *s, depth), n > 0, node) for n, s in enumerate(spans)]
-
-
-def _ranges(
-    layout: Layout, depth: int, low: int, high: int, deepest: int
-) -> tuple[tuple[int, int], ...]:
-    """The nodes of every level that lie above or below those from `low` to `high` at `depth`."""
-    ranges = []
-    for level in range(deepest + 1):
-        if level < depth:
-            first, last = layout.ascend(np.array([low, high - 1]), depth, level).tolist()
-            ranges.append((first, last + 1))
-        else:
-            first, stop = layout.descend(np.array([low, high]), depth, level).tolist()
-            ranges.append((first, stop))
-    return tuple(ranges)

@@ -14,6 +14,8 @@ from tcompiler.storage.statistics import Statistics
 
 # Python, and so numba, cannot nest more than 20 blocks.
 MAX_LOOP_DEPTH = 18
+# The smallest tasks are this many to a thread's share, which bounds how long any thread waits.
+FINEST_TASKS = 24
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Split:
     loops: tuple[Loop, ...] = ()
     access: Access | None = None
     owned: int = 0
+    # Neighbouring roots are visited in order of length, so that inner exits can be predicted.
+    by_length: bool = False
+    # Tasks shrink down to this fraction of a thread's share; 1 gives each thread one task.
+    fineness: int = FINEST_TASKS
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,10 @@ class Nest:
     continues: bool = False
     # The nest only copies an operand into aligned rows, for a later one.
     packs: bool = False
+    # Rows that the innermost walk of `split.access` gathers, and asks for well ahead.
+    prefetched: tuple[Access, ...] = ()
+    # The leaves of `split.access` come from memory faster than the processor would guess.
+    prefetches_leaves: bool = False
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
 

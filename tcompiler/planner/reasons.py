@@ -77,6 +77,10 @@ def _for_walk(draft: Draft, lead: Access) -> list[str]:
         )
     elif len(format.spine) > 1:
         notes.append(f"{length}; each has its own loop, and what they share is done once a fibre")
+    if draft.nest.split.by_length:
+        notes.append("neighbouring slices are visited by length, so their exits can be predicted")
+    if names := [access.name for access in draft.nest.prefetched]:
+        notes.append(f"rows of {' and '.join(names)} often miss the cache, so they are prefetched")
     if format.tiling:
         notes.append(
             f"{lead.subscripts[format.tiling.mode]} is cut into tiles of "

@@ -125,7 +125,7 @@ class _Search:
             trial = Format((*format.levels[: depth - 1], joined, *format.levels[depth + 1 :]))
             lanes = best and best.draft.choice.lanes
             priced = self.refined(self.start(lead, self.rooted(lead, trial), lanes), lanes is None)
-            if best is None or _better(best, priced) is not best:
+            if best is None or (priced and priced.total <= best.total):
                 best, format = priced, trial
         return best
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr
 from tcompiler.planner import reasons, traffic
-from tcompiler.planner.cost import packed
 from tcompiler.planner.fusion import plan_nests
+from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Convert, Cost, Loop, Nest, Step, Tensor, row_major
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
@@ -114,5 +114,6 @@ def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
         split=replace(
             split, loops=tuple(map(loop, split.loops)), access=split.access and access(split.access)
         ),
+        prefetched=tuple(map(access, nest.prefetched)),
         pattern=nest.pattern and access(nest.pattern),
     )

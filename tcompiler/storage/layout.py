@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tcompiler.native.memory import Array, require
+from tcompiler.native.memory import Array, address, require
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
@@ -42,10 +43,15 @@ class Layout:
     tile_starts: tuple[int, ...]
 
     def arrays(self) -> list[Array]:
+        """The values, then each compressed level's starts and coordinates."""
         found = [self.values]
         for level in self.levels:
             found += [] if level.starts is None else [level.starts, *level.coordinates]
         return found
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        return [address(array) for array in self.arrays()]
 
     def extent(self, depth: int) -> int:
         """The extent of the first mode of a level."""
