@@ -1,6 +1,6 @@
 """Timing contenders against each other, and tables of the results."""
 
-import importlib
+import importlib.util
 import math
 import sys
 import time
@@ -76,6 +76,12 @@ class Report:
         except ImportError as error:
             self.skip(f"{module} is not usable ({error})")
             return None
+
+    def installed(self, module: str) -> bool:
+        """For a peer that must be imported in a process of its own."""
+        if not (found := importlib.util.find_spec(module) is not None):
+            self.skip(f"{module} is not installed")
+        return found
 
     def skip(self, why: str) -> None:
         if why not in self.skipped:

@@ -84,7 +84,9 @@ def arbitrary_planner(seed, vector_bytes=64):
         }
         split = replace(draft.nest.split, fineness=rng.choice([1, 24]))
         nest = replace(priced.draft.nest, split=split, prefetches_leaves=rng.random() < 0.5)
-        return replace(priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3)
+        return replace(
+            priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3
+        )
 
     machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
     with (

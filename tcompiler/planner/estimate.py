@@ -12,17 +12,21 @@ from tcompiler.planner.nest import Draft, listed_entries
 from tcompiler.planner.packing import can_pack, packed, padded_row
 from tcompiler.planner.plan import Loop, Tensor, Write
 from tcompiler.storage.formats import Format
+from tcompiler.storage.statistics import count_cells
 
-# Nanoseconds.
-_TRIP = 0.25
+# Nanoseconds, fitted to MTTKRP in some 270 formats and ranks on one machine. Only ratios matter.
+_TRIP = 0.15
 _MERGE_TRIP = 3.0
-_MISPREDICTED_EXIT = 5.0
-_ADD_LATENCY = 1.0
-_REGISTER_OPERATION = 0.14
+_LOOP_START = 0.5
+_ADDRESS = 0.06
+_REPEATED_UPDATE = 1.2
+_MISPREDICTED_EXIT = 3.5
+_ADD_LATENCY = 0.3
+_REGISTER_OPERATION = 0.08
 _SUM_ACROSS_LANES = 1.0
 _SEARCH_STEP = 1.5
-_ROW_UPDATE = 1.5
-_ORDERED_VISIT = 0.5
+_ROW_UPDATE = 0.7
+_ORDERED_VISIT = 1.0
 # Rows that straddle cache lines are this much dearer.
 _MISALIGNED = 1.5
 _MISSES_TO_PREFETCH = 0.15
@@ -81,13 +85,15 @@ class Estimate:
         cut = self.nest.split.loops[:1] == (loop,)
         inside = _Scope(loop, scope.count * loop.trips, scope.parallel or cut, scope.depth + 1)
         self.scopes.update(dict.fromkeys(loop.indices, inside))
-        uneven = bool(loop.drivers) and min(1.0, 1.5 * abs(loop.trips - 1))
+        # The fuller a level, or the closer to one child a node, the more alike its loops are.
+        fill = loop.trips / max(count_cells(self.nest.extents[i] for i in loop.indices), 1)
+        uneven = bool(loop.drivers) * min(1.0, 1.5 * abs(loop.trips - 1)) * max(1 - fill, 0.0)
         split = self.nest.split
         if split.by_length and cut:
             self.charge(inside, _ORDERED_VISIT)
         elif split.by_length and loop.drivers == (split.access,):
             uneven /= 4
-        self.charge(scope, 0.5 + _MISPREDICTED_EXIT * uneven)
+        self.charge(scope, _LOOP_START + _MISPREDICTED_EXIT * uneven)
         merges = len(loop.drivers) * _MERGE_TRIP * (len(loop.drivers) > 1)
         self.charge(inside, _TRIP + merges)
         return inside
@@ -176,7 +182,7 @@ class Estimate:
                 penalty = _MISALIGNED
         elif index:
             lines, row, penalty = width, width * min(steps[index], CACHE_LINE), _MISALIGNED
-        floor = lines * _REGISTER_OPERATION * penalty
+        floor = _ADDRESS + lines * _REGISTER_OPERATION * penalty
         rows = max(size / (lines * CACHE_LINE), 1.0)
         loop = scope.loop
         if loop is None or loop.whole:
@@ -192,6 +198,17 @@ class Estimate:
             return penalty * traffic.gathered(self.processor, lines, lambda n: min(0.5, n / kept))
         return floor + penalty * self.touch_by_pattern(access, loop, moving[-1], size, lines)
 
+    def changes(self, loop: Loop, index: str) -> float:
+        """The share of a sparse loop's trips on which one of its indices has a new value."""
+        driver = loop.drivers[0]
+        order, statistics = self.draft.formats[driver].order, self.problem.tensor(driver).statistics
+        assert statistics is not None
+        runs, trips = (
+            statistics.distinct(order[: order.index(driver.subscripts.index(last)) + 1])
+            for last in (index, loop.indices[-1])
+        )
+        return min(1.0, runs / max(trips, 1))
+
     def touch_by_pattern(
         self, access: Access, loop: Loop, index: str, size: float, lines: float
     ) -> float:
@@ -200,9 +217,7 @@ class Estimate:
         format, statistics = self.draft.formats[driver], self.problem.tensor(driver).statistics
         assert statistics is not None
         mode = driver.subscripts.index(index)
-        known = format.order[: format.order.index(mode) + 1]
-        visited = format.order[: format.order.index(driver.subscripts.index(loop.indices[-1])) + 1]
-        changes = statistics.distinct(known) / max(statistics.distinct(visited), 1)
+        known, changes = format.order[: format.order.index(mode) + 1], self.changes(loop, index)
         extent = max(statistics.shape[mode], 1)
         if len(known) == 1:
             return changes * traffic.streamed(
@@ -228,6 +243,14 @@ class Estimate:
             self.far_rows.append(access)
         return changes * traffic.gathered(self.processor, lines, hit_rate)
 
+    def repeats(self, scope: _Scope) -> float:
+        """The chance that an update is to the element just updated, and must wait for it."""
+        target, loop = self.nest.target, scope.loop
+        if loop is None or target.free.isdisjoint(loop.indices):
+            return 1.0
+        moving = [index for index in loop.indices if index in target.free]
+        return 1 - self.changes(loop, moving[-1]) if loop.drivers else 0.0
+
     def store(self, scope: _Scope) -> None:
         nest, result = self.nest, self.draft.result
         for gather in nest.target.children:
@@ -245,7 +268,7 @@ class Estimate:
             price = self.touch(nest.target, result, self.home(nest.target.free))
         if nest.write is Write.ADD:
             self.flops += scope.count * self.lanes(nest.target.free)[1]
-            price += price / 2 + _ROW_UPDATE
+            price += price / 2 + _ROW_UPDATE + _REPEATED_UPDATE * self.repeats(scope)
         self.charge(scope, price)
         if not nest.fills_result and not nest.continues:
             self.finishing += traffic.streamed(self.processor, size, size)

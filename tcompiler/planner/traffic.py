@@ -11,10 +11,10 @@ from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.formats import Format
 
 # A cache line from each level of cache, and from memory: at a random place, and in sequence.
-_GATHERED_LINE = (0.05, 0.25, 0.6, 2.0)
-_STREAMED_LINE = (0.15, 0.3, 0.6, 1.5)
+_GATHERED_LINE = (0.12, 0.15, 0.45, 2.0)
+_STREAMED_LINE = (0.15, 0.3, 0.5, 1.1)
 # The wait for a gathered row's first line, as far as other loads do not hide it.
-_GATHER_WAIT = (0.0, 0.1, 0.5, 4.0)
+_GATHER_WAIT = (0.0, 0.08, 0.3, 4.4)
 _SORT_PASS_AN_ARRAY = 2.5
 _REGROUP_AN_ENTRY = 0.35
 _REGROUP_A_NODE = 4.0

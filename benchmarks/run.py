@@ -1,0 +1,90 @@
+"""Run the benchmarks, and write their results as Markdown. See README.md for the method."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import sys
+import warnings
+from pathlib import Path
+
+SUITES = ("mttkrp", "ranks", "products", "reading", "first-call", "growth")
+_PACKAGES = ("numba", "numpy", "scipy", "mkl", "torch", "pygenten", "pyttb", "pandas", "pyarrow")
+
+
+def prepare_environment() -> None:
+    """What the peers need to run at their best. They read it when they are imported."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    # Threads still spin between a contender's own calls, but not into the next one's turn.
+    os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="100000")
+    for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):
+        os.environ.setdefault("MKL_RT", str(library))
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+
+
+def describe_machine() -> str:
+    import threadpoolctl
+
+    from tcompiler.native.host import processor, usable_cores
+
+    installed = {d.name: d.version for d in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
+    blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
+    return (
+        f"One run on {usable_cores()} cores of a {processor().name} ({processor().vectors}), in float64. "
+        f"Python {platform.python_version()}, {versions}. OpenBLAS ran its {', '.join(sorted(blas))} "
+        "kernels. A figure for several cases is their geometric mean."
+    )
+
+
+def main() -> None:
+    prepare_environment()
+    import growth
+    import mttkrp
+    import products
+    import startup
+    import workloads
+    from timing import Report, Setup
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--data", type=Path, default=Path(), help="the folder of real tensors")
+    everything = [*workloads.SYNTHETIC, *workloads.REAL]
+    parser.add_argument(
+        "--tensors",
+        nargs="+",
+        default=everything,
+        help="synthetic names, or files in --data without .tns.gz",
+    )
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=4, help="turns for each contender")
+    parser.add_argument("-o", "--output", type=Path, help="instead of standard output")
+    arguments = parser.parse_args()
+
+    report, tensors = Report(), []
+    for name in arguments.tensors:
+        if name in workloads.SYNTHETIC or workloads.real_path(arguments.data, name).exists():
+            tensors.append(name)
+        else:
+            report.skip(f"{name}.tns.gz is not in the --data folder")
+    setup = Setup(arguments.data, tensors, sorted(arguments.threads), arguments.rounds)
+    runs = (
+        mttkrp.run,
+        mttkrp.run_ranks,
+        products.run,
+        startup.run_reading,
+        startup.run_first_call,
+        growth.run,
+    )
+    for suite, run in zip(SUITES, runs, strict=True):
+        if suite in arguments.suites and tensors:
+            run(setup, report)
+    if arguments.output:
+        arguments.output.write_text(report.text(describe_machine()))
+    else:
+        print(report.text(describe_machine()))
+
+
+if __name__ == "__main__":
+    main()
