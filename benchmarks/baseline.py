@@ -1,6 +1,7 @@
 """The CSF baseline: the loop nest of SPLATT and TACO in numba, for any order and run-time rank."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numba
@@ -14,6 +15,14 @@ def _clear(elements: np.ndarray) -> None:
     """As a plain loop this becomes memset; an assignment to a slice does not."""
     for n in range(len(elements)):
         elements[n] = 0.0
+
+
+@numba.njit(nogil=True)
+def _row_buffer(rank: int) -> np.ndarray:
+    """On cache lines of its own, so that threads do not fight over them."""
+    raw = np.empty(rank + 24)
+    start = 8 + (64 - np.int64(raw.ctypes.data) % 64) % 64 // 8
+    return raw[start : start + rank]
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
@@ -41,7 +50,7 @@ def _nest(order: int) -> Callable[..., None]:
         lines.append(f"{pad}row = factor{level}[ids{level}[n{level}]]")
         lines.append(f"{pad}for r in range(rank):")
         lines.append(f"{pad}    sum{level - 1}[r] += {weight} * row[r]")
-    setup = ["rank = out.shape[1]", *(f"sum{level} = np.empty(rank)" for level in range(1, leaf))]
+    setup = ["rank = out.shape[1]", *(f"sum{level} = row_buffer(rank)" for level in range(1, leaf))]
     levels = ", ".join(f"ptr{n}, ids{n}, factor{n}" for n in range(1, order))
     arguments = f"out, values, ids0, {levels}"
     source = "\n    ".join([f"def walk(first, last, {arguments}):", *setup, *lines]) + (
@@ -50,7 +59,7 @@ def _nest(order: int) -> Callable[..., None]:
         "\n        clear(out[rows[part] : rows[part + 1]].reshape(-1))"
         f"\n        walk(cuts[part], cuts[part + 1], {arguments})"
     )
-    namespace = {"np": np, "numba": numba, "clear": _clear}
+    namespace = {"np": np, "numba": numba, "clear": _clear, "row_buffer": _row_buffer}
     exec(source, namespace)
     namespace["walk"] = numba.njit(namespace["walk"], fastmath=True, nogil=True)
     serial, parallel = (numba.njit(namespace["spread"], parallel=flag) for flag in (False, True))
@@ -74,7 +83,7 @@ class Csf:
             self.ids.append(column[firsts[-1]])
         self.pointers = [
             np.append(below.searchsorted(above), len(below))
-            for above, below in zip(firsts, firsts[1:], strict=False)
+            for above, below in itertools.pairwise(firsts)
         ]
         self.slice_starts = firsts[0]
 

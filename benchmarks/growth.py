@@ -79,7 +79,8 @@ def run(setup: Setup, report: Report) -> None:
         "Peak an order, in COO sizes",
     ]
     note = (
-        f"The shape and law of `nell`, rank {_RANK}, all cores. A sweep is the MTTKRP of each mode. "
+        f"The shape and law of `nell`, rank {_RANK}, all cores. "
+        "A sweep is the MTTKRP of each mode. "
         "The peak is resident memory above the idle process; COO is 20 bytes an entry."
     )
     report.table("Growth", note, heads, rows)

@@ -32,9 +32,10 @@ def describe_machine() -> str:
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     return (
-        f"One run on {usable_cores()} cores of a {processor().name} ({processor().vectors}), in float64. "
-        f"Python {platform.python_version()}, {versions}. OpenBLAS ran its {', '.join(sorted(blas))} "
-        "kernels. A figure for several cases is their geometric mean."
+        f"One run on {usable_cores()} cores of a {processor().name} ({processor().vectors}), "
+        f"in float64. Python {platform.python_version()}, {versions}. "
+        f"OpenBLAS ran its {', '.join(sorted(blas))} kernels. "
+        "A figure for several cases is their geometric mean."
     )
 
 

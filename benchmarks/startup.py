@@ -87,9 +87,8 @@ def run_first_call(setup: Setup, report: Report) -> None:
             factors, theirs = workloads.factors(X.shape, rank), 0.0
             ours = {threads: np.zeros(2) for threads in setup.threads}
             for mode in range(X.ndim):
-                results = []
-                if peer:
-                    theirs += timed(lambda: results.append(peer.mttkrp(factors, mode)))  # noqa: B023
+                results = [peer.mttkrp(factors, mode)] if peer else []
+                theirs += timed(functools.partial(peer.mttkrp, factors, mode)) if peer else 0
                 for threads in setup.threads:
                     *seconds, result = _first_two_calls(setup, name, rank, mode, threads)
                     ours[threads] += seconds
@@ -118,7 +117,8 @@ def run_first_call(setup: Setup, report: Report) -> None:
         "Second call, ms",
     ]
     note = (
-        "Summed over all modes, each on a new kernel and a new tensor, with the machine code cached. "
+        "Summed over all modes, each on a new kernel and a new tensor, "
+        "with the machine code cached. "
         "The first call includes statistics, planning and any conversion. The second plans again, "
         "and makes the sorted copy that repeated calls use."
     )

@@ -1,4 +1,4 @@
-"""Placing the sums that a program leaves implicit, and refusing those that could mean two things."""
+"""Placing the sums that a program leaves implicit, and refusing those with two readings."""
 
 from collections.abc import Callable
 from dataclasses import replace

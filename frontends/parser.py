@@ -4,7 +4,7 @@ import difflib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import lark
 from lark import Token
@@ -27,6 +27,8 @@ from tcompiler.ir.limits import MAX_DEPTH, MAX_INDICES, MAX_SOURCE_CHARACTERS, s
 from tcompiler.ir.numbers import apply_to_numbers
 from tcompiler.ir.operators import FUNCTIONS, OPERATORS, REDUCTIONS
 from tcompiler.ir.printing import point_at
+
+Node = TypeVar("Node", bound=Expr)
 
 _BINARY = {op.symbol: name for name, op in OPERATORS.items() if op.arity == 2} | {"**": "pow"}
 _EXPECTATIONS = {
@@ -65,7 +67,7 @@ def _apply(op: str, args: list[Expr], at: int) -> Expr:
     return _within_depth(Apply(op, tuple(args), at=at))
 
 
-def _within_depth(node: Any) -> Any:
+def _within_depth(node: Node) -> Node:
     if node.depth > MAX_DEPTH:
         raise _Mistake(f"this expression is more than {MAX_DEPTH} operations deep", node.at)
     return node
@@ -114,7 +116,7 @@ class _Builder(lark.Transformer[Token, Any]):
             )
         return _apply(str(token), args, at)
 
-    def reduction(self, token: Token, subscripts: tuple[Subscript, ...], body: Expr) -> Any:
+    def reduction(self, token: Token, subscripts: tuple[Subscript, ...], body: Expr) -> Expr:
         if token not in REDUCTIONS:
             choices = ", ".join(REDUCTIONS)
             raise _Mistake(f"{token} is no reduction ({choices}); is a * missing?", _at(token))
@@ -123,7 +125,7 @@ class _Builder(lark.Transformer[Token, Any]):
             raise _Mistake(f"{token} needs a list of different indices", _at(token))
         return _within_depth(Reduce(str(token), indices, body, _at(token)))
 
-    def access(self, token: Token, subscripts: tuple[Subscript, ...] | None) -> Any:
+    def access(self, token: Token, subscripts: tuple[Subscript, ...] | None) -> Access:
         if len(subscripts or ()) > MAX_INDICES:
             raise _Mistake(f"a tensor has at most {MAX_INDICES} modes", _at(token))
         return _within_depth(Access(_name(token), subscripts or (), at=_at(token)))

@@ -14,7 +14,7 @@ import tcompiler as tc
 from tcompiler.kernel import kernel
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.native.host import processor
-from tcompiler.planner import cost, fusion, nest, packing, search
+from tcompiler.planner import cost, nest, packing, problem, search
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
 
@@ -82,8 +82,9 @@ def arbitrary_planner(seed, vector_bytes=64):
             for index in sorted(access.free & draft.choice.lanes)
             if may_pack and packing.can_pack(draft.problem, access, index) and rng.random() < 0.5
         }
-        split = replace(draft.nest.split, fineness=rng.choice([1, 24]))
-        nest = replace(priced.draft.nest, split=split, prefetches_leaves=rng.random() < 0.5)
+        nest = replace(
+            priced.draft.nest, split=draft.nest.split, prefetches_leaves=rng.random() < 0.5
+        )
         return replace(
             priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3
         )
@@ -91,9 +92,11 @@ def arbitrary_planner(seed, vector_bytes=64):
     machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
     with (
         mock.patch.object(search, "price", price),
-        mock.patch.object(fusion, "_WORTH_SPLITTING_SECONDS", 0),
+        mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
-        mock.patch.object(kernel, "processor", lambda: replace(machine, cache_bytes=(8, 32, 128))),
+        mock.patch.object(
+            kernel, "processor", return_value=replace(machine, cache_bytes=(8, 32, 128))
+        ),
     ):
         yield
 

@@ -20,7 +20,7 @@ def test_contractions(case, target):
 @given(contractions, targets, seeds, vector_bytes)
 def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
-        assert_matches_reference(*case, target=target)
+        assert_matches_reference(*case, target=target, reproducible=seed % 2)
 
 
 @given(programs, targets)
@@ -31,7 +31,7 @@ def test_programs(case, target):
 @given(programs, targets, seeds, vector_bytes)
 def test_every_plan_of_a_program(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
-        assert_matches_reference(*case, target=target)
+        assert_matches_reference(*case, target=target, reproducible=seed % 2)
 
 
 @given(contractions, targets, st.data())

@@ -110,7 +110,8 @@ def _entries(access: Access, values: Mapping[str, Any]) -> Array:
     array: Array = values[access.name]
     names = [s for s in access.subscripts if isinstance(s, str)]
     if not access.children and len(names) == len(access.free):
-        return array[*(slice(None) if isinstance(s, str) else s for s in access.subscripts), ...]
+        cells: list[Any] = [slice(None) if isinstance(s, str) else s for s in access.subscripts]
+        return np.asarray(array[*cells])
     return _gathered(access, values, sorted(access.free))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import int64, types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
 from tcompiler.backends.cpu import lanes as rows
 from tcompiler.backends.cpu.lanes import Lanes
@@ -16,7 +16,7 @@ from tcompiler.backends.cpu.scalars import (
     integer_power,
     search,
 )
-from tcompiler.native.compiler import pointer
+from tcompiler.native.compiler import intrinsic, pointer
 
 __all__ = [
     "Lanes",
@@ -120,10 +120,7 @@ def splat(typing: Any, kind: Any, scalar: Any) -> Any:
     lanes = kind.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one = builder.insert_element(
-            rows.ir.VectorType(args[1].type, 1)(None), args[1], rows.I32(0)
-        )
-        return rows.join(builder, [rows.shuffle(builder, one, [0] * p.size) for p in lanes.pieces])
+        return rows.repeated(builder, lanes, args[1])
 
     return lanes(kind, lanes.element), emit
 
@@ -168,7 +165,7 @@ def store(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
     return types.void(buffer, int64, row), emit
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def prefetch(typing: Any, buffer: Any, offset: Any, lines: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         rows.prefetch_lines(builder, builder.gep(args[0], [args[1]]), lines.literal_value)

@@ -119,6 +119,11 @@ def shuffle(builder: Any, register: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(register, register, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
+def repeated(builder: Any, lanes: Lanes, scalar: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    return join(builder, [shuffle(builder, one, [0] * piece.size) for piece in lanes.pieces])
+
+
 def sum_across(builder: Any, lanes: Lanes, row: Any, add: Callable[[Any, Any], Any]) -> Any:
     """Add the registers pairwise, halving the widest until one lane is left."""
     pending = []

@@ -71,7 +71,7 @@ def print_module(function: Function, vector_bytes: int) -> str:
     code = "\n".join([*lines, "):", *body, ""])
     header = textwrap.wrap(function.summary, 96, initial_indent="# ", subsequent_indent="#     ")
     header += [line for use, line in _MODULES.items() if use in code]
-    header.append(f"from numba import {', '.join(sorted(set(_TYPE_NAME.findall(code))))}")
+    header.append(f"from numba import {', '.join(sorted({'int64', *_TYPE_NAME.findall(code)}))}")
     return "\n".join([*header, "from tcompiler.backends.cpu.intrinsics import *", "", code])
 
 

@@ -122,7 +122,7 @@ def _complete_shapes(
 def _spread(
     scope: list[Access], modes: dict[tuple[str, int], int], sizes: Mapping[str, int], check: bool
 ) -> None:
-    """Give each mode that an index subscripts the extent that the index has elsewhere in `scope`."""
+    """Give each mode the extent that its index has elsewhere in `scope`."""
     places = [(s, a, m) for a in scope for m, s in enumerate(a.subscripts) if isinstance(s, str)]
     extents = dict(sizes)
     for index, access, mode in places:
@@ -130,7 +130,8 @@ def _spread(
             extents.setdefault(index, extent)
             if check and sizes.get(index, extent) != extent:
                 raise InvalidValue(
-                    f"--size gives {index} extent {sizes[index]}, and {show(access)} gives it {extent}"
+                    f"--size gives {index} extent {sizes[index]}, "
+                    f"and {show(access)} gives it {extent}"
                 )
     for index, access, mode in places:
         if index in extents:

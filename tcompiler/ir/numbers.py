@@ -22,7 +22,7 @@ def apply_to_numbers(op: str, args: Sequence[Number]) -> Number:
     with np.errstate(all="ignore"):
         result: Number = np.asarray(function(*map(_inexact, args))).item()
     integers = all(isinstance(arg, int) for arg in args[op == "where" :])
-    if not integers or op == "pow" and args[1].real < 0 or not math.isfinite(result.real):
+    if not integers or (op == "pow" and args[1].real < 0) or not math.isfinite(result.real):
         return result
     if np.asarray(function(*[1] * len(args))).dtype.kind == "f":
         return result

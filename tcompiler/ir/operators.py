@@ -130,7 +130,9 @@ OPERATORS: dict[str, Operator] = {
     ),
     "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu"),
     "abs": Operator(np.abs, "abs(a)", ("sign(a)",), in_lanes="fiu", special=(("bu", "a"),)),
-    "sign": Operator(np.sign, "np.sign(a)", ("0",), special=(("c", "complex_sign(a)"),)),
+    "sign": Operator(
+        np.sign, "np.sign(a)", ("0",), special=(("c", "complex_sign(a)"), ("u", "a != 0"))
+    ),
     "conj": Operator(np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),)),
     "real": Operator(np.real, "a", ("1",), in_lanes="fiu", special=(("c", "a.real"),)),
     "imag": Operator(np.imag, "0", ("0",), special=(("c", "a.imag"), ("b", "False"))),

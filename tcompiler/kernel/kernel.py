@@ -56,7 +56,7 @@ class Kernel:
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
         self._identity = None if reproducible else hash(source)
         self._entries: dict[Hashable, _Entry] = {}
-        self._options = {
+        self._options: dict[str, Any] = {
             "formats": formats and dict(formats),
             "outputs": self._request.results,
             "target": target,

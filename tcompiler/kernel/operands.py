@@ -22,7 +22,7 @@ from tcompiler.storage.statistics import Statistics
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 # A tensor that a program has met before is expected back this many times.
-_CALLS_IF_REPEATED = 100
+_CALLS_IF_REPEATED = 500
 _DEFAULT_ENTRIES_A_SLICE = 10
 # NumPy calls a complex array aligned even if its strides are not whole elements.
 _REAL_TYPES = {dtype for dtype in ELEMENT_TYPES.values() if dtype.kind != "c"}
@@ -105,7 +105,7 @@ def signature(operand: Any, program: int | None) -> Hashable:
         return operand.dtype, operand.shape, operand.strides, aligned
     if isinstance(operand, Copies):
         return operand.serial, program in operand.users
-    return operand if isinstance(operand, Spec) else type(operand)
+    return operand if isinstance(operand, Spec) else type(operand).__qualname__
 
 
 def describe(operand: Any, program: int | None) -> Tensor | Type:

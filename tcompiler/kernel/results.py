@@ -9,7 +9,7 @@ import numpy as np
 from tcompiler.errors import InvalidType, InvalidValue, UnknownName
 from tcompiler.ir.checks import normal_name
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Plan
+from tcompiler.planner.plan import Nest, Plan, written_by
 
 
 class Results(tuple[Any, ...]):
@@ -92,11 +92,15 @@ def written_in_place(
     arrays: Mapping[str, Array], plan: Plan, operands: Iterable[Any]
 ) -> dict[str, Array]:
     """Those of the caller's arrays that a kernel can write straight to, by the plan's names."""
+    # A step that can still refuse the call must find the caller's arrays untouched.
+    checks = [n for n, step in enumerate(plan.steps) if not isinstance(step, Nest)]
+    early = {written_by(step) for step in plan.steps[: max(checks, default=0)]}
     read = [operand for operand in operands if isinstance(operand, np.ndarray)]
     return {
         plan.results[name]: array
         for name, array in arrays.items()
-        if type(array) is np.ndarray
+        if plan.results[name] not in early
+        and type(array) is np.ndarray
         and array.flags.c_contiguous
         and array.flags.aligned
         and array.dtype == plan.tensors[plan.results[name]].dtype

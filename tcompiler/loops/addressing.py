@@ -1,4 +1,4 @@
-"""Where a nest's tensors keep their elements: parameters, offsets and the nodes of sparse levels."""
+"""Where a nest's tensors keep their elements: parameters, offsets and sparse nodes."""
 
 import string
 from collections.abc import Mapping, Sequence
@@ -142,7 +142,7 @@ class Addressing:
         return self.code.depth_of(Access("", tuple(s for level in levels for s in level)).free)
 
     def children(self, access: Access, depth: int) -> tuple[Value, Value]:
-        """The range of a compressed level's nodes under the current parent; empty if it has none."""
+        """The range of a compressed level's nodes under the current parent, if it is found."""
         parent = self.node(access, depth - 1)
         with self.code.at(self._home(access, depth - 1)):
             low, high = (

@@ -118,7 +118,7 @@ class Builder:
 
     @contextlib.contextmanager
     def at(self, depth: int) -> Iterator[Scope]:
-        """Write to an enclosing scope. A loop joins its scope when it closes, so this is before it."""
+        """Write to an enclosing scope, ahead of the loop that is open in it."""
         everything, self.scopes = self.scopes, self.scopes[: depth + 1]
         yield self.scopes[-1]
         self.scopes = everything

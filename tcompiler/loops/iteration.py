@@ -1,4 +1,4 @@
-"""The loops of a nest: over every coordinate, in lanes, along one sparse level, or merging several."""
+"""The loops of a nest: over every coordinate, in lanes, or along one or more sparse levels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

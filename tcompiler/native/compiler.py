@@ -5,17 +5,20 @@ and load the code a second time for nothing.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
+from numba import extending
 from numba.core import compiler
 from numba.core.registry import cpu_target
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 integer = numba.int64
 
@@ -27,9 +30,15 @@ def pointer(element: Any) -> Any:
     return numba.types.CPointer(element)
 
 
-def callee(function: Callable[..., Any]) -> Any:
+def callee(function: F) -> F:
     """`function`, made callable from compiled code, and inlined there."""
-    return numba.njit(function, _nrt=False, forceinline=True, **_OPTIONS)
+    compiled: F = numba.njit(function, _nrt=False, forceinline=True, **_OPTIONS)
+    return compiled
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """A function for compiled code, from one that gives its signature and emits its LLVM IR."""
+    return extending.intrinsic(prefer_literal=True)(definition)
 
 
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:

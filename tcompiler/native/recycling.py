@@ -18,7 +18,7 @@ _leases: dict[int, weakref.ref[NDArray[Any]]] = {}
 
 
 def take(size: int) -> NDArray[Any] | None:
-    """An idle buffer of at least `size` bytes and not much more, the last used if there is a choice."""
+    """The last used idle buffer that has at least `size` bytes, and not many more."""
     for key, buffer in reversed(_idle.copy().items()):
         if size <= len(buffer) <= size + size // 8 and _idle.pop(key, None) is not None:
             return buffer

@@ -27,9 +27,9 @@ def split_mixed_sums(expr: Expr, tensors: Mapping[str, Tensor]) -> Expr:
         return any(map(has_sparse_term, part.children)) if is_sum else can_be_absent(part)
 
     match expr:
-        case Reduce(op="sum", body=Apply(op="add" | "sub") as body):
+        case Reduce(op="sum", indices=indices, body=Apply(op="add" | "sub") as body):
             if not can_be_absent(body) and has_sparse_term(body):
-                expr = map_children(body, lambda term: Reduce("sum", expr.indices, term))
+                expr = map_children(body, lambda term: Reduce("sum", indices, term))
     return map_children(expr, lambda child: split_mixed_sums(child, tensors))
 
 

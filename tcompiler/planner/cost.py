@@ -12,9 +12,8 @@ from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
 _STEP_START = 5_000.0
+_STEP_PREPARATION = 1_000_000.0
 _THREAD_START = 5_000.0
-# Briefer work gains more from each thread finding its own data in cache than from balance.
-_BRIEF = 400_000.0
 _STRIDED_ELEMENT = 0.5
 # With shrinking tasks, each thread runs about this many, and repeats what is outside the cut.
 _TASKS_A_THREAD = 6
@@ -42,10 +41,11 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         size = traffic.tensor_bytes(packed(tensor, mode))
         copying = 2.5 * traffic.streamed(estimate.processor, 2 * size, size)
         copying += count_cells(tensor.shape) * _STRIDED_ELEMENT * (tensor.strides[mode] != 1)
-        if name not in packs and saving > copying + _STEP_START + size * byte_price:
+        overhead = _STEP_START + _STEP_PREPARATION / problem.setting.calls + size * byte_price
+        if name not in packs and saving > copying + overhead:
             packs[name] = mode
             work += copying - saving
-            extra += _STEP_START + size * byte_price
+            extra += overhead
 
     copy_bytes = traffic.tensor_bytes(result) if split.loops and not split.owned else 0.0
     merging = 3 * traffic.streamed(estimate.processor, 2 * copy_bytes, copy_bytes)
@@ -54,7 +54,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     # Each further thread saves less, and costs the same.
     useful = min(math.prod(loop.trips for loop in split.loops), math.sqrt(max(work, 0) / a_thread))
     threads = max(1, min(split.threads, round(useful)))
-    shared = work / threads + (threads - 1) * a_thread + sharing
+    shared = work * max(1 / threads, split.heaviest) + (threads - 1) * a_thread + sharing
     threads, work = (threads, shared) if shared < work else (1, work)
     time = _STEP_START + estimate.serial + estimate.finishing + work
 
@@ -72,7 +72,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     walked = split.access and traffic.tensor_bytes(problem.tensor(split.access))
     hurried = split.by_length or any(loop.interleave > 1 for loop in nest.loops)
     far = (walked or 0) > traffic.usable_caches(estimate.processor)[-1] / 2
-    split = replace(split, threads=threads, fineness=1 if work < _BRIEF else split.fineness)
+    split = replace(split, threads=threads)
     nest = replace(nest, split=split, prefetched=prefetched, prefetches_leaves=hurried and far)
     cost = Cost(time * 1e-9, estimate.flops, scratch)
     return Priced(replace(draft, nest=nest), packs, cost, (time + extra) * 1e-9)

@@ -13,7 +13,7 @@ from tcompiler.storage.statistics import count_cells, occupied
 
 
 def level_counts(tensor: Tensor, format: Format) -> list[float]:
-    """About how many nodes each level of the spine has in `format`, after the one above the root."""
+    """One, for the whole tensor, then about how many nodes each level of `format` has."""
     assert tensor.statistics is not None
     counts, modes = [1.0], list[int]()
     for level in format.spine:

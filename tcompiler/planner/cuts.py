@@ -1,5 +1,6 @@
 """Where the cuts of a `Split` fall in an actual tensor."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +25,9 @@ class Task:
 
 def _cut_points(total: int, split: Split) -> list[int]:
     """Equal parts where each needs a copy of the result; otherwise parts that shrink."""
-    if split.threads == 1 or split.fineness == 1 or not split.owned:
+    if split.threads == 1 or not split.owned:
         return [total * part // split.threads for part in range(split.threads + 1)]
-    points, finest = [0], max(total // (split.threads * split.fineness), 1)
+    points, finest = [0], max(total // (split.threads * FINEST_TASKS), 1)
     while points[-1] < total:
         points.append(
             min(total, points[-1] + max((total - points[-1]) // (2 * split.threads), finest))
@@ -38,7 +39,7 @@ def even_tasks(split: Split, extent: int) -> list[Task]:
     """Tasks over the coordinates of one loop."""
     grain = split.loops[0].widths[0] if split.loops[0].widths else 1
     points = sorted({min(p * grain, extent) for p in _cut_points(-(-extent // grain), split)})
-    spans = list(zip(points, points[1:], strict=False)) or [(0, 0)]
+    spans = list(itertools.pairwise(points)) or [(0, 0)]
     return [Task((span,), private=n > 0 and not split.owned) for n, span in enumerate(spans)]
 
 
@@ -70,7 +71,7 @@ def balanced_tasks(split: Split, layout: Layout, roots: tuple[int, int]) -> list
         {*layout.descend(ends, 0, own).tolist(), *nodes.tolist(), *(n + 1 for n in heavy)}
     )
     tasks = []
-    for low, high in zip(points, points[1:], strict=False):
+    for low, high in itertools.pairwise(points):
         if low in heavy:
             span = layout.descend(np.array([low, high]), own, deepest).tolist()
             tasks += _pieces(layout, sorted({*span, *heavy[low]}), deepest, low)
@@ -81,7 +82,7 @@ def balanced_tasks(split: Split, layout: Layout, roots: tuple[int, int]) -> list
 
 def _pieces(layout: Layout, points: list[int], depth: int, node: int) -> list[Task]:
     """Tasks that share one part of the result: the first writes to it, the others to copies."""
-    spans = zip(points, points[1:], strict=False)
+    spans = itertools.pairwise(points)
     return [Task(_ranges(layout, depth, *s, depth), n > 0, node) for n, s in enumerate(spans)]
 
 

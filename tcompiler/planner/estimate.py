@@ -33,10 +33,10 @@ _MISSES_TO_PREFETCH = 0.15
 
 
 class _Scope(NamedTuple):
-    """The inside of a loop, which runs `count` times in all."""
+    """The inside of a loop, with how often it runs in all."""
 
     loop: Loop | None
-    count: float
+    runs: float
     parallel: bool
     depth: int
 
@@ -71,9 +71,9 @@ class Estimate:
 
     def charge(self, scope: _Scope, nanoseconds: float) -> None:
         if scope.parallel:
-            self.parallel += scope.count * nanoseconds
+            self.parallel += scope.runs * nanoseconds
         else:
-            self.serial += scope.count * nanoseconds
+            self.serial += scope.runs * nanoseconds
 
     def home(self, indices: frozenset[str]) -> _Scope:
         return max([self.scopes[i] for i in indices], key=lambda s: s.depth, default=self.top)
@@ -83,7 +83,7 @@ class Estimate:
             self.scopes[loop.indices[0]] = _Scope(loop, 1.0, False, 0)
             return scope
         cut = self.nest.split.loops[:1] == (loop,)
-        inside = _Scope(loop, scope.count * loop.trips, scope.parallel or cut, scope.depth + 1)
+        inside = _Scope(loop, scope.runs * loop.trips, scope.parallel or cut, scope.depth + 1)
         self.scopes.update(dict.fromkeys(loop.indices, inside))
         # The fuller a level, or the closer to one child a node, the more alike its loops are.
         fill = loop.trips / max(count_cells(self.nest.extents[i] for i in loop.indices), 1)
@@ -114,7 +114,7 @@ class Estimate:
             registers = math.ceil(width * dtype.itemsize / self.processor.vector_bytes)
             price = registers * max(_REGISTER_OPERATION, price * (price > 1))
         self.charge(scope, price)
-        self.flops += scope.count * width * (not isinstance(expr, Cast))
+        self.flops += scope.runs * width * (not isinstance(expr, Cast))
 
     def visit(self, expr: Expr) -> None:
         if expr in self.seen:
@@ -125,7 +125,7 @@ class Estimate:
             loop = self.nest.inner[expr.indices]
             inside = self.enter(loop, scope)
             self.visit(expr.body)
-            self.flops += inside.count * self.lanes(expr.body.free)[1]
+            self.flops += inside.runs * self.lanes(expr.body.free)[1]
             if loop.widths:
                 self.charge(scope, _SUM_ACROSS_LANES)
             if not loop.whole:
@@ -157,7 +157,7 @@ class Estimate:
         if index and self.may_pack and can_pack(self.problem, access, index):
             key = access.name, access.subscripts.index(index)
             saving = price - self.touch(access, packed(tensor, key[1]), scope)
-            self.savings[key] = self.savings.get(key, 0.0) + saving * scope.count
+            self.savings[key] = self.savings.get(key, 0.0) + saving * scope.runs
 
     def touch_leaves(self, access: Access, tensor: Tensor, format: Format) -> float:
         """The price of one value of a sparse tensor, or lanes of them, with its coordinates."""
@@ -267,7 +267,7 @@ class Estimate:
         else:
             price = self.touch(nest.target, result, self.home(nest.target.free))
         if nest.write is Write.ADD:
-            self.flops += scope.count * self.lanes(nest.target.free)[1]
+            self.flops += scope.runs * self.lanes(nest.target.free)[1]
             price += price / 2 + _ROW_UPDATE + _REPEATED_UPDATE * self.repeats(scope)
         self.charge(scope, price)
         if not nest.fills_result and not nest.continues:

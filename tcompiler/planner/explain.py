@@ -63,7 +63,7 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
     if not loop.drivers:
         return f"{indices}: all {loop.trips:,.0f}"
     names = " or ".join(driver.name for driver in loop.drivers)
-    trips = f"{loop.trips:,.1f}".removesuffix(".0")
+    trips = f"{loop.trips:,.{int(loop.trips < 100)}f}"
     return f"{indices}: those stored in {names}, about {trips}"
 
 

@@ -15,7 +15,7 @@ from tcompiler.storage.statistics import count_cells
 # Past these sizes, parts are chosen by their extents alone, as pricing each would take too long.
 _PRICED_NODES = 60
 _PRICED_SUMS = 4
-_WORTH_SPLITTING_SECONDS = 30e-6
+_NESTS_A_PART = 8
 _MARGIN = 0.85
 
 
@@ -51,8 +51,8 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     fused = fused or best_nest(problem)
     best, best_total = None, fused.best.total * _MARGIN
     if problem.may_factor and problem.expr.weight <= _PRICED_NODES:
-        for part in _parts(problem, problem.expr, contract=_repeats_work(fused)):
-            if fused.best.total < _WORTH_SPLITTING_SECONDS:
+        for tried, part in enumerate(_parts(problem, problem.expr, _repeats_work(fused)), start=1):
+            if not problem.repays(best_total, tried * _NESTS_A_PART):
                 break
             if priced := _price_part(problem, part, best_total):
                 best, best_total = (part, priced[0]), priced[1]
@@ -137,6 +137,10 @@ def _operands(expr: Expr) -> list[Expr]:
 
 def _parts(problem: Problem, expr: Expr, contract: bool) -> list[_Part]:
     parts: list[_Part] = []
+    if expr is problem.expr and problem.scaled:
+        product = as_product(expr)
+        summed = [f for f in product.factors if not f.expr.free.isdisjoint(product.indices)]
+        parts += filter(None, [_subset(expr, summed)])
     if is_product(expr) and contract:
         parts += _eliminations(expr)
         factors = as_product(expr).factors

@@ -28,8 +28,9 @@ class Draft:
 
 
 def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]]) -> Draft | None:
-    if any(len({problem.owners[index] for index in unit}) > 1 for unit in choice.units):
-        return None
+    for unit in (unit for unit in choice.units if len(unit) > 1):
+        if len({problem.owners[index] for index in unit}) > 1 or choice.lanes.intersection(unit):
+            return None
     whole = frozenset(i for i in choice.lanes if widths[i] == (problem.extents[i],))
     arranged = Arrangement(problem, choice, whole)
     if max(arranged.depths.values(), default=0) > MAX_LOOP_DEPTH:
@@ -58,6 +59,8 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
     outer = tuple(loops.pop(unit) for unit in arranged.outer)
     tiled = any(format.tiling for format in cursors.formats.values())
     sums = any(not destination.target.free.issuperset(loop.indices) for loop in outer)
+    if problem.scaled and (sums or tiled):
+        return None
     write = Write.ADD if sums or tiled or destination.continues else Write.STORE
     nest = Nest(destination.target, body, outer, loops, problem.extents, write)
     if not destination.sparse:

@@ -9,9 +9,8 @@ from tcompiler.planner.problem import Problem
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import count_cells
 
-# The mean lengths of slices at which visiting them by length pays, for scalars and for rows.
-_SHORT_SLICES = (1.1, 32)
-_SHORT_ROW_SLICES = (1.1, 32)
+# The mean lengths of slices at which visiting them by length pays. With rows, it never does.
+_SHORTEST, _LONGEST = 1.1, 32
 
 
 def split_nest(
@@ -19,7 +18,7 @@ def split_nest(
 ) -> Split:
     """The loops that can be cut: outer ones, and sums that the result is linear in."""
     cuttable = list(nest.outer)
-    if nest.write is not Write.APPEND:
+    if nest.write is not Write.APPEND and isinstance(nest.body, Reduce):
         cuttable += [nest.inner[unit] for unit in _linear_sums(nest.body, lead)]
     cuttable = [loop for loop in cuttable if not loop.whole]
     scalar = [loop for loop in cuttable if not loop.widths]
@@ -39,27 +38,30 @@ def split_nest(
         if not (apart or nest.write is Write.APPEND):
             break
         owned += 1
-    threads, by_length = problem.setting.machine.threads, False
+    threads, by_length, shares = problem.setting.machine.threads, False, []
     if access:
         tensor, format = problem.tensor(access), formats[access]
-        loops = loops[: 1 + _heavy_levels(tensor, format, threads)]
+        shares = _heavy_nodes(tensor, format, threads)
+        loops = loops[: 1 + len(shares)]
         by_length = first in nest.outer and _has_short_slices(nest, access, tensor, format)
-    return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length)
+    heaviest = max(shares[len(loops) - 1 :], default=0.0)
+    return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length, heaviest)
 
 
-def _heavy_levels(tensor: Tensor, format: Format, threads: int) -> int:
-    """How many leading levels may have a node too heavy to be left to one task."""
+def _heavy_nodes(tensor: Tensor, format: Format, threads: int) -> list[float]:
+    """For each leading level with a node too heavy for one task, that node's share of entries."""
     assert tensor.statistics is not None
-    share, below = 1.0, count_cells(tensor.shape)
-    for depth, level in enumerate(format.spine[:-1] if threads > 1 else ()):
+    shares, share, below = [], 1.0, count_cells(tensor.shape)
+    for level in format.spine[:-1] if threads > 1 else ():
         below /= max(count_cells(tensor.shape[mode] for mode in level.modes), 1)
         share = min(share, below / max(tensor.statistics.entries, 1))
         for mode in level.modes:
             if share * threads * FINEST_TASKS > 1:
                 share = min(share, tensor.statistics.share_of_busiest(mode, 1))
         if share * threads * FINEST_TASKS <= 1:
-            return depth
-    return (len(format.spine) - 1) * (threads > 1)
+            break
+        shares.append(share)
+    return shares
 
 
 def _has_short_slices(nest: Nest, access: Access, tensor: Tensor, format: Format) -> bool:
@@ -68,8 +70,7 @@ def _has_short_slices(nest: Nest, access: Access, tensor: Tensor, format: Format
         return False
     _, roots, leaves = level_counts(tensor, format)
     in_lanes = any(loop.widths for loop in nest.loops)
-    shortest, longest = _SHORT_ROW_SLICES if in_lanes else _SHORT_SLICES
-    return tensor.calls > 1 and shortest * roots < leaves < longest * roots
+    return tensor.calls > 1 and not in_lanes and _SHORTEST * roots < leaves < _LONGEST * roots
 
 
 def _linear_sums(expr: Expr, lead: Access | None) -> list[tuple[str, ...]]:

@@ -95,8 +95,8 @@ class Split:
     owned: int = 0
     # Neighbouring roots are visited in order of length, so that inner exits can be predicted.
     by_length: bool = False
-    # Tasks shrink down to this fraction of a thread's share; 1 gives each thread one task.
-    fineness: int = FINEST_TASKS
+    # The share of the work that no cut can divide.
+    heaviest: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ from tcompiler.ir.rewrites import as_product, is_product
 from tcompiler.planner.plan import Machine, Tensor
 from tcompiler.storage.formats import Format
 
+# Counted and not timed, so that plans do not depend on the clock.
+_SECONDS_TO_PRICE = 3e-4
+_PLANNING_SHARE = 0.3
+
 # Indices that one loop binds together.
 Unit = tuple[str, ...]
 
@@ -23,6 +27,8 @@ class Setting:
     tensors: dict[str, Tensor]
     # What a byte of scratch memory costs, in seconds; above zero only under a memory limit.
     byte_price: float = 0.0
+    # How many calls are expected to share the cost of planning.
+    calls: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Problem:
     def tensor(self, access: Access) -> Tensor:
         return self.setting.tensors[access.name]
 
+    def repays(self, seconds: float, nests_priced: int) -> bool:
+        """Whether pricing so many nests is little beside running a plan of `seconds`."""
+        return nests_priced * _SECONDS_TO_PRICE < _PLANNING_SHARE * seconds * self.setting.calls
+
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
         return tuple(dict.fromkeys(accesses(self.expr) + accesses(self.destination.target)[1:]))
@@ -63,13 +73,23 @@ class Problem:
     def varying_modes(self) -> tuple[int, ...] | None:
         """The modes along which the result's absence varies; None if it has none."""
         found = absence(self.expr, lambda name: self.setting.tensors[name].varying_modes)
-        return found and found.modes_of(self.destination.target)
+        return found.modes_of(self.destination.target) if found else None
 
     @cached_property
     def may_factor(self) -> bool:
         """An empty sum is zero whatever its terms are, so none may be moved out of it."""
         bound = (node.indices for node in walk(self.expr) if isinstance(node, Reduce))
         return all(self.extents[index] for indices in bound for index in indices)
+
+    @cached_property
+    def scaled(self) -> bool:
+        """Whether the outermost sum has a factor that none of its indices reaches.
+
+        Such a factor is applied once, to the whole sum, so that a mean of ones is one.
+        """
+        product = as_product(self.expr)
+        outside = (factor.expr.free.isdisjoint(product.indices) for factor in product.factors)
+        return bool(product.indices) and any(outside)
 
     @cached_property
     def owners(self) -> dict[str, int]:

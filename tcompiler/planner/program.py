@@ -1,4 +1,4 @@
-"""Planning a whole program: which statements are stored, in what formats, and within what memory."""
+"""Planning a whole program: which statements are stored, in what formats and memory."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ from tcompiler.storage.statistics import count_cells
 
 # Seconds a byte: memory is free, then dear, then all that counts.
 _BYTE_PRICES = (0.0, 1e-9, 1e-7, 1e3)
+# A plan that is not for a first call is kept, and is worth this many calls' planning.
+_PLAN_REUSES = 2000
 _MOST_INLINED_NODES = 200
 _ASKED = "formats asks for it"
 
@@ -39,7 +41,8 @@ def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machin
     needed = []
     for byte_price in _BYTE_PRICES:
         tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
-        plan = _Planner(request, operands, Setting(machine, tensors, byte_price)).plan()
+        calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
+        plan = _Planner(request, operands, Setting(machine, tensors, byte_price, calls)).plan()
         if request.memory_limit is None or plan.temporary_bytes <= request.memory_limit:
             return plan
         needed.append(plan.temporary_bytes)
@@ -124,9 +127,9 @@ class _Planner:
                 self.tensors[scalar.name] = Tensor((), scalar.dtype)
                 self.steps.steps.append(Scalar(scalar.name, value))
         for access in reversed(list(dict.fromkeys([step.target, *_reads(step)]))):
-            for mode, entries in enumerate(access.subscripts):
-                if isinstance(entries, Access):
-                    entries = rename_tensors(entries, self.aliases)
+            for mode, subscript in enumerate(access.subscripts):
+                if isinstance(subscript, Access):
+                    entries = rename_tensors(subscript, self.aliases)
                     assert isinstance(entries, Access)
                     if self.tensors[entries.name].format:
                         raise InvalidType(
@@ -138,7 +141,7 @@ class _Planner:
                     )
 
     def expanded(self, step: Assignment) -> Assignment:
-        """`step` with inlined statements written out, and a name of its own for each bound index."""
+        """`step` with inlined statements written out, and a new name for each bound index."""
         extents = {index: step.extents[index] for index in step.target.free}
 
         def unique(expr: Expr, within: Assignment, subscripts: Access | None = None) -> Expr:

@@ -128,11 +128,13 @@ def _for_rivals(found: Found, lead: Access) -> list[str]:
     notes = []
     if rivals:
         listed = "; ".join(f"{name} {format_seconds(t)}" for t, name in rivals[:_RIVALS_SHOWN])
-        notes.append(
-            f"with its copies this costs {format_seconds(found.best.total)}; other formats: {listed}"
-        )
+        total = format_seconds(found.best.total)
+        notes.append(f"with its copies this costs {total}; other formats: {listed}")
     if tensor.fixed:
         notes.append(f"formats fixes how {lead.name} is stored")
-    elif tensor.calls == 1 and found.best.draft.nest.write is Write.ADD:
-        notes.append("one call would not repay sorting the entries; a repeated call may sort them")
+    elif found.best.draft.problem.setting.calls == 1:
+        notes.append(
+            "this is a first call, so it converts only what pays at once; "
+            "a repeated call is planned again, and may keep a faster copy"
+        )
     return notes

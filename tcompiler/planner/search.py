@@ -1,6 +1,7 @@
 """The search for the cheapest nest: over the lead operand's formats, loop orders and lanes."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,8 @@ _MOST_LEADS = 3
 _MODES_TO_PERMUTE = 3
 # A rival must be this much cheaper, so that estimates that are level leave things as they are.
 _MARGIN = 0.98
+# Measured gains from tiles are smaller than estimated, and the copy serves one mode alone.
+_TILING_MARGIN = 0.8
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class _Search:
         self.problem, self.may_pack = problem, may_pack
         self.widths = lane_widths(problem)
         self.priced: dict[Choice, Priced | None] = {}
-        self.patience = _BUDGET // (problem.expr.weight + 4)
+        self.patience, self.cheapest = max(_BUDGET // (problem.expr.weight + 4), 8), math.inf
 
     def run(self) -> Found:
         problem, best = self.problem, None
@@ -71,10 +74,16 @@ class _Search:
     def evaluate(self, choice: Choice | None) -> Priced | None:
         if choice is None:
             return None
-        if choice not in self.priced and len(self.priced) < max(self.patience, 8):
+        if choice not in self.priced and not self.exhausted():
             drafted = draft(self.problem, choice, self.widths)
-            self.priced[choice] = drafted and price(drafted, may_pack=self.may_pack)
+            priced = price(drafted, may_pack=self.may_pack) if drafted else None
+            self.priced[choice] = priced
+            self.cheapest = min(self.cheapest, priced.total if priced else math.inf)
         return self.priced.get(choice)
+
+    def exhausted(self) -> bool:
+        count = len(self.priced)
+        return count >= self.patience or not self.problem.repays(self.cheapest, count or 1)
 
     def best_format(self, lead: Access, best: Priced | None) -> Priced | None:
         tensor = self.problem.tensor(lead)
@@ -85,6 +94,8 @@ class _Search:
             if tensor.fixed and best and best.draft.formats[lead] == held:
                 return best
         for order in self.orders(lead, tensor):
+            if self.exhausted():
+                break
             tree = Format(csf(order).levels + tuple(Level((m,), True) for m in tensor.format.block))
             passes = traffic.passes_needed(tensor, tree)
             sorting = traffic.sorting(tensor.statistics.entries, len(order) + 1, passes)
@@ -92,11 +103,12 @@ class _Search:
                 best = _better(best, self.best_grouping(lead, tree))
         if best and best.draft.choice.lead == lead and not tensor.fixed:
             for tiled in self.tilings(best, tensor):
-                best = _better(best, self.evaluate(tiled))
+                if (priced := self.evaluate(tiled)) and priced.total < best.total * _TILING_MARGIN:
+                    best = priced
         return best
 
     def orders(self, lead: Access, tensor: Tensor) -> list[tuple[int, ...]]:
-        """Mode orders worth pricing: those at hand, then those that put the result's modes first."""
+        """Mode orders worth pricing: those at hand, and those with the result's modes first."""
         assert tensor.format is not None
         spine = tensor.varying_modes or ()
         held = [f.order[: len(spine)] for f in (tensor.format, *tensor.copies)]
@@ -123,7 +135,7 @@ class _Search:
             above, level = format.levels[depth - 1 : depth + 1]
             joined = Level(above.modes + level.modes)
             trial = Format((*format.levels[: depth - 1], joined, *format.levels[depth + 1 :]))
-            lanes = best and best.draft.choice.lanes
+            lanes = best.draft.choice.lanes if best else None
             priced = self.refined(self.start(lead, self.rooted(lead, trial), lanes), lanes is None)
             if best is None or (priced and priced.total <= best.total):
                 best, format = priced, trial
@@ -227,7 +239,7 @@ class _Search:
         if choice is None:
             return None
         best, start = self.evaluate(choice), None
-        while choice != start:
+        while choice != start and not self.exhausted():
             start = choice
             for neighbour in self.neighbours(start, try_lanes or best is None):
                 priced = self.evaluate(neighbour)

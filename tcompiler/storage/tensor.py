@@ -135,7 +135,7 @@ def sparse(
         if not len(stored):
             raise InvalidValue("a tensor with no entries needs a shape")
         extents = checked_shape(max(int(column.max()) + 1, 1) for column in columns)
-    arrays = [*itertools.starmap(_owned_coordinates, zip(itertools.count(), columns, extents))]
+    arrays = [*map(_owned_coordinates, itertools.count(), columns, extents)]
     arrays.append(stored)
     del stored
     return from_entries(arrays, extents, _sparse_format(format, len(extents)))

@@ -1,0 +1,52 @@
+"""The disk cache of object code."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import run_python
+
+from tcompiler.native.host import processor
+
+JOB = """
+import sys, numpy as np, tcompiler as tc
+X = tc.sparse(([1, 0, 1], [0, 1, 1]), [1.0, 2.0, 3.0])
+y = tc.evaluate("y[i] = X[i,j] * exp(x[j])", X=X, x=np.zeros(2))
+assert y.tolist() == [2, 4]
+print("compiled" if "numba" in sys.modules else "loaded")
+"""
+
+
+def job(folder, **environment):
+    return run_python(JOB, TCOMPILER_CACHE_DIR=folder, **environment)
+
+
+def test_concurrent_writers_then_a_reader_without_numba(tmp_path):
+    with ThreadPoolExecutor(3) as writers:
+        assert "compiled" in list(writers.map(job, [tmp_path] * 3))
+    assert {entry.suffix for entry in tmp_path.iterdir()} == {".o"}
+    assert job(tmp_path) == "loaded"
+
+
+def test_damaged_entries_are_replaced(tmp_path):
+    job(tmp_path)
+    entries = sorted(tmp_path.iterdir())
+    sound = [entry.read_bytes() for entry in entries]
+    assert len(entries) >= 3
+    entries[0].write_bytes(sound[0][:-40])
+    entries[1].write_bytes(sound[1][:200] + bytes([sound[1][200] ^ 1]) + sound[1][201:])
+    entries[2].write_bytes(sound[0])
+    assert job(tmp_path) == "compiled"
+    assert job(tmp_path) == "loaded"
+
+
+def test_a_home_that_cannot_be_written(tmp_path):
+    # A file in the way stops root too, which permissions would not.
+    (home := tmp_path / "home").write_text("")
+    assert job("", HOME=home, XDG_CACHE_HOME="") == "compiled"
+    assert list(tmp_path.iterdir()) == [home]
+
+
+def test_code_for_another_processor_is_not_used(tmp_path):
+    if "+avx2" not in processor().features:
+        pytest.skip("this machine does not run AVX2")
+    assert [job(tmp_path), job(tmp_path, TCOMPILER_CPU="x86-64-v3")] == ["compiled"] * 2

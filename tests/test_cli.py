@@ -1,0 +1,132 @@
+"""The command line."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import MTTKRP, mttkrp_by_entries, random_dense, run_python
+
+import tcompiler as tc
+from tcompiler.cli import main
+
+FLIGHTS = Path(__file__).parents[1] / "examples" / "data" / "flights.tns.gz"
+RANDOM = [MTTKRP, f"X={FLIGHTS}", "B=random", "C=random"]
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        try:
+            status = main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def test_run_writes_the_result_and_reports_the_time(command):
+    X = tc.read(FLIGHTS)
+    factors = [random_dense(extent, 5) for extent in X.shape]
+    np.save("B.npy", factors[1])
+    np.save("C.npy", factors[2])
+    status, out, err = command("run", MTTKRP, f"X={FLIGHTS}", "-o", "M.npy", "B=B.npy", "C=C.npy")
+    expected = mttkrp_by_entries(X, factors, 0)
+    np.testing.assert_allclose(np.load("M.npy"), expected)
+    assert status == 0
+    assert out.startswith(f"M: dense 16 x 5 float64; sum {int(expected.sum())}.")
+    assert all(step in err for step in ("read X", "plan", "compile", "Compute M", "write M.npy"))
+
+
+def test_random_operands_follow_the_seed_and_the_sizes(command):
+    runs = [command("run", *RANDOM, "--size", "r=3", "--seed", seed)[1] for seed in "112"]
+    assert runs[0] == runs[1] != runs[2]
+    assert "16 x 3 float32" in command("run", *RANDOM, "--size", "r=3", "--dtype", "float32")[1]
+
+
+def test_extents_reach_random_operands_through_statements_and_gathers(command):
+    source = "T[a,c] = X[a,b,c]; y[s] = T[I[s],k] * v[k]"
+    status, out, _ = command("run", source, f"X={FLIGHTS}", "I=random", "v=random", "--size", "s=7")
+    assert (status, out[:18]) == (0, "y: dense 7 float64")
+
+
+def test_numbers_and_several_results(command):
+    source = "s = a * X[i,j,k]; Y[i,j] = X[i,j,k]; Z[k,i] = X[i,j,k]"
+    status, out, _ = command("run", source, f"X={FLIGHTS}", "a=-2", "-o", "Y=Y.tns")
+    assert status == 0
+    assert "s = -673552.0" in out
+    assert f"Z[0,0] = {tc.read(FLIGHTS).to_dense()[0, :, 0].sum()}" in out
+    np.testing.assert_array_equal(tc.read("Y.tns").to_dense(), tc.read(FLIGHTS).to_dense().sum(2))
+
+
+def test_plan(command):
+    arguments = ["plan", *RANDOM, "--size", "r=32", "--threads", "1"]
+    assert "r runs in vector lanes" in command(*arguments)[1]
+    assert json.loads(command(*arguments, "--json")[1])["threads"] == 1
+    assert "def kernel(" in command(*arguments, "--source")[1]
+    assert "Convert X to csf(2,1,0)" in command(*arguments, "--format", "X=csf(2,1,0)")[1]
+
+
+def test_info(command):
+    out = command("info", str(FLIGHTS))[1]
+    assert all(fact in out for fact in ("16 x 105 x 365", "79,707 entries", "sum 336776"))
+    assert "usable cores" in command("info")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "COMMAND"),
+        (["run", "M[i = X[i]"], "^"),
+        (["run", *RANDOM], "--size r=N"),
+        (["run", *RANDOM[:3], "--size", "r=2"], "missing operand C"),
+        (["run", *RANDOM, "D=1", "--size", "r=2"], "unknown operand D"),
+        (["run", *RANDOM, "B=1"], "given twice"),
+        (["run", *RANDOM, "--size", "r=2,j=3"], "gives it 105"),
+        (["run", *RANDOM, "--size", "q=2"], "--size names q"),
+        (["run", *RANDOM, "--size", "r=-1"], "whole number"),
+        (["run", *RANDOM, "--size", "r=1000000000000"], "bytes"),
+        (["run", *RANDOM, "--size", "r=2", "--threads", "0"], "threads"),
+        (["run", *RANDOM, "--size", "r=2", "-o", "no/M.npy"], "no/M.npy"),
+        (["run", "y[i] = X[i]", f"X={FLIGHTS}"], "3 modes"),
+        (["run", "Y[i,j] = X[i,j,k]", f"X={FLIGHTS}", "-o", "Y.npy"], ".tns"),
+        (["run", "s = X[i,j]", "X=absent.tns"], "absent.tns"),
+        (["run", "s = X[i,j]", "X=ragged.tns"], "line 2"),
+        (["run", "s = X[i,j]", "X"], "NAME=VALUE"),
+        (["info", "cut.tns.gz"], "cut.tns.gz"),
+    ],
+)
+def test_refusals(command, arguments, cause):
+    Path("ragged.tns").write_text("1 1 1.0\n2 2\n3 3 3.0\n")
+    Path("cut.tns.gz").write_bytes(FLIGHTS.read_bytes()[:5000])
+    status, out, err = command(*arguments)
+    assert (status, out) == (2, "")
+    assert err.startswith("tcompiler: error: ")
+    assert cause in err
+    assert sorted(path.name for path in Path().iterdir()) == ["cut.tns.gz", "ragged.tns"]
+
+
+def test_help_imports_nothing_heavy():
+    code = """
+import contextlib, sys, tcompiler.cli
+with contextlib.suppress(SystemExit):
+    tcompiler.cli.main(["--help"])
+print("numpy" in sys.modules)
+"""
+    assert run_python(code).endswith("\nFalse")
+
+
+def test_the_main_job_on_a_large_real_tensor(command, shared):
+    path = shared / "data" / "sparse" / "sotu-trigrams.tns.gz"
+    assert (
+        command(
+            "run", MTTKRP, f"X={path}", "B=random", "C=random", "--size", "r=32", "-o", "M.npy"
+        )[0]
+        == 0
+    )
+    X, rng = tc.read(path), np.random.default_rng(0)
+    factors = [None, *(rng.random((extent, 32)) for extent in X.shape[1:])]
+    np.testing.assert_allclose(np.load("M.npy"), mttkrp_by_entries(X, factors, 0))
