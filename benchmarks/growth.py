@@ -84,7 +84,7 @@ def run(setup: Setup, report: Report) -> None:
         "The peak is resident memory above the idle process; COO is 20 bytes an entry."
     )
     report.table("Growth", note, heads, rows)
-    report.at_most("Peak memory for each order kept, against COO", 2.5, max(shares))
+    report.at_most("Peak memory for each order kept, against COO", 2.5, shares)
     small, large = sizes[0], sizes[-1]
     growth = large["entries"] / small["entries"]
     for what, keys in (
@@ -93,7 +93,7 @@ def run(setup: Setup, report: Report) -> None:
         ("Peak memory", ("peak",)),
     ):
         ratio = sum(large[key] for key in keys) / sum(small[key] for key in keys) / growth
-        report.at_most(f"{what} for each entry, 50 against 5 million", _LINEAR, ratio)
+        report.at_most(f"{what} for each entry, 50 against 5 million", _LINEAR, [ratio])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import baseline
 import numpy as np
 import workloads
-from timing import Report, Setup, geometric_mean, ms, race, times
+from timing import Report, Setup, ms, race, times
 
 import tcompiler as tc
 
@@ -77,7 +77,8 @@ def _all_modes(X: tc.SparseTensor, setup: Setup) -> dict[tuple[str, int, int], f
 
 
 def run(setup: Setup, report: Report) -> None:
-    rows, scaling, over_baseline, over_genten, gains = [], [], [], [], []
+    rows, scaling, over_baseline, gains = [], [], [], []
+    over_genten: dict[int, list[float]] = {threads: [] for threads in setup.threads}
     for name in setup.tensors:
         X = workloads.load(setup.data, name)
         total = _all_modes(X, setup)
@@ -87,7 +88,7 @@ def run(setup: Setup, report: Report) -> None:
                 ours, theirs = (total[who, rank, threads] for who in ("ours", "baseline"))
                 peer = genten.get((rank, threads))
                 over_baseline.append(theirs / ours)
-                over_genten += [peer / ours] if peer else []
+                over_genten[threads] += [peer / ours] if peer else []
                 ratios = times(theirs / ours), times(peer and peer / ours)
                 rows.append([name, rank, threads, ms(ours), ms(theirs), ms(peer), *ratios])
             if {1, 2} <= set(setup.threads):
@@ -104,10 +105,19 @@ def run(setup: Setup, report: Report) -> None:
         "Against the baseline",
         "Against pygenten",
     ]
-    report.table("MTTKRP", "Repeated calls, summed over all modes.", heads, rows)
-    report.at_least("MTTKRP against the CSF baseline", 2.2, geometric_mean(over_baseline))
-    report.at_least("The same, worst case", 1.2, min(over_baseline))
-    report.at_least("MTTKRP against pygenten", 4, geometric_mean(over_genten))
+    report.table(
+        "MTTKRP",
+        "Repeated calls, summed over all modes. Where pygenten has one time for both thread counts, "
+        "it was slower on two.",
+        heads,
+        rows,
+    )
+    report.at_least("MTTKRP against the CSF baseline", 2.2, over_baseline)
+    report.at_least("The same, in every case", 1.2, over_baseline)
+    for threads, ratios in over_genten.items():
+        report.at_least(
+            f"MTTKRP against pygenten, {threads} thread{'s' * (threads > 1)}", 4, ratios
+        )
     if scaling:
         note = f"The target counts the cases where the baseline gains at least {_BASELINE_SCALES}x."
         report.table(
@@ -116,8 +126,7 @@ def run(setup: Setup, report: Report) -> None:
             ["Tensor", "Rank", "Ours", "Baseline"],
             scaling,
         )
-        worst = f" (worst case {times(min(gains))})" if gains else ""
-        report.at_least(f"Two threads against one{worst}", 1.7, geometric_mean(gains))
+        report.at_least("Two threads against one", 1.7, gains)
 
 
 def run_ranks(setup: Setup, report: Report) -> None:
@@ -126,17 +135,16 @@ def run_ranks(setup: Setup, report: Report) -> None:
     for name in setup.tensors:
         X = workloads.load(setup.data, name)
         factors = {rank: workloads.factors(X.shape, rank) for rank in ranks}
+        tree = baseline.Csf(X, range(X.ndim))
+        expected = {rank: (tree.mttkrp(f, 1)() * f[0]).sum(0) for rank, f in factors.items()}
         for threads in setup.threads:
             total = dict.fromkeys(ranks, 0.0)
             for mode in range(X.ndim):
                 calls = {rank: _ours(X, factors[rank], mode, threads) for rank in ranks}
                 for rank, call in calls.items():
-                    # Summing the result's columns with any weights gives the same for every mode.
-                    np.testing.assert_allclose(
-                        (call() * factors[rank][mode]).sum(0),
-                        (tc.mttkrp(X, factors[rank], 0) * factors[rank][0]).sum(0),
-                        rtol=1e-9,
-                    )
+                    # Weighted by its own factor, each mode's result sums to the same numbers.
+                    sums = (call() * factors[rank][mode]).sum(0)
+                    np.testing.assert_allclose(sums, expected[rank], rtol=1e-9)
                 for rank, seconds in race(calls, setup.rounds).items():
                     total[rank] += seconds
             rows.append([name, threads, *map(ms, total.values())])
@@ -145,5 +153,4 @@ def run_ranks(setup: Setup, report: Report) -> None:
     heads = ["Tensor", "Threads", *(f"Rank {rank}" for rank in ranks)]
     report.table("MTTKRP by rank", "Our milliseconds, summed over all modes.", heads, rows)
     for (odd, even), found in ratios.items():
-        what = f"Time at rank {odd} against rank {even} (worst case {times(max(found))})"
-        report.at_most(what, 1, geometric_mean(found))
+        report.at_most(f"Time at rank {odd} against rank {even}", 1, found)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 import workloads
 from baseline import aligned
-from timing import Report, Setup, geometric_mean, ms, race, times
+from timing import Report, Setup, ms, race, times
 
 import tcompiler as tc
 
@@ -157,7 +157,4 @@ def run(setup: Setup, report: Report, works: tuple[str, ...] = tuple(TARGETS)) -
                     rows.append([name, rank, threads, *timings, times(ratios[-1])])
         heads = ["Tensor", "Rank", "Threads", "Ours, ms", *PEERS, "Ours against the best"]
         report.table(work, NOTES[work], heads, rows)
-        worst = f" (worst case {times(min(ratios))})" if ratios else ""
-        report.at_least(
-            f"{work} against the best peer{worst}", TARGETS[work], geometric_mean(ratios)
-        )
+        report.at_least(f"{work} against the best peer", TARGETS[work], ratios)

@@ -34,8 +34,7 @@ def describe_machine() -> str:
     return (
         f"One run on {usable_cores()} cores of a {processor().name} ({processor().vectors}), "
         f"in float64. Python {platform.python_version()}, {versions}. "
-        f"OpenBLAS ran its {', '.join(sorted(blas))} kernels. "
-        "A figure for several cases is their geometric mean."
+        f"OpenBLAS ran its {', '.join(sorted(blas))} kernels."
     )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from timing import Report, Setup, geometric_mean, ms, race, timed, times
+from timing import Report, Setup, ms, race, timed, times
 
 import tcompiler as tc
 
@@ -52,8 +52,7 @@ def run_reading(setup: Setup, report: Report) -> None:
         "Ours includes checking the entries and building the tensor. Each uses the cores it likes."
     )
     report.table("Reading", note, ["File", "Ours, ms", "pandas", "pyarrow", "Against pandas"], rows)
-    if ratios:
-        report.at_least("Reading against pandas, worst case", 1, min(ratios))
+    report.at_least("Reading against pandas", 1, ratios)
 
 
 def _source(order: int, mode: int) -> str:
@@ -88,7 +87,11 @@ def run_first_call(setup: Setup, report: Report) -> None:
             ours = {threads: np.zeros(2) for threads in setup.threads}
             for mode in range(X.ndim):
                 results = [peer.mttkrp(factors, mode)] if peer else []
-                theirs += timed(functools.partial(peer.mttkrp, factors, mode)) if peer else 0
+                if peer:
+                    # One more call of a second or so is not much disturbed; a brief one can be.
+                    call = functools.partial(peer.mttkrp, factors, mode)
+                    seconds = timed(call)
+                    theirs += min(seconds, race({0: call}, 2)[0]) if seconds < 0.2 else seconds
                 for threads in setup.threads:
                     *seconds, result = _first_two_calls(setup, name, rank, mode, threads)
                     ours[threads] += seconds
@@ -123,12 +126,7 @@ def run_first_call(setup: Setup, report: Report) -> None:
         "and makes the sorted copy that repeated calls use."
     )
     report.table("First calls", note, heads, rows)
-    if ratios:
-        report.at_least(
-            f"A first MTTKRP against pyttb (worst case {times(min(ratios))})",
-            5,
-            geometric_mean(ratios),
-        )
+    report.at_least("A first MTTKRP against pyttb", 5, ratios)
     _whole_command(report)
 
 

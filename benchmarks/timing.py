@@ -49,7 +49,7 @@ def timed(call: Callable[[], object]) -> float:
 
 def geometric_mean(values: Iterable[float]) -> float:
     logs = [math.log(value) for value in values]
-    return math.exp(sum(logs) / len(logs)) if logs else math.nan
+    return math.exp(sum(logs) / len(logs))
 
 
 def ms(seconds: float | None) -> str:
@@ -67,7 +67,7 @@ class Report:
     """Markdown tables, and a line for each target with what was measured."""
 
     sections: list[str] = field(default_factory=list)
-    targets: list[tuple[str, str, str, str]] = field(default_factory=list)
+    targets: list[tuple[str, ...]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     def peer(self, module: str) -> ModuleType | None:
@@ -94,19 +94,31 @@ class Report:
         self.sections.append(f"## {title}\n\n{note}\n\n{_markdown(heads, rows)}")
         print(self.sections[-1], file=sys.stderr, flush=True)
 
-    def at_least(self, what: str, wanted: float, measured: float) -> None:
-        self._target(what, f"at least {wanted}x", measured, measured >= wanted)
+    def at_least(self, what: str, wanted: float, cases: Sequence[float]) -> None:
+        self._target(what, f"at least {wanted}x", cases, min, lambda ratio: ratio >= wanted)
 
-    def at_most(self, what: str, wanted: float, measured: float) -> None:
-        self._target(what, f"at most {wanted}x", measured, measured <= wanted)
+    def at_most(self, what: str, wanted: float, cases: Sequence[float]) -> None:
+        self._target(what, f"at most {wanted}x", cases, max, lambda ratio: ratio <= wanted)
 
-    def _target(self, what: str, wanted: str, measured: float, met: bool) -> None:
-        if not math.isnan(measured):
-            self.targets.append((what, wanted, times(measured), "yes" if met else "**no**"))
+    def _target(
+        self,
+        what: str,
+        wanted: str,
+        cases: Sequence[float],
+        worst: Callable[..., float],
+        meets: Callable[[float], bool],
+    ) -> None:
+        if cases:
+            mean = geometric_mean(cases)
+            shown = times(mean) if meets(mean) else f"**{times(mean)}, missed**"
+            met = f"{sum(map(meets, cases))} of {len(cases)}"
+            self.targets.append((what, wanted, shown, times(worst(cases)), met))
             print(*self.targets[-1], file=sys.stderr, flush=True)
 
     def text(self, machine: str) -> str:
-        summary = _markdown(["What", "Target", "Measured", "Met"], self.targets)
+        summary = _markdown(
+            ["What", "Target", "Geometric mean", "Worst case", "Cases that meet it"], self.targets
+        )
         skipped = [f"Skipped: {why}." for why in self.skipped]
         return "\n\n".join(["# Results", machine, summary, *skipped, *self.sections]) + "\n"
 

@@ -1,3 +1,4 @@
+import ctypes.util
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from tcompiler.backends.cpu import launch
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel
 from tcompiler.loops import ir as loops
+from tcompiler.native import memory, objects
 from tcompiler.planner import plan
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
@@ -36,7 +38,21 @@ def _verify_each_form():
 
         return wrapper
 
+    def poisoned(size, what, zeroed, buffer=memory._buffer):
+        """Fresh memory is often zero, which would hide an element that no kernel writes."""
+        found = buffer(size, what, zeroed)
+        if not zeroed:
+            found.fill(0xFF)
+        return found
+
+    def needs_only_the_c_library(module):
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.is_declaration and not symbol.name.startswith("llvm."):
+                assert hasattr(ctypes.CDLL(ctypes.util.find_library("m")), symbol.name)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "_buffer", poisoned)
+        patch.setattr(objects, "optimised", verified(objects.optimised, needs_only_the_c_library))
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
         patch.setattr(kernel, "plan_program", verified(kernel.plan_program, plan.verify))
         patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))

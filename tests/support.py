@@ -46,7 +46,7 @@ def dense(result):
 def assert_matches_reference(source, operands, **options):
     """Values, element type and, for a sparse result, the pattern. Gives the results."""
     results = tc.compile(source, **options)(operands)
-    expected = reference_values(source, operands, {})
+    expected = reference_values(source, operands)
     for got, want in zip(
         results if len(expected) > 1 else [results], expected.values(), strict=True
     ):

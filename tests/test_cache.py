@@ -46,6 +46,11 @@ def test_a_home_that_cannot_be_written(tmp_path):
     assert list(tmp_path.iterdir()) == [home]
 
 
+def test_numba_s_debugging_switch_does_not_matter(tmp_path):
+    code = "import tcompiler as tc; print(tc.evaluate('s = X[i,i]', X=tc.sparse([[1], [1]], 2)))"
+    assert run_python(code, TCOMPILER_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1) == "2"
+
+
 def test_code_for_another_processor_is_not_used(tmp_path):
     if "+avx2" not in processor().features:
         pytest.skip("this machine does not run AVX2")

@@ -1,8 +1,11 @@
 """The calls of the Python interface, and their refusals."""
 
 import doctest
+import gc
 import json
 import pickle
+import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +13,8 @@ import scipy.sparse
 from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse, run_python
 
 import tcompiler as tc
+from tcompiler.kernel import kernel as kernel_module
+from tcompiler.storage.tensor import copies_of
 
 X = random_sparse((6, 5, 4), 30)
 A, B, C = (random_dense(extent, 3) for extent in X.shape)
@@ -57,6 +62,40 @@ def test_a_repeated_call_sees_changed_operands():
         factors[1] += 1
         got = kernel(X=big, B=factors[1], C=factors[2])
         np.testing.assert_allclose(got, mttkrp_by_entries(big, factors, 0))
+
+
+def test_a_kernel_does_not_keep_its_operands_alive():
+    kernel, tensor = tc.compile(MTTKRP), random_sparse(X.shape, 30)
+    for _ in range(3):
+        kernel(X=tensor, B=B, C=C)
+    values = weakref.ref(copies_of(tensor).primary.values)
+    del tensor
+    gc.collect()
+    assert values() is None
+
+
+def test_similar_new_tensors_share_a_plan_and_get_their_own_results(monkeypatch):
+    planner = mock.Mock(wraps=kernel_module.plan_program)
+    monkeypatch.setattr(kernel_module, "plan_program", planner)
+    kernel = tc.compile(MTTKRP, target=tc.CPU(2))
+    factors = [random_dense(extent, 16) for extent in (90, 800, 700)]
+    for seed in range(4):
+        tensor = random_sparse((90, 800, 700), 70_000 + 9000 * seed, seed, format="csf")
+        got = kernel(X=tensor, B=factors[1], C=factors[2])
+        np.testing.assert_allclose(got, mttkrp_by_entries(tensor, factors, 0))
+    assert planner.call_count == 1
+
+
+@pytest.mark.parametrize("format", ["dense", "compressed,dense", "csc"])
+def test_a_format_does_not_change_what_is_absent(format):
+    kernel = tc.compile("y[i] = A[i,j] * x[j]", formats={"A": format})
+    y = kernel(A=tc.sparse(([0], [0]), 1.0, (2, 2)), x=np.array([1, np.nan]))
+    assert y.tolist() == [1, 0]
+
+
+def test_operands_by_position_are_refused():
+    with pytest.raises(tc.Error, match="given by name"):
+        tc.evaluate(MTTKRP, X, B, C)
 
 
 def test_several_results():

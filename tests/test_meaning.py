@@ -156,6 +156,7 @@ def test_element_types(evaluate, source, a, b, expected):
         ("y[i] = a[a[i]]", np.array([0, 2]), ValueError, "out of range"),
         ("y[i] = a[a[i]]", np.array([0, -1]), ValueError, "out of range"),
         ("a[a[i]] += 1", np.uint64([2**63]), ValueError, "out of range"),
+        ("y[i] = a[a[i]] * a[a[a[i]]]", np.array([5]), ValueError, "out of range"),
         ("y = a[3]", np.ones(3), ValueError, "out of range"),
         ("y[i,j] = a[i]", np.ones(3), ValueError, "extent of j is unknown"),
         ("y[i] = a[i]", np.ones(3, np.float16), TypeError, "float16"),

@@ -9,6 +9,7 @@ from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse
 import tcompiler as tc
 from tcompiler.kernel import kernel as kernel_module
 from tcompiler.native.host import processor
+from tcompiler.native.memory import physical_bytes
 
 LAST_MODE = "M[k,r] = X[i,j,k] * A[i,r] * B[j,r]"
 
@@ -138,6 +139,20 @@ def test_work_grows_with_the_entries_and_not_the_shape(source, flops_an_entry):
     plan = settled(source, **operands)
     assert plan.flops <= flops_an_entry * ENTRIES
     assert plan.temporary_bytes < 300 * ENTRIES
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "G[i,r] = 2 * (M[i,j,k] - X[i,j,k]) * B[j,r] * C[k,r]",
+        "s = sum[i,j,k]((M[i,j,k] - X[i,j,k])^2)",
+    ],
+)
+def test_a_hopeless_program_still_gets_a_plan_that_fits_in_memory(source):
+    factors = dict.fromkeys("ABC", tc.Spec((20_000, 256)))
+    X = tc.Spec((20_000,) * 3, format="coo", nnz=1000)
+    plan = settled(f"M[i,j,k] = A[i,r] * B[j,r] * C[k,r]; {source}", X=X, **factors)
+    assert plan.temporary_bytes < physical_bytes()
 
 
 def test_long_chains_are_contracted_in_pairs():

@@ -65,6 +65,26 @@ def test_fork_while_other_threads_compile_and_run():
         assert all(future.result() for future in busy)
 
 
+def test_fork_again_and_again_while_another_thread_plans():
+    code = """
+import os, signal, threading, warnings, numpy as np, tcompiler as tc
+warnings.simplefilter("ignore")
+
+def work():
+    X = tc.sparse(np.random.default_rng().integers(30, size=(2, 3000)), 1.0, (30, 30))
+    return tc.compile("y[i] = X[i,j] * x[j]", reproducible=True)(X=X, x=np.ones(30)).sum()
+
+work()
+threading.Thread(target=lambda: all(iter(work, 0)), daemon=True).start()
+for _ in range(40):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(work() != 3000))
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    run_python(code)
+
+
 def test_helpers_start_and_do_not_hold_up_the_exit():
     code = """
 import threading, numpy as np, tcompiler as tc

@@ -2,26 +2,21 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.checks import check_feasible, check_range
 from tcompiler.backends.cpu.launch import Launch, Memory
 from tcompiler.backends.cpu.source import print_module
-from tcompiler.errors import InvalidValue
-from tcompiler.ir.expr import Access
 from tcompiler.ir.numbers import as_element, evaluate_number
 from tcompiler.ir.printing import show
 from tcompiler.loops.lower import lower
-from tcompiler.native.memory import Array, require
+from tcompiler.native.memory import Array
 from tcompiler.planner.plan import CheckRange, Convert, Nest, Plan, Scalar
 from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
-
-# Eleven days on one core.
-MAX_SECONDS = 1e6
-# The size of a sparse result is an estimate, which may be this far too high.
-_ESTIMATE_SLACK = 100
 
 
 def generated_source(plan: Plan) -> str:
@@ -38,7 +33,7 @@ class Executable:
     """A plan with its nests compiled."""
 
     def __init__(self, plan: Plan) -> None:
-        _check_feasible(plan)
+        check_feasible(plan)
         self.plan = plan
         launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
         self._steps = list(zip(plan.steps, launches, plan.last_uses(), strict=True))
@@ -63,23 +58,27 @@ class Executable:
                     launch.run(memory, into.get(step.target.name))
                 case Convert():
                     values[step.name] = self._converted(
-                        step, operands.get(step.source, values[step.source])
+                        step, operands.get(step.source, values[step.source]), memory
                     )
                 case Scalar():
                     values[step.name] = self._number(step, values)
                 case CheckRange():
-                    _check_range(step, values)
+                    check_range(step, values)
             for name in dead:
                 del values[name]
             if seconds is not None:
                 seconds.append(time.perf_counter() - start)
         return {name: values[stored] for name, stored in self.plan.results.items()}
 
-    def _converted(self, step: Convert, source: Any) -> Any:
+    def _converted(self, step: Convert, source: Any, memory: Memory) -> Any:
         format, threads = self.plan.tensors[step.name].format, self.plan.machine.threads
         if format is None:
             layout = source.primary if isinstance(source, Copies) else source
-            return convert.to_dense(layout, f"{step.source} as a dense array")
+            what = f"{step.source} as a dense array"
+            if self.plan.tensors[step.name].mask is not None:
+                flags = np.ones(layout.values.shape, bool)
+                memory.masks[step.name] = convert.to_dense(replace(layout, values=flags), what)
+            return convert.to_dense(layout, what)
         if isinstance(source, Copies):
             return source.get(format, threads)
         if isinstance(source, np.ndarray):
@@ -89,50 +88,3 @@ class Executable:
     def _number(self, step: Scalar, values: Mapping[str, Any]) -> Any:
         number, tensor = evaluate_number(step.expr, values, {}), self.plan.tensors.get(step.name)
         return as_element(number, tensor.dtype, show(step.expr)) if tensor else number
-
-
-def _check_feasible(plan: Plan) -> None:
-    """Refuse at once what would run out of memory or never end."""
-    for step in plan.steps:
-        if isinstance(step, Nest):
-            name, result = step.target.name, plan.tensors[step.target.name]
-            what = f"{name.rstrip('+=')}, of shape {result.shape},"
-            require(int(step.cost.result_bytes), what, _ESTIMATE_SLACK if result.format else 1)
-            if step.cost.seconds * step.split.threads > MAX_SECONDS:
-                raise InvalidValue(
-                    f"computing {name} would take about {step.cost.seconds / 86400:,.0f} days "
-                    f"({step.cost.flops:.1e} operations); print the plan to see its loops"
-                )
-
-
-def _entries(access: Access, values: Mapping[str, Any]) -> Array:
-    """The elements that an index operand's subscripts select, without a copy where possible."""
-    array: Array = values[access.name]
-    names = [s for s in access.subscripts if isinstance(s, str)]
-    if not access.children and len(names) == len(access.free):
-        cells: list[Any] = [slice(None) if isinstance(s, str) else s for s in access.subscripts]
-        return np.asarray(array[*cells])
-    return _gathered(access, values, sorted(access.free))
-
-
-def _gathered(access: Access, values: Mapping[str, Any], axes: list[str]) -> Array:
-    array: Array = values[access.name]
-    cells: list[Any] = []
-    for subscript, extent in zip(access.subscripts, array.shape, strict=True):
-        if isinstance(subscript, str):
-            cells.append(np.arange(extent).reshape([extent if a == subscript else 1 for a in axes]))
-        else:
-            cells.append(
-                subscript if isinstance(subscript, int) else _gathered(subscript, values, axes)
-            )
-    return np.asarray(array[*cells])
-
-
-def _check_range(step: CheckRange, values: Mapping[str, Any]) -> None:
-    entries = _entries(step.entries, values)
-    for extreme in (int(entries.min()), int(entries.max())) if entries.size else ():
-        if not 0 <= extreme < step.extent:
-            raise InvalidValue(
-                f"{show(step.entries)} holds {extreme}, which is out of range: "
-                f"mode {step.mode} of {step.user} has extent {step.extent}"
-            )

@@ -167,6 +167,10 @@ def store(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, buffer: Any, offset: Any, lines: Any) -> Any:
+    if not isinstance(lines, types.IntegerLiteral):
+        # numba then tries again, with literal types.
+        return None
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         rows.prefetch_lines(builder, builder.gep(args[0], [args[1]]), lines.literal_value)
 

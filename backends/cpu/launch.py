@@ -6,12 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.checks import describe_result
 from tcompiler.backends.cpu.compile import load
-from tcompiler.backends.cpu.tasks import Frames, Tasks, tensors_read
+from tcompiler.backends.cpu.tasks import (
+    OUT,
+    PRIVATE,
+    VISITS,
+    Frames,
+    Slot,
+    Tasks,
+    out_coordinates,
+    own_slots,
+    tensors_read,
+)
 from tcompiler.loops.ir import Role
 from tcompiler.loops.lower import lower
 from tcompiler.native import pool
-from tcompiler.native.memory import Array, address, allocate, require
+from tcompiler.native.memory import CACHE_LINE, Array, address, allocate, require
 from tcompiler.planner.plan import Nest, Plan, Write, row_major
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.storage.convert import assemble, check_count
@@ -35,11 +46,12 @@ class Launch:
     def __init__(self, nest: Nest, plan: Plan) -> None:
         self._nest, self._tensors = nest, plan.tensors
         self._result = plan.tensors[nest.target.name]
-        self._what = f"{nest.target.name.rstrip('+=')}, of shape {self._result.shape},"
-        self._read = tensors_read(nest, plan.tensors)
-        self._zeroed, self._compact = (
-            not nest.fills_result,
-            self._result.strides == row_major(self._result.shape),
+        self._what = describe_result(nest, plan)
+        self._own, self._read = own_slots(nest), tensors_read(nest, plan.tensors)
+        self._zeroed = not nest.fills_result
+        self._compact = self._result.strides == row_major(self._result.shape)
+        self._only_aligns = (
+            nest.packs and plan.tensors[self._read[0]].strides == self._result.strides
         )
         self._loops = lower(nest, plan.tensors)
         self._functions = [load(function, plan.machine.processor) for function in self._loops]
@@ -48,6 +60,9 @@ class Launch:
     def run(self, memory: Memory, into: Array | None = None) -> None:
         """Compute the nest's target, in `into` if that is given."""
         nest, name = self._nest, self._nest.target.name
+        if self._only_aligns and address(source := memory.values[self._read[0]]) % CACHE_LINE == 0:
+            memory.values[name] = source
+            return
         tasks, frames = self._tasks(memory)
         if nest.write is Write.APPEND:
             memory.values[name] = self._list_entries(memory, tasks, frames)
@@ -59,15 +74,17 @@ class Launch:
             out = memory.values[name]
         else:
             out = memory.values[name] = self._dense_result(memory, into)
-        copies = None
+        own = {OUT: out, VISITS: tasks.visits}
         if tasks.parts:
-            shape = (len(tasks.parts), tasks.copy_size)
-            copies = allocate(shape, out.dtype, f"the threads' copies of {self._what}", zeroed=True)
-        outputs = [0 if copies is None else address(copies), address(tasks.visits), address(out)]
-        self._call(0, tasks, self._filled(frames[0], memory, outputs))
-        if copies is not None:
+            shape, what = (
+                (len(tasks.parts), tasks.copy_size),
+                f"the threads' copies of {self._what}",
+            )
+            own[PRIVATE] = allocate(shape, out.dtype, what, zeroed=True)
+        self._call(0, tasks, self._filled(frames[0], memory, own))
+        if tasks.parts:
             with np.errstate(all="ignore"):
-                for part, copy in zip(tasks.parts, copies, strict=True):
+                for part, copy in zip(tasks.parts, own[PRIVATE], strict=True):
                     region = out[*part, ...]
                     region += copy[: region.size].reshape(region.shape)
 
@@ -82,13 +99,14 @@ class Launch:
             prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
         return prepared[1:]
 
-    def _filled(self, frames: Frames, memory: Memory, outputs: list[int]) -> Array:
-        addresses = [0, *outputs]
+    def _filled(self, frames: Frames, memory: Memory, own: dict[Slot, Array]) -> Array:
+        addresses = [address(own[slot]) if slot in own else 0 for slot in self._own]
         for name in self._read:
             value = memory.values[name]
             addresses += value.addresses if type(value) is Layout else [address(value)]
             if name in memory.masks:
                 addresses.append(address(memory.masks[name]))
+        assert len(addresses) == frames.address_count
         filled: Array = frames.words + np.array(addresses)[frames.slots]
         return filled
 
@@ -124,7 +142,7 @@ class Launch:
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:
         result = self._result
         assert result.format is not None
-        counting = self._filled(frames[0], memory, [0] * (3 + len(result.shape)))
+        counting = self._filled(frames[0], memory, {})
         self._call(0, tasks, counting)
         counts = counting[:, 0]
         total = sum(counts.tolist())
@@ -133,7 +151,8 @@ class Launch:
         require(total * sum(kind.itemsize for kind in kinds), what)
         check_count(total)
         arrays = [allocate((total,), kind, what) for kind in kinds]
-        listing = self._filled(frames[1], memory, [0, 0, *map(address, [arrays[-1], *arrays[:-1]])])
+        slots = [*map(out_coordinates, range(len(result.shape))), OUT]
+        listing = self._filled(frames[1], memory, dict(zip(slots, arrays, strict=True)))
         roles = [parameter.role for parameter in self._loops[1].parameters]
         listing[:, 1 + roles.index(Role.FIRST)] = np.cumsum(counts) - counts
         self._call(1, tasks, listing)

@@ -13,6 +13,13 @@ from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_le
 from tcompiler.planner.plan import Nest, Tensor, Write, row_major
 from tcompiler.storage.layout import Layout
 
+# A buffer, by the role, tensor and place that a parameter names.
+Slot = tuple[str, str, tuple[int, ...]]
+_NO_BUFFER: Slot = ("", "", ())
+PRIVATE: Slot = ("private copies", "", ())
+VISITS: Slot = (Role.VISITS.name, "", ())
+OUT: Slot = (Role.OUT.name, "", ())
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -20,6 +27,7 @@ class Frames:
 
     words: Array
     slots: Array
+    address_count: int
 
 
 def tensors_read(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
@@ -28,20 +36,30 @@ def tensors_read(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
     return list(dict.fromkeys([*nest.reads, *masked]))
 
 
-def _slots(
-    nest: Nest, tensors: Mapping[str, Tensor]
-) -> list[tuple[Role, str, tuple[int, ...]] | str]:
-    slots: list[tuple[Role, str, tuple[int, ...]] | str] = ["zero", "private copies"]
-    slots += [(Role.VISITS, "", ()), (Role.OUT, "", ())]
-    if nest.write is Write.APPEND:
-        slots += [(Role.OUT_COORDINATES, "", (m,)) for m in range(len(nest.target.subscripts))]
+def own_slots(nest: Nest) -> list[Slot]:
+    """The buffers that a launch provides itself."""
+    listed = range(len(nest.target.subscripts) if nest.write is Write.APPEND else 0)
+    return [_NO_BUFFER, PRIVATE, VISITS, OUT, *map(out_coordinates, listed)]
+
+
+def out_coordinates(mode: int) -> Slot:
+    return Role.OUT_COORDINATES.name, "", (mode,)
+
+
+def _slots(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Slot]:
+    """The launch's own buffers, then each tensor's in the order of `Layout.arrays`, or its mask."""
+    slots = own_slots(nest)
     for name in tensors_read(nest, tensors):
         tensor = tensors[name]
-        slots += [(Role.VALUES, name, ())] + [(Role.MASK, name, ())] * (tensor.mask is not None)
+        slots += [(Role.VALUES.name, name, ())] + [(Role.MASK.name, name, ())] * (
+            tensor.mask is not None
+        )
         for depth, level in enumerate(tensor.format.spine if tensor.format else ()):
             if not level.dense:
-                slots.append((Role.STARTS, name, (depth,)))
-                slots += [(Role.COORDINATES, name, (depth, n)) for n in range(len(level.modes))]
+                slots.append((Role.STARTS.name, name, (depth,)))
+                slots += [
+                    (Role.COORDINATES.name, name, (depth, n)) for n in range(len(level.modes))
+                ]
     return slots
 
 
@@ -103,20 +121,20 @@ class Tasks:
         private = np.flatnonzero([task.private for task in self._tasks])
         for column, parameter in enumerate(function.parameters, start=1):
             if parameter.role in BUFFERS:
-                slots[:, column] = order.index((parameter.role, parameter.of, parameter.at))
+                slots[:, column] = order.index((parameter.role.name, parameter.of, parameter.at))
             else:
                 words[:, column] = self._integer(parameter)
             if parameter.role is Role.VISITS:
                 words[:, column] = self._visit_starts
             if self.parts and parameter.role is Role.OUT:
-                slots[private, column] = order.index("private copies")
+                slots[private, column] = order.index(PRIVATE)
                 words[private, column] = (
                     np.arange(len(private)) * self.copy_size * self._result.dtype.itemsize
                 )
             if self.parts and parameter.role is Role.OUT_STRIDE:
                 (axis,) = parameter.at
                 words[private, column] = row_major(self.copy_shape)[axis] * self._shared[axis]
-        return Frames(words, slots)
+        return Frames(words, slots, len(order))
 
     def _integer(self, parameter: Parameter) -> int | list[int]:
         match parameter.role:

@@ -17,7 +17,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="tcompiler: %(message)s")
     try:
         from tcompiler.cli import commands
+        from tcompiler.native.host import processor
 
+        # A bad setting is reported as such, and not as a fault of the first file read.
+        processor()
         getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except (Error, MemoryError) as error:
@@ -25,8 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _REFUSED
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        # Python would report the pipe again when it flushes at exit.
+    except OSError as error:
+        # Python would report standard output again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        print(f"tcompiler: error: {error}", file=sys.stderr)
+        return _REFUSED
     return 0

@@ -14,14 +14,14 @@ from tcompiler.errors import InvalidValue
 from tcompiler.frontends.parser import parse
 from tcompiler.io import check_writable, read, write
 from tcompiler.ir.checks import normal_name, results_of
-from tcompiler.kernel.kernel import Kernel
+from tcompiler.kernel.kernel import Kernel, compile
 from tcompiler.native import cache
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import available_bytes, format_bytes
 
 
 def _kernel(arguments: argparse.Namespace, reproducible: bool = False) -> Kernel:
-    return Kernel(
+    return compile(
         arguments.source,
         formats=by_name(arguments.format, "--format"),
         outputs=arguments.result,
@@ -65,7 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
     planning = time.perf_counter() - start
     for name, path in paths.items():
         result = planned["tensors"][planned["results"][name]]
-        check_writable(path, sparse=result["format"] != "dense")
+        if result["format"] != "dense" and path.lower().endswith(".npy"):
+            raise InvalidValue(f"{name} is sparse; write it to .tns, or add --format {name}=dense")
     profile = kernel.profile(operands)
     seconds |= profile.seconds | {"plan": planning}
 

@@ -1,6 +1,7 @@
 """The limits on a program's size, and the stack room that the deepest one needs."""
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,10 @@ MAX_INDICES = 64
 _FRAMES_A_LEVEL = 16
 _lock = threading.Lock()
 _guests: list[int] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @contextlib.contextmanager

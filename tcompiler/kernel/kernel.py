@@ -18,8 +18,9 @@ from tcompiler.kernel.options import make_request
 from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import processor, usable_cores
+from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import explain, plan
-from tcompiler.planner.program import plan_program
+from tcompiler.planner.program import Request, plan_program
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
@@ -30,54 +31,38 @@ _KEPT_PLANS = 64
 @dataclass
 class _Entry:
     plan: plan.Plan
+    # The sparse operands that it was planned for.
+    serials: list[int]
     executable: Executable | None = None
 
 
 class Kernel:
-    """A compiled program. Call it with its operands by name; any thread may, at any time."""
+    """A program from `compile`. Call it with its operands by name; any thread may, at any time."""
 
-    def __init__(
-        self,
-        source: str,
-        /,
-        *,
-        formats: Mapping[str, str] | None = None,
-        outputs: Iterable[str] | None = None,
-        target: CPU | None = None,
-        memory_limit: int | None = None,
-        reproducible: bool = False,
-    ) -> None:
-        program = parse(source)
-        if not isinstance(target, CPU | None):
-            raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
-        self._request = make_request(program, formats, outputs, memory_limit)
+    def __init__(self, request: Request, target: CPU, reproducible: bool) -> None:
+        if not isinstance(request, Request):
+            raise InvalidType("make a Kernel with tcompiler.compile")
+        program = request.program
+        self._request = request
         self._operands = tuple(operands_of(program))
-        self._target = target or CPU()
+        self._target = target
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
-        self._identity = None if reproducible else hash(source)
+        self._identity = None if reproducible else hash(program.source)
         self._entries: dict[Hashable, _Entry] = {}
-        self._options: dict[str, Any] = {
-            "formats": formats and dict(formats),
-            "outputs": self._request.results,
-            "target": target,
-            "memory_limit": memory_limit,
-            "reproducible": reproducible,
-        }
 
-    def __call__(
-        self, operands: Mapping[str, Any] | None = None, /, *, out: Any = None, **named: Any
-    ) -> Any:
+    def __call__(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Any:
         """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
         values = collect(operands, named, self._operands)
         return self._run(self._compiled(self._entry(values), values), values, out)
 
-    def plan(self, operands: Mapping[str, Any] | None = None, /, **named: Any) -> Plan:
+    def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
-        return Plan(self._entry(collect(operands, named, self._operands)).plan)
+        entry = self._entry(collect(operands, named, self._operands), their_own=True)
+        if out is not None:
+            checked_out(out, entry.plan)
+        return Plan(entry.plan)
 
-    def profile(
-        self, operands: Mapping[str, Any] | None = None, /, *, out: Any = None, **named: Any
-    ) -> Profile:
+    def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
         values = collect(operands, named, self._operands)
         start = time.perf_counter()
@@ -95,20 +80,29 @@ class Kernel:
         return f"Kernel({self._request.program.source.strip()!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Kernel, **self._options), (self._request.program.source,)
+        request = self._request
+        options: dict[str, Any] = {
+            "formats": {name: str(format or "dense") for name, format in request.formats.items()},
+            "outputs": request.results,
+            "target": self._target,
+            "memory_limit": request.memory_limit,
+            "reproducible": self._identity is None,
+        }
+        return functools.partial(compile, **options), (request.program.source,)
 
-    def _entry(self, values: Mapping[str, Any]) -> _Entry:
+    def _entry(self, values: Mapping[str, Any], their_own: bool = False) -> _Entry:
+        """The plan for these operands; with `their_own`, not one made for similar ones."""
         threads = self._target.threads or usable_cores()
         key = (threads, *[signature(value, self._identity) for value in values.values()])
-        if (entry := self._entries.get(key)) is None:
+        entry = self._entries.get(key)
+        if entry is None or (their_own and entry.serials != _serials(values)):
             operands = {name: describe(value, self._identity) for name, value in values.items()}
             with stack_room():
-                entry = _Entry(
-                    plan_program(self._request, operands, plan.Machine(processor(), threads))
-                )
+                machine = plan.Machine(processor(), threads, physical_bytes())
+                planned = plan_program(self._request, operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
-            self._entries[key] = entry
+            entry = self._entries[key] = _Entry(planned, _serials(values))
         return entry
 
     def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:
@@ -144,6 +138,10 @@ class Kernel:
         return returned(results)
 
 
+def _serials(values: Mapping[str, Any]) -> list[int]:
+    return [value.serial for value in values.values() if isinstance(value, Copies)]
+
+
 def compile(
     source: str,
     /,
@@ -160,27 +158,25 @@ def compile(
     default they are the statements that no later one reads. `memory_limit` is in bytes of
     temporaries and converted copies. `reproducible` makes plans independent of earlier calls.
     """
+    program = parse(source)
+    if not isinstance(target, CPU | None):
+        raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
     return Kernel(
-        source,
-        formats=formats,
-        outputs=outputs,
-        target=target,
-        memory_limit=memory_limit,
-        reproducible=reproducible,
+        make_request(program, formats, outputs, memory_limit), target or CPU(), reproducible
     )
 
 
 @functools.lru_cache(maxsize=256)
 def _cached(source: str, target: CPU | None) -> Kernel:
-    return Kernel(source, target=target)
+    return compile(source, target=target)
 
 
 def cached_kernel(source: str, target: CPU | None = None) -> Kernel:
     """A kernel that is shared with other callers of the same text and target."""
     hashable = isinstance(source, str) and isinstance(target, CPU | None)
-    return _cached(source, target) if hashable else Kernel(source, target=target)
+    return _cached(source, target) if hashable else compile(source, target=target)
 
 
-def evaluate(source: str, operands: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
+def evaluate(source: str, /, *operands: Mapping[str, Any], **named: Any) -> Any:
     """Compile `source`, or find it compiled, and call it."""
-    return cached_kernel(source)(operands, **named)
+    return cached_kernel(source)(*operands, **named)

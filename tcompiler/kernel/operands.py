@@ -13,7 +13,7 @@ from tcompiler.ir.checks import normal_name
 from tcompiler.ir.numbers import is_number
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.spec import Spec
-from tcompiler.native.memory import CACHE_LINE, Array, address
+from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import ELEMENT_TYPES, element_type
@@ -23,20 +23,21 @@ from tcompiler.storage.tensor import SparseTensor, copies_of
 
 # A tensor that a program has met before is expected back this many times.
 _CALLS_IF_REPEATED = 500
+_ENTRIES_WORTH_A_PLAN = 1 << 20
 _DEFAULT_ENTRIES_A_SLICE = 10
 # NumPy calls a complex array aligned even if its strides are not whole elements.
 _REAL_TYPES = {dtype for dtype in ELEMENT_TYPES.values() if dtype.kind != "c"}
 
 
 def collect(
-    mapping: Mapping[str, Any] | None, keywords: dict[str, Any], expected: Collection[str]
+    positional: tuple[Any, ...], keywords: dict[str, Any], expected: Collection[str]
 ) -> dict[str, Any]:
     """The operands of a call in the program's order, as arrays, `Copies`, numbers and `Spec`s."""
-    if mapping is not None:
-        if not isinstance(mapping, Mapping):
+    if positional:
+        if len(positional) > 1 or not isinstance(positional[0], Mapping):
             example = ", ".join(f"{name}=..." for name in expected)
             raise InvalidType(f"operands are given by name ({example}), or as one mapping")
-        named = {normal_name(str(name)): value for name, value in mapping.items()}
+        named = {normal_name(str(name)): value for name, value in positional[0].items()}
         if twice := named.keys() & keywords.keys():
             raise InvalidType(f"operand {min(twice)} is given twice")
         keywords = named | keywords
@@ -99,13 +100,16 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def signature(operand: Any, program: int | None) -> Hashable:
-    """All that a plan depends on. `program` is None if it must not depend on earlier calls."""
+    """What operands that share a plan have in common. `program` is None if history must not count."""
     if isinstance(operand, np.ndarray):
-        aligned = program is not None and address(operand) % CACHE_LINE == 0
-        return operand.dtype, operand.shape, operand.strides, aligned
-    if isinstance(operand, Copies):
-        return operand.serial, program in operand.users
-    return operand if isinstance(operand, Spec) else type(operand).__qualname__
+        return operand.dtype, operand.shape, operand.strides
+    if not isinstance(operand, Copies):
+        return operand if isinstance(operand, Spec) else type(operand).__qualname__
+    repeated, primary = program is None or program in operand.users, operand.primary
+    if repeated or primary.values.size > _ENTRIES_WORTH_A_PLAN or len(operand.layouts()) > 1:
+        return operand.serial, repeated
+    # Statistics only guide a plan, so a stream of similar tensors can share one.
+    return primary.values.dtype, primary.shape, primary.format, primary.values.size.bit_length()
 
 
 def describe(operand: Any, program: int | None) -> Tensor | Type:
@@ -116,8 +120,7 @@ def describe(operand: Any, program: int | None) -> Tensor | Type:
         strides = [
             s if n > 1 else c for s, n, c in zip(strides, operand.shape, natural, strict=True)
         ]
-        aligned = program is not None and address(operand) % CACHE_LINE == 0
-        return Tensor(operand.shape, operand.dtype, tuple(strides), aligned)
+        return Tensor(operand.shape, operand.dtype, tuple(strides), aligned=False)
     if isinstance(operand, Copies):
         primary, *kept = operand.layouts()
         copies = () if program is None else tuple(k.format for k in kept if not k.format.block)

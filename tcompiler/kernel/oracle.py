@@ -17,14 +17,14 @@ from tcompiler.storage.copies import Copies
 from tcompiler.storage.tensor import SparseTensor
 
 
-def reference(source: str, operands: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
+def reference(source: str, /, *operands: Mapping[str, Any], **named: Any) -> Any:
     """What `evaluate` means, in plain dense NumPy. It is slow, and every result is an array."""
-    values = reference_values(source, operands, named)
+    values = reference_values(source, *operands, **named)
     return returned({name: meaning.as_array(value.data) for name, value in values.items()})
 
 
 def reference_values(
-    source: str, operands: Mapping[str, Any] | None, named: dict[str, Any]
+    source: str, /, *operands: Mapping[str, Any], **named: Any
 ) -> dict[str, meaning.Value]:
     """Each result, with where it is present."""
     program = parse(source)

@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending
 from numba.core import compiler
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
@@ -32,13 +32,15 @@ def pointer(element: Any) -> Any:
 
 def callee(function: F) -> F:
     """`function`, made callable from compiled code, and inlined there."""
-    compiled: F = numba.njit(function, _nrt=False, forceinline=True, **_OPTIONS)
+    # Not through njit, which NUMBA_DISABLE_JIT turns into nothing.
+    options = {**_OPTIONS, "nopython": True, "_nrt": False, "forceinline": True}
+    compiled: F = CPUDispatcher(function, targetoptions=options)
     return compiled
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:
     """A function for compiled code, from one that gives its signature and emits its LLVM IR."""
-    return extending.intrinsic(prefer_literal=True)(definition)
+    return extending.intrinsic(definition)
 
 
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:

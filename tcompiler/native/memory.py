@@ -20,6 +20,11 @@ DType: TypeAlias = np.dtype[Any]
 CACHE_LINE = 64
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 64 << 20
+# For each version of control groups: the limit, and the use that cannot be reclaimed.
+_CONTAINER_FILES = (
+    (Path("/sys/fs/cgroup/memory.max"), "anon"),
+    (Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"), "total_rss"),
+)
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
@@ -33,17 +38,27 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} EB"
 
 
+def physical_bytes() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, ValueError, AttributeError):
+        return sys.maxsize
+
+
+def _fields(path: Path) -> dict[str, str]:
+    return dict(line.split()[:2] for line in path.read_text().splitlines())
+
+
 def available_bytes() -> int:
-    """The memory that this process could still get."""
-    bounds = [sys.maxsize]
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    """The memory that this process could still get, on the machine and in its container."""
+    bounds = [physical_bytes()]
     with contextlib.suppress(OSError, ValueError, KeyError):
-        fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+        fields = _fields(Path("/proc/meminfo"))
         bounds.append((int(fields["MemAvailable:"]) + int(fields["SwapFree:"])) << 10)
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            bounds.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    for limit, used in _CONTAINER_FILES:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            in_use = int(_fields(limit.with_name("memory.stat"))[used])
+            bounds.append(max(int(limit.read_text()) - in_use, 0))
     return min(bounds)
 
 

@@ -1,11 +1,13 @@
 """Support routines, such as sorting and parsing, written in Python and run as native code."""
 
+import hashlib
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tcompiler.lazy import lazy
 from tcompiler.native import pool
 from tcompiler.native.functions import Function, file_digest, obtain
 from tcompiler.native.memory import Array, address
@@ -23,6 +25,20 @@ class Routine:
 
     def __init__(self, function: Callable[..., int]) -> None:
         self._function = function
+        # Read now: if the file is changed later, the code that was imported is still this.
+        self._source = file_digest(function.__code__.co_filename, __file__)
+
+    @lazy
+    def _identity(self) -> str:
+        """The source, and the constants that it may have imported."""
+        names = self._function.__globals__.items()
+        constants = [
+            (name, np.asarray(v).tolist())
+            for name, v in names
+            if isinstance(v, int | float | np.generic | np.ndarray)
+        ]
+        digest = hashlib.sha256(repr(constants).encode()).hexdigest()
+        return f"{self._source} {digest} {self._function.__name__}"
 
     def __call__(self, *arguments: Argument) -> int:
         return int(self.map([arguments], threads=1)[0])
@@ -36,7 +52,6 @@ class Routine:
         return frames[:, 0]
 
     def _specialised(self, arguments: Sequence[Argument]) -> Function:
-        code = self._function.__code__
         kinds = [a.dtype.char if isinstance(a, np.ndarray) else "" for a in arguments]
 
         def translate(symbol: str) -> Any:
@@ -45,7 +60,7 @@ class Routine:
             parameters = [compiler.pointer(kind) if kind else compiler.integer for kind in kinds]
             return compiler.translate(self._with_compiled_callees(), parameters, symbol)
 
-        return obtain(f"{file_digest(code.co_filename)} {code.co_name} {kinds}", translate)
+        return obtain(f"{self._identity} {kinds}", translate)
 
     def _with_compiled_callees(self) -> Callable[..., Any]:
         from tcompiler.native import compiler

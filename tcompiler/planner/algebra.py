@@ -11,8 +11,9 @@ from tcompiler.ir.rewrites import Factor, Product, as_product, is_product
 from tcompiler.planner.plan import Tensor
 from tcompiler.storage.statistics import count_cells
 
-# A running sum in single precision loses about a digit in a thousand at this many terms.
-LONGEST_SINGLE_PRECISION_SUM = 1 << 19
+# A running sum in single precision is off by up to 0.3% at the first of these lengths. It is kept
+# that long only where widening would halve the speed, which is in vector lanes.
+_LONGEST_IN_LANES, _LONGEST_ALONE = 1 << 19, 1 << 13
 _DOUBLED = {"float32": np.dtype(np.float64), "complex64": np.dtype(np.complex128)}
 
 
@@ -42,7 +43,11 @@ def widen_long_sums(expr: Expr, tensors: Mapping[str, Tensor], extents: Mapping[
         Factor(widen_long_sums(f.expr, tensors, extents), f.divides) for f in product.factors
     ]
     double = _DOUBLED.get(product.dtype.name)
-    if double and _most_terms(product, tensors, extents) > LONGEST_SINGLE_PRECISION_SUM:
+    spanned = expr.free.union(product.indices)
+    alone = any(tensors[a.name].format and a.free >= spanned for a in accesses(expr))
+    if double and _most_terms(product, tensors, extents) > (
+        _LONGEST_ALONE if alone else _LONGEST_IN_LANES
+    ):
         widened = tuple(Factor(cast(f.expr, double), f.divides) for f in factors)
         return cast(Product(product.indices, widened, double).expr(), product.dtype)
     unchanged = factors == list(product.factors)
@@ -69,6 +74,6 @@ def _busiest_slice(access: Access, summed: frozenset[str], tensor: Tensor) -> fl
     assert tensor.statistics is not None
     terms = tensor.statistics.entries
     kept = [mode for mode, index in enumerate(access.subscripts) if index not in summed]
-    if terms > LONGEST_SINGLE_PRECISION_SUM:
+    if terms > _LONGEST_ALONE:
         terms *= min((tensor.statistics.share_of_busiest(mode, 1) for mode in kept), default=1)
     return min(terms, count_cells(n for mode, n in enumerate(tensor.shape) if mode not in kept))

@@ -1,5 +1,6 @@
 """Which parts of an assignment to compute first, into temporaries, and which to fuse."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from tcompiler.storage.statistics import count_cells
 # Past these sizes, parts are chosen by their extents alone, as pricing each would take too long.
 _PRICED_NODES = 60
 _PRICED_SUMS = 4
-_NESTS_A_PART = 8
+_SECONDS_A_CELL = 1e-10
 _MARGIN = 0.85
 
 
@@ -49,19 +50,27 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
         yield from plan_nests(first)
         fused = None
     fused = fused or best_nest(problem)
-    best, best_total = None, fused.best.total * _MARGIN
-    if problem.may_factor and problem.expr.weight <= _PRICED_NODES:
-        for tried, part in enumerate(_parts(problem, problem.expr, _repeats_work(fused)), start=1):
-            if not problem.repays(best_total, tried * _NESTS_A_PART):
-                break
-            if priced := _price_part(problem, part, best_total):
-                best, best_total = (part, priced[0]), priced[1]
+    best, best_total, effort = None, fused.best.total * _MARGIN, fused.nests_priced
+    priceable = problem.may_factor and problem.expr.weight <= _PRICED_NODES
+    parts = _parts(problem, problem.expr, _repeats_work(fused)) if priceable else []
+    # Small temporaries first: they win most often, and the patience may run out.
+    for part in sorted(parts, key=lambda part: _cells(problem, part)):
+        if not problem.repays(best_total, effort):
+            break
+        found, total = _price_part(problem, part, best_total)
+        effort += sum(nest.nests_priced for nest in found)
+        if total < best_total:
+            best, best_total = (part, found[0]), total
     if best is None:
         yield fused
         return
     first, rest = _separate(problem, best[0])
     yield from plan_nests(first, best[1])
     yield from plan_nests(rest)
+
+
+def _cells(problem: Problem, part: _Part) -> float:
+    return count_cells(problem.extents[index] for index in part.expr.free)
 
 
 def _repeats_work(found: Found) -> bool:
@@ -71,18 +80,21 @@ def _repeats_work(found: Found) -> bool:
     return lead is None or any(not (x.whole or lead.free.issuperset(x.indices)) for x in loops)
 
 
-def _price_part(problem: Problem, part: _Part, limit: float) -> tuple[Found, float] | None:
+def _price_part(problem: Problem, part: _Part, limit: float) -> tuple[list[Found], float]:
+    """The nests of a part and of the rest, and their price; infinite if it must exceed `limit`."""
     first, rest = _separate(problem, part)
     setting, name = problem.setting, first.destination.target.name
-    if not first.destination.sparse and count_cells(first.destination.shape) * 1e-10 > limit:
-        return None
+    if not first.destination.sparse and _cells(problem, part) * _SECONDS_A_CELL > limit:
+        return [], math.inf
     found = best_nest(first)
     result = found.best.draft.result
-    total = found.best.total + traffic.tensor_bytes(result) * setting.byte_price
-    if total < limit:
-        supposing = replace(setting, tensors={**setting.tensors, name: result})
-        total += best_nest(replace(rest, setting=supposing)).best.total
-    return (found, total) if total < limit else None
+    size = traffic.tensor_bytes(result)
+    total = found.best.total + size * setting.byte_price
+    if total > limit or size > setting.machine.memory_bytes / 2:
+        return [found], math.inf
+    supposing = replace(setting, tensors={**setting.tensors, name: result})
+    then = best_nest(replace(rest, setting=supposing))
+    return [found, then], total + then.best.total
 
 
 def _separate(problem: Problem, part: _Part) -> tuple[Problem, Problem]:
@@ -162,10 +174,6 @@ def _reduces(expr: Expr) -> bool:
 
 def _part_by_extents(problem: Problem) -> _Part | None:
     """In an expression too large to price: the smallest result of a sum that is worth keeping."""
-
-    def cells(part: _Part) -> float:
-        return count_cells(problem.extents[index] for index in part.expr.free)
-
     walked = problem.sparse[0].free if problem.sparse else frozenset()
     parts, pending = list[_Part](), [(problem.expr, problem.destination.target.free)]
     while pending:
@@ -180,5 +188,5 @@ def _part_by_extents(problem: Problem) -> _Part | None:
     tensors = problem.setting.tensors
     if problem.sparse:
         # Work on the nonzeros alone can be far less than any dense temporary.
-        parts = [part for part in parts if cells(part) <= stored_size(part.expr, tensors)]
-    return min(parts, key=cells, default=None)
+        parts = [part for part in parts if _cells(problem, part) <= stored_size(part.expr, tensors)]
+    return min(parts, key=lambda part: _cells(problem, part), default=None)

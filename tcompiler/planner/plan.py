@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -22,6 +23,7 @@ FINEST_TASKS = 24
 class Machine:
     processor: Processor
     threads: int
+    memory_bytes: int
 
 
 @dataclass(frozen=True)
@@ -148,8 +150,9 @@ class Nest:
 
     @property
     def reads(self) -> list[str]:
-        found = accesses(self.target)[not self.continues :] + accesses(self.body)
-        return [access.name for access in found]
+        target, *gathers = accesses(self.target)
+        found = [*gathers, *accesses(self.body)]
+        return [access.name for access in ([target, *found] if self.continues else found)]
 
 
 @dataclass(frozen=True)
@@ -218,6 +221,15 @@ class Plan:
             if name not in self.results.values():
                 dead[n].append(name)
         return dead
+
+
+def written_name(name: str) -> str:
+    """The user's name behind a tensor's.
+
+    The planner marks its own with characters that no identifier has: `G+` is the result of `+=`,
+    `G+=` its addend, `s=` a number as a tensor, `X*` a copy, and `T'` a temporary.
+    """
+    return re.split("[+=*]", name)[0]
 
 
 def written_by(step: Step) -> str | None:

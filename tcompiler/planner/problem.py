@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from tcompiler.ir.absence import absence
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import as_product, is_product
+from tcompiler.lazy import lazy
 from tcompiler.planner.plan import Machine, Tensor
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
 _SECONDS_TO_PRICE = 3e-4
 _PLANNING_SHARE = 0.3
+_PATIENCE = 0.1
 
 # Indices that one loop binds together.
 Unit = tuple[str, ...]
@@ -59,29 +60,30 @@ class Problem:
 
     def repays(self, seconds: float, nests_priced: int) -> bool:
         """Whether pricing so many nests is little beside running a plan of `seconds`."""
-        return nests_priced * _SECONDS_TO_PRICE < _PLANNING_SHARE * seconds * self.setting.calls
+        allowed = min(_PLANNING_SHARE * seconds * self.setting.calls, _PATIENCE + 3 * seconds)
+        return nests_priced * _SECONDS_TO_PRICE < allowed
 
-    @cached_property
+    @lazy
     def accesses(self) -> tuple[Access, ...]:
         return tuple(dict.fromkeys(accesses(self.expr) + accesses(self.destination.target)[1:]))
 
-    @cached_property
+    @lazy
     def sparse(self) -> tuple[Access, ...]:
         return tuple(access for access in self.accesses if self.tensor(access).format)
 
-    @cached_property
+    @lazy
     def varying_modes(self) -> tuple[int, ...] | None:
         """The modes along which the result's absence varies; None if it has none."""
         found = absence(self.expr, lambda name: self.setting.tensors[name].varying_modes)
         return found.modes_of(self.destination.target) if found else None
 
-    @cached_property
+    @lazy
     def may_factor(self) -> bool:
         """An empty sum is zero whatever its terms are, so none may be moved out of it."""
         bound = (node.indices for node in walk(self.expr) if isinstance(node, Reduce))
         return all(self.extents[index] for indices in bound for index in indices)
 
-    @cached_property
+    @lazy
     def scaled(self) -> bool:
         """Whether the outermost sum has a factor that none of its indices reaches.
 
@@ -91,7 +93,7 @@ class Problem:
         outside = (factor.expr.free.isdisjoint(product.indices) for factor in product.factors)
         return bool(product.indices) and any(outside)
 
-    @cached_property
+    @lazy
     def owners(self) -> dict[str, int]:
         """A number for each index, shared by those whose loops may nest in any order.
 

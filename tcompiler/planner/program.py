@@ -12,10 +12,10 @@ from tcompiler.native.memory import format_bytes
 from tcompiler.planner import algebra
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.fusion import stored_size, temporary
-from tcompiler.planner.plan import CheckRange, Machine, Plan, Scalar, Tensor
+from tcompiler.planner.plan import CheckRange, Machine, Plan, Scalar, Tensor, written_name
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
-from tcompiler.storage.formats import Format
+from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
 # Seconds a byte: memory is free, then dear, then all that counts.
@@ -107,9 +107,14 @@ class _Planner:
         given = self.operands[name]
         if name not in self.request.formats or not isinstance(given, Tensor):
             return given
-        alias = self.aliases[name] = self.steps.convert(name, self.request.formats[name], _ASKED)
+        format, why = self.request.formats[name], _ASKED
+        if given.format and format and format.block and format != given.format:
+            format = Format(format.spine + csf(format.block).levels)
+            why += ", but with compressed last levels, as dense ones would turn absence into zeros"
+        alias = self.aliases[name] = self.steps.convert(name, format, why)
         self.tensors[alias] = replace(self.tensors[alias], fixed=True, copies=())
-        return self.tensors[alias]
+        # A sparse operand keeps its kind and its absence, however it is stored.
+        return given if given.format else self.tensors[alias]
 
     def fix_format(self, name: str, format: Format | None) -> str:
         converted = self.steps.convert(name, format, _ASKED)
@@ -126,7 +131,8 @@ class _Planner:
                 assert scalar.dtype is not None
                 self.tensors[scalar.name] = Tensor((), scalar.dtype)
                 self.steps.steps.append(Scalar(scalar.name, value))
-        for access in reversed(list(dict.fromkeys([step.target, *_reads(step)]))):
+        # An inner gather is checked before the one that reads through it.
+        for access in sorted(dict.fromkeys([step.target, *_reads(step)]), key=lambda a: a.depth):
             for mode, subscript in enumerate(access.subscripts):
                 if isinstance(subscript, Access):
                     entries = rename_tensors(subscript, self.aliases)
@@ -135,7 +141,7 @@ class _Planner:
                         raise InvalidType(
                             f"{entries.name} is used as an index, so it must be dense"
                         )
-                    user = access.name.rstrip("+=")
+                    user = written_name(access.name)
                     self.steps.steps.append(
                         CheckRange(entries, user, mode, shapes[access.name][mode])
                     )

@@ -17,8 +17,9 @@ from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor, row_major
 from tcompiler.planner.problem import Choice, Problem, Unit
 from tcompiler.storage.formats import Format, Level, Tiling, csf
 
-# The search prices at most this many nodes of expressions, so that planning stays brief.
-_BUDGET = 12_000
+# The search prices at most this many nodes of expressions, and nests.
+_BUDGET = 6_000
+_MOST_NESTS = 200
 _MOST_LEADS = 3
 _MODES_TO_PERMUTE = 3
 # A rival must be this much cheaper, so that estimates that are level leave things as they are.
@@ -33,6 +34,7 @@ class Found:
 
     best: Priced
     rivals: dict[Format, Priced]
+    nests_priced: int
 
 
 def best_nest(problem: Problem, *, may_pack: bool = True) -> Found:
@@ -48,7 +50,10 @@ class _Search:
         self.problem, self.may_pack = problem, may_pack
         self.widths = lane_widths(problem)
         self.priced: dict[Choice, Priced | None] = {}
-        self.patience, self.cheapest = max(_BUDGET // (problem.expr.weight + 4), 8), math.inf
+        self.patience, self.cheapest = (
+            min(max(_BUDGET // problem.expr.weight, 8), _MOST_NESTS),
+            math.inf,
+        )
 
     def run(self) -> Found:
         problem, best = self.problem, None
@@ -58,6 +63,12 @@ class _Search:
         if best is None:
             self.patience += len(self.priced)
             best = self.refined(self.start(None, None))
+        if best is None and (plain := self.start(None, None, frozenset())):
+            # With the result's loops outermost and no lanes, only depth can make a nest illegal.
+            results = problem.destination.target.free
+            units = sorted(plain.units, key=lambda unit: unit[0] not in results)
+            self.patience = len(self.priced) + _MOST_NESTS
+            best = self.refined(replace(plain, units=tuple(units)))
         if best is None:
             raise InvalidValue(
                 f"{show(problem.destination.target)} needs more than {MAX_LOOP_DEPTH} nested "
@@ -69,7 +80,7 @@ class _Search:
                 format = priced.draft.formats[choice.lead]
                 if format not in rivals or priced.total < rivals[format].total:
                     rivals[format] = priced
-        return Found(best, rivals)
+        return Found(best, rivals, len(self.priced))
 
     def evaluate(self, choice: Choice | None) -> Priced | None:
         if choice is None:

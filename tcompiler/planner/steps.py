@@ -26,7 +26,7 @@ class Steps:
 
     def _new_name(self, source: str) -> str:
         # A star cannot be in the name of a statement or of a temporary that is still to come.
-        return rewrites.fresh_name(f"{source.rstrip(chr(39) + '*')}*", self.setting.tensors)
+        return rewrites.fresh_name(f"{source.partition('*')[0]}*", self.setting.tensors)
 
     def convert(self, name: str, format: Format | None, why: str) -> str:
         """The name of tensor `name` in `format`."""
@@ -40,7 +40,7 @@ class Steps:
         if source.format and format:
             assert source.statistics is not None
             statistics = source.statistics
-            if format.block != source.format.block:
+            if format.block and format.block != source.format.block:
                 modes = [None if m in format.block else m for m in range(len(source.shape))]
                 statistics = Projected(source.shape, statistics, modes)
             tensors[copy] = Tensor(source.shape, source.dtype, format=format, statistics=statistics)
@@ -50,7 +50,10 @@ class Steps:
                 tensors[name] = replace(source, copies=(*source.copies, format))
         else:
             cells = count_cells(source.shape)
-            tensors[copy] = Tensor(source.shape, source.dtype, row_major(source.shape))
+            everywhere = tuple(range(len(source.shape)))
+            tensors[copy] = Tensor(
+                source.shape, source.dtype, row_major(source.shape), mask=everywhere
+            )
             if format:
                 unknown = Statistics(source.shape, cells)
                 tensors[copy] = Tensor(

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.lazy import lazy
 
 _NAMES = (
     '"dense", "coo", "csr", "csc", "dcsr", "csf", "csf(2,0,1)" or "compressed,compressed,dense"'
@@ -39,17 +39,17 @@ class Format:
     levels: tuple[Level, ...]
     tiling: Tiling | None = None
 
-    @cached_property
+    @lazy
     def order(self) -> tuple[int, ...]:
         return tuple(mode for level in self.levels for mode in level.modes)
 
-    @cached_property
+    @lazy
     def spine(self) -> tuple[Level, ...]:
         """The levels down to the last compressed one. Its nodes are the leaves."""
         last = max(depth for depth, level in enumerate(self.levels) if not level.dense)
         return self.levels[: last + 1]
 
-    @cached_property
+    @lazy
     def block(self) -> tuple[int, ...]:
         """The modes below the spine: each leaf holds a dense block over them."""
         return tuple(level.modes[0] for level in self.levels[len(self.spine) :])

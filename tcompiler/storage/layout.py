@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array, address, require
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
@@ -49,7 +49,7 @@ class Layout:
             found += [] if level.starts is None else [level.starts, *level.coordinates]
         return found
 
-    @cached_property
+    @lazy
     def addresses(self) -> list[int]:
         return [address(array) for array in self.arrays()]
 

@@ -1,11 +1,12 @@
 """What the planner may ask about a sparsity pattern."""
 
 import math
+import weakref
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
+from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array
 from tcompiler.storage.layout import Layout
 
@@ -64,11 +65,12 @@ class Measured(Statistics):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout.shape, layout.values.size)
-        self._layout = layout
+        # Plans outlive their operands, and must not keep the arrays in memory.
+        self._layout: Layout = weakref.proxy(layout)
         self._pairs: dict[int, Array] = {}
         self._frequencies: dict[int, Array] = {}
 
-    @cached_property
+    @lazy
     def _places(self) -> Array:
         """Sampled leaves in the second row, and the leaf before each in the first."""
         leaves = len(self._layout.values)

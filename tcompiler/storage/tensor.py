@@ -82,14 +82,16 @@ class SparseTensor:
         """A SciPy sparse array with buffers of its own: CSR or CSC if this is, or else COO."""
         import scipy.sparse
 
-        listed = scipy.sparse.coo_array((self.values, self.coords), self.shape, copy=True)
+        rows = self.to_format("coo")
+        listed = scipy.sparse.coo_array((rows.values, rows.coords), self.shape, copy=True)
         return listed.asformat(self.format if self.format in ("csr", "csc") else "coo")
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise InvalidType("a SparseTensor is never made dense implicitly; call to_dense()")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return sparse, (self.coords, self.values, self.shape, self.format)
+        columns, values = self._copies.primary.entries()
+        return sparse, (columns, values, self.shape, self.format)
 
     def __repr__(self) -> str:
         return (

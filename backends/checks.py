@@ -1,0 +1,67 @@
+"""What any target refuses when a plan is run: hopeless work, and index operands out of range."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tcompiler.errors import InvalidValue
+from tcompiler.ir.expr import Access
+from tcompiler.ir.printing import show
+from tcompiler.native.memory import Array, require
+from tcompiler.planner.plan import CheckRange, Nest, Plan, written_name
+
+# Eleven days on one core.
+MAX_SECONDS = 1e6
+# The size of a sparse result is an estimate, which may be this far too high.
+_ESTIMATE_SLACK = 100
+
+
+def describe_result(nest: Nest, plan: Plan) -> str:
+    return f"{written_name(nest.target.name)}, of shape {plan.tensors[nest.target.name].shape},"
+
+
+def check_feasible(plan: Plan) -> None:
+    """Refuse at once what would run out of memory or never end."""
+    for step in plan.steps:
+        if isinstance(step, Nest):
+            what, result = describe_result(step, plan), plan.tensors[step.target.name]
+            require(int(step.cost.result_bytes), what, _ESTIMATE_SLACK if result.format else 1)
+            if step.cost.seconds * step.split.threads > MAX_SECONDS:
+                raise InvalidValue(
+                    f"computing {what} would take about {step.cost.seconds / 86400:,.0f} days "
+                    f"({step.cost.flops:.1e} operations); print the plan to see its loops"
+                )
+
+
+def _entries(access: Access, values: Mapping[str, Any]) -> Array:
+    """The elements that an index operand's subscripts select, without a copy where possible."""
+    array: Array = values[access.name]
+    names = [s for s in access.subscripts if isinstance(s, str)]
+    if not access.children and len(names) == len(access.free):
+        cells: list[Any] = [slice(None) if isinstance(s, str) else s for s in access.subscripts]
+        return np.asarray(array[*cells])
+    return _gathered(access, values, sorted(access.free))
+
+
+def _gathered(access: Access, values: Mapping[str, Any], axes: list[str]) -> Array:
+    array: Array = values[access.name]
+    cells: list[Any] = []
+    for subscript, extent in zip(access.subscripts, array.shape, strict=True):
+        if isinstance(subscript, str):
+            cells.append(np.arange(extent).reshape([extent if a == subscript else 1 for a in axes]))
+        else:
+            cells.append(
+                subscript if isinstance(subscript, int) else _gathered(subscript, values, axes)
+            )
+    return np.asarray(array[*cells])
+
+
+def check_range(step: CheckRange, values: Mapping[str, Any]) -> None:
+    entries = _entries(step.entries, values)
+    for extreme in (int(entries.min()), int(entries.max())) if entries.size else ():
+        if not 0 <= extreme < step.extent:
+            raise InvalidValue(
+                f"{show(step.entries)} holds {extreme}, which is out of range: "
+                f"mode {step.mode} of {step.user} has extent {step.extent}"
+            )
