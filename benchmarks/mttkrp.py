@@ -107,8 +107,8 @@ def run(setup: Setup, report: Report) -> None:
     ]
     report.table(
         "MTTKRP",
-        "Repeated calls, summed over all modes. Where pygenten has one time for both thread counts, "
-        "it was slower on two.",
+        "Repeated calls, summed over all modes. "
+        "Where pygenten has one time for both thread counts, it was slower on two.",
         heads,
         rows,
     )

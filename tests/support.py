@@ -14,7 +14,7 @@ import tcompiler as tc
 from tcompiler.kernel import kernel
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.native.host import processor
-from tcompiler.planner import cost, nest, packing, problem, search
+from tcompiler.planner import cost, nest, packing, partition, problem, search
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
 
@@ -93,6 +93,7 @@ def arbitrary_planner(seed, vector_bytes=64):
     with (
         mock.patch.object(search, "price", price),
         mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
+        mock.patch.object(partition, "_EXITS_REMEMBERED", 0),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
         mock.patch.object(
             kernel, "processor", return_value=replace(machine, cache_bytes=(8, 32, 128))

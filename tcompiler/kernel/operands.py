@@ -100,7 +100,7 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def signature(operand: Any, program: int | None) -> Hashable:
-    """What operands that share a plan have in common. `program` is None if history must not count."""
+    """What operands that share a plan have in common. With no `program`, history is ignored."""
     if isinstance(operand, np.ndarray):
         return operand.dtype, operand.shape, operand.strides
     if not isinstance(operand, Copies):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 # Below this size the C library reuses memory by itself.
 SMALLEST = 64 << 10
 MOST_IDLE_BYTES = 256 << 20
-_MOST_IDLE_BUFFERS = 64
+_MOST_IDLE_BUFFERS = 32
 
 # Oldest first. Each change is one atomic operation: a buffer may come back in any thread, at any
 # moment that the garbage collector picks, so no lock can be held here.
@@ -38,8 +38,7 @@ def lease(buffer: NDArray[Any]) -> NDArray[Any]:
 def _give_back(buffer: NDArray[Any]) -> None:
     del _leases[id(buffer)]
     _idle[id(buffer)] = buffer
-    kept = 0
-    for count, (key, idle) in enumerate(reversed(_idle.copy().items())):
-        kept += len(idle)
-        if count >= _MOST_IDLE_BUFFERS or kept > MOST_IDLE_BYTES:
-            _idle.pop(key, None)
+    idle = _idle.copy()
+    while len(idle) > _MOST_IDLE_BUFFERS or sum(map(len, idle.values())) > MOST_IDLE_BYTES:
+        del idle[oldest := next(iter(idle))]
+        _idle.pop(oldest, None)

@@ -13,7 +13,7 @@ from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells
 
 # Below this many trips, the loop that mops up after interleaved sums costs more than they save.
-_TRIPS_TO_INTERLEAVE = 24
+_TRIPS_TO_INTERLEAVE = 8
 
 
 @dataclass(frozen=True)

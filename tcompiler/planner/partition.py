@@ -11,6 +11,8 @@ from tcompiler.storage.statistics import count_cells
 
 # The mean lengths of slices at which visiting them by length pays. With rows, it never does.
 _SHORTEST, _LONGEST = 1.1, 32
+# A core learns this many exits by heart, from one call to the next.
+_EXITS_REMEMBERED = 12_000
 
 
 def split_nest(
@@ -43,7 +45,7 @@ def split_nest(
         tensor, format = problem.tensor(access), formats[access]
         shares = _heavy_nodes(tensor, format, threads)
         loops = loops[: 1 + len(shares)]
-        by_length = first in nest.outer and _has_short_slices(nest, access, tensor, format)
+        by_length = first in nest.outer and _has_short_slices(nest, tensor, format, threads)
     heaviest = max(shares[len(loops) - 1 :], default=0.0)
     return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length, heaviest)
 
@@ -64,13 +66,14 @@ def _heavy_nodes(tensor: Tensor, format: Format, threads: int) -> list[float]:
     return shares
 
 
-def _has_short_slices(nest: Nest, access: Access, tensor: Tensor, format: Format) -> bool:
+def _has_short_slices(nest: Nest, tensor: Tensor, format: Format, threads: int) -> bool:
     """Whether mispredicted exits from the second level's loop cost more than ordering the roots."""
     if len(format.spine) != 2 or format.spine[1].dense or nest.write is Write.APPEND:
         return False
     _, roots, leaves = level_counts(tensor, format)
     in_lanes = any(loop.widths for loop in nest.loops)
-    return tensor.calls > 1 and not in_lanes and _SHORTEST * roots < leaves < _LONGEST * roots
+    short = _SHORTEST * roots < leaves < _LONGEST * roots
+    return tensor.calls > 1 and not in_lanes and short and roots > threads * _EXITS_REMEMBERED
 
 
 def _linear_sums(expr: Expr, lead: Access | None) -> list[tuple[str, ...]]:
