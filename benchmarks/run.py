@@ -32,7 +32,8 @@ def describe_machine() -> str:
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     return (
-        f"One run on {usable_cores()} cores of a {processor().name} ({processor().vectors}), "
+        f"Each table is from one run on {usable_cores()} cores "
+        f"of a {processor().name} ({processor().vectors}), "
         f"in float64. Python {platform.python_version()}, {versions}. "
         f"OpenBLAS ran its {', '.join(sorted(blas))} kernels."
     )
@@ -80,9 +81,10 @@ def main() -> None:
     for suite, run in zip(SUITES, runs, strict=True):
         if suite in arguments.suites and tensors:
             run(setup, report)
-    if arguments.output:
-        arguments.output.write_text(report.text(describe_machine()))
-    else:
+        # After each suite, so that a late failure loses little.
+        if arguments.output:
+            arguments.output.write_text(report.text(describe_machine()))
+    if not arguments.output:
         print(report.text(describe_machine()))
 
 

@@ -24,15 +24,15 @@ def run_reading(setup: Setup, report: Report) -> None:
         with tempfile.TemporaryDirectory() as folder:
             packed, plain = workloads.real_path(setup.data, name), Path(folder, f"{name}.tns")
             if name in workloads.SYNTHETIC:
-                tc.write(packed := Path(folder, f"{name}.tns.gz"), X)
+                # With no shape to declare, the file has no comment line for peers to trip on.
+                bare = tc.sparse(X.coords, X.values)
+                tc.write(packed := Path(folder, f"{name}.tns.gz"), bare)
             with gzip.open(packed) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target)
             for path in (plain, packed):
                 calls = {"ours": functools.partial(tc.read, path)}
                 if pandas:
-                    calls["pandas"] = functools.partial(
-                        pandas.read_csv, path, sep=" ", header=None, comment="#"
-                    )
+                    calls["pandas"] = functools.partial(pandas.read_csv, path, sep=" ", header=None)
                     table = calls["pandas"]().to_numpy()
                     read = calls["ours"]()
                     np.testing.assert_array_equal(
