@@ -82,7 +82,7 @@ def test_a_tiled_plan_is_right(monkeypatch):
 def test_rows_are_copied_only_if_they_are_read_often():
     def plan(entries):
         X = tc.Spec((1000, 1000), format="csr", nnz=entries)
-        return settled("Y[i,r] = X[i,j] * B[j,r]", X=X, B=tc.Spec((1000, 10)))
+        return settled("Y[i,r] = X[i,j] * B[j,r]", X=X, B=tc.Spec((1000, 15)))
 
     assert "Copy B into aligned rows" in str(plan(200_000))
     assert plan(200_000).temporary_bytes == pytest.approx(1000 * 16 * 8, rel=0.05)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.estimate import Estimate
 from tcompiler.planner.nest import Draft, listed_entries
@@ -15,6 +16,8 @@ _STEP_START = 5_000.0
 _STEP_PREPARATION = 1_000_000.0
 _THREAD_START = 5_000.0
 _STRIDED_ELEMENT = 0.5
+# A copy, in reading passes. One that writes parts of lines must first fetch them.
+_COPY_PASSES = {False: 2.5, True: 15.0}
 # With shrinking tasks, each thread runs about this many, and repeats what is outside the cut.
 _TASKS_A_THREAD = 6
 
@@ -39,7 +42,8 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     for (name, mode), saving in estimate.savings.items():
         tensor = problem.setting.tensors[name]
         size = traffic.tensor_bytes(packed(tensor, mode))
-        copying = 2.5 * traffic.streamed(estimate.processor, 2 * size, size)
+        padded = tensor.shape[mode] * tensor.dtype.itemsize % CACHE_LINE > 0
+        copying = _COPY_PASSES[padded] * traffic.streamed(estimate.processor, 2 * size, size)
         copying += count_cells(tensor.shape) * _STRIDED_ELEMENT * (tensor.strides[mode] != 1)
         overhead = _STEP_START + _STEP_PREPARATION / problem.setting.calls + size * byte_price
         if name not in packs and saving > copying + overhead:

@@ -179,7 +179,8 @@ class Estimate:
             lines = math.ceil(row / CACHE_LINE)
             grain = min(CACHE_LINE, padded_row(math.ceil(width), itemsize) * itemsize)
             if not tensor.aligned or any(step % grain for s, step in steps.items() if s != index):
-                penalty = _MISALIGNED
+                # A row with room to spare in its last line seldom spills into another.
+                penalty += (_MISALIGNED - 1) * (row / (lines * CACHE_LINE)) ** 5
         elif index:
             lines, row, penalty = width, width * min(steps[index], CACHE_LINE), _MISALIGNED
         floor = _ADDRESS + lines * _REGISTER_OPERATION * penalty
