@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from strategies import EVERY_TYPE
 from support import assert_matches_reference
 
 import tcompiler as tc
@@ -16,17 +17,7 @@ SAMPLES = {
     "b": [False, True],
     "c": [0, 1, -1j, 2, -3, 0.3 - 2j, -1.5 + 0.5j, 4 + 1j],
 }
-DTYPES = [
-    "float64",
-    "float32",
-    "int64",
-    "int8",
-    "uint8",
-    "uint64",
-    "bool",
-    "complex128",
-    "complex64",
-]
+DTYPES = list(dict.fromkeys(EVERY_TYPE))
 
 
 def spelled(name):

@@ -75,9 +75,8 @@ class Executable:
         if format is None:
             layout = source.primary if isinstance(source, Copies) else source
             what = f"{step.source} as a dense array"
-            if self.plan.tensors[step.name].mask is not None:
-                flags = np.ones(layout.values.shape, bool)
-                memory.masks[step.name] = convert.to_dense(replace(layout, values=flags), what)
+            flags = np.ones(layout.values.shape, bool)
+            memory.masks[step.name] = convert.to_dense(replace(layout, values=flags), what)
             return convert.to_dense(layout, what)
         if isinstance(source, Copies):
             return source.get(format, threads)

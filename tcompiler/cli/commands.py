@@ -10,7 +10,7 @@ from tcompiler import __version__
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.cli import report
 from tcompiler.cli.operands import by_name, load_operands
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import Error, InvalidValue
 from tcompiler.frontends.parser import parse
 from tcompiler.io import check_writable, read, write
 from tcompiler.ir.checks import normal_name, results_of
@@ -65,8 +65,12 @@ def run(arguments: argparse.Namespace) -> None:
     planning = time.perf_counter() - start
     for name, path in paths.items():
         result = planned["tensors"][planned["results"][name]]
-        if result["format"] != "dense" and path.lower().endswith(".npy"):
-            raise InvalidValue(f"{name} is sparse; write it to .tns, or add --format {name}=dense")
+        try:
+            check_writable(path, sparse=result["format"] != "dense")
+        except Error:
+            # The path passed before, so only the kind of result can be at fault.
+            advice = f"write it to .tns, or add --format {name}=dense"
+            raise InvalidValue(f"{name} is sparse; {advice}") from None
     profile = kernel.profile(operands)
     seconds |= profile.seconds | {"plan": planning}
 

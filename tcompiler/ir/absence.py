@@ -57,7 +57,7 @@ def absence(expr: Expr, varying_modes: Callable[[str], tuple[int, ...] | None]) 
             modes = varying_modes(expr.name)
             if modes is None:
                 return None
-            return Absence(Access("", tuple(expr.subscripts[mode] for mode in modes)).free)
+            return Absence(expr.along(modes).free)
         case Cast():
             return absence(expr.arg, varying_modes)
         case Reduce():

@@ -4,7 +4,7 @@ A parsed expression has no `dtype`. `promotion.typed` fills them all in, makes c
 and removes `Size`. `at` is a position in the source text, for messages only.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -90,6 +90,10 @@ class Access(_Node):
             [s for s in self.subscripts if isinstance(s, Access)],
             [s for s in self.subscripts if isinstance(s, str)],
         )
+
+    def along(self, modes: Iterable[int]) -> "Access":
+        """This access with the subscripts of `modes` alone."""
+        return Access(self.name, tuple(self.subscripts[mode] for mode in modes))
 
     @property
     def is_plain(self) -> bool:

@@ -13,10 +13,9 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.explained import Plan
-from tcompiler.kernel.operands import collect, describe, signature
+from tcompiler.kernel.operands import collect, describe, refuse_specs, signature
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
-from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import explain, plan
@@ -107,9 +106,7 @@ class Kernel:
 
     def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:
         if entry.executable is None:
-            for name, value in values.items():
-                if isinstance(value, Spec):
-                    raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
+            refuse_specs(values)
             with stack_room():
                 entry.executable = Executable(entry.plan)
         return entry.executable

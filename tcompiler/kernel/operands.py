@@ -99,13 +99,23 @@ def _as_array(name: str, value: Any) -> Array:
     )
 
 
+def refuse_specs(operands: Mapping[str, Any]) -> None:
+    for name, operand in operands.items():
+        if isinstance(operand, Spec):
+            raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
+
+
+def _is_repeated(operand: Copies, program: int | None) -> bool:
+    return program is None or program in operand.users
+
+
 def signature(operand: Any, program: int | None) -> Hashable:
     """What operands that share a plan have in common. With no `program`, history is ignored."""
     if isinstance(operand, np.ndarray):
         return operand.dtype, operand.shape, operand.strides
     if not isinstance(operand, Copies):
         return operand if isinstance(operand, Spec) else type(operand).__qualname__
-    repeated, primary = program is None or program in operand.users, operand.primary
+    repeated, primary = _is_repeated(operand, program), operand.primary
     if repeated or primary.values.size > _ENTRIES_WORTH_A_PLAN or len(operand.layouts()) > 1:
         return operand.serial, repeated
     # Statistics only guide a plan, so a stream of similar tensors can share one.
@@ -124,14 +134,13 @@ def describe(operand: Any, program: int | None) -> Tensor | Type:
     if isinstance(operand, Copies):
         primary, *kept = operand.layouts()
         copies = () if program is None else tuple(k.format for k in kept if not k.format.block)
-        repeated = program is None or program in operand.users
         return Tensor(
             primary.shape,
             primary.values.dtype,
             format=primary.format,
             statistics=operand.statistics,
             copies=copies,
-            calls=_CALLS_IF_REPEATED if repeated else 1,
+            calls=_CALLS_IF_REPEATED if _is_repeated(operand, program) else 1,
         )
     if not isinstance(operand, Spec):
         return next(kind(1) for kind in (int, float, complex) if isinstance(operand, kind))

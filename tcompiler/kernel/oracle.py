@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.errors import InvalidType
 from tcompiler.frontends.parser import parse
 from tcompiler.ir import reference as meaning
 from tcompiler.ir.checks import operands_of, results_of
 from tcompiler.ir.limits import stack_room
-from tcompiler.kernel.operands import collect
+from tcompiler.kernel.operands import collect, refuse_specs
 from tcompiler.kernel.results import returned
-from tcompiler.kernel.spec import Spec
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.tensor import SparseTensor
 
@@ -29,14 +27,13 @@ def reference_values(
     """Each result, with where it is present."""
     program = parse(source)
     given = collect(operands, named, operands_of(program))
+    refuse_specs(given)
     with stack_room():
-        values = meaning.evaluate(program, {name: _dense(name, v) for name, v in given.items()})
+        values = meaning.evaluate(program, {name: _dense(v) for name, v in given.items()})
     return {name: values[name] for name in results_of(program)}
 
 
-def _dense(name: str, operand: Any) -> meaning.Value:
-    if isinstance(operand, Spec):
-        raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
+def _dense(operand: Any) -> meaning.Value:
     if not isinstance(operand, Copies):
         return meaning.Value(operand)
     tensor = SparseTensor(operand.primary)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tcompiler.ir.absence import absence, presence_clauses
+from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, type_of
 from tcompiler.ir.operators import REDUCTIONS
 from tcompiler.loops.addressing import Addressing
@@ -23,6 +23,7 @@ from tcompiler.loops.builder import (
 from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Statement, Type, Value, Var
 from tcompiler.loops.iteration import Iteration
 from tcompiler.native.memory import DType
+from tcompiler.planner.plan import absence_of
 
 _REAL = Type(np.dtype(np.float64))
 
@@ -143,7 +144,7 @@ class Expressions:
         return Term(fold("add", parts), None if runs and not any(flags) else seen, cleared=True)
 
     def _can_be_absent(self, expr: Expr) -> bool:
-        return absence(expr, lambda name: self.where.tensors[name].varying_modes) is not None
+        return absence_of(expr, self.where.tensors) is not None
 
     def _fold(self, expr: Reduce) -> Term:
         """A maximum, minimum or product, for which an absent term is a zero."""

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tcompiler.ir.absence import absence
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, map_children
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import Factor, Product, as_product, is_product
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.plan import Tensor, absence_of
 from tcompiler.storage.statistics import count_cells
 
 # A running sum in single precision is off by up to 0.3% at the first of these lengths. It is kept
@@ -21,7 +20,7 @@ def split_mixed_sums(expr: Expr, tensors: Mapping[str, Tensor]) -> Expr:
     """Sum each term alone, where a dense term would make the sum visit a sparse one's zeros."""
 
     def can_be_absent(part: Expr) -> bool:
-        return absence(part, lambda name: tensors[name].varying_modes) is not None
+        return absence_of(part, tensors) is not None
 
     def has_sparse_term(part: Expr) -> bool:
         is_sum = isinstance(part, Apply) and part.op in ("add", "sub")

@@ -90,7 +90,7 @@ class Cursors:
         block = tensor.format.block
         spine = [mode for mode in tensor.format.order if mode not in block]
         spine.sort(key=lambda mode: self._known_at(access.subscripts[mode]))
-        tree = Format(csf(spine).levels + tuple(Level((mode,), dense=True) for mode in block))
+        tree = csf(spine, block)
         return with_dense_root(tree, tensor) or tree
 
     def cover(self, expr: Expr, unit: Unit, extents: Mapping[str, int]) -> list[Cursor] | None:

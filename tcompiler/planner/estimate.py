@@ -145,7 +145,7 @@ class Estimate:
         tensor = self.problem.tensor(access)
         if format := self.draft.formats.get(access):
             for level in format.spine:
-                unit = Access("", tuple(access.subscripts[mode] for mode in level.modes))
+                unit = access.along(level.modes)
                 home = self.home(unit.free)
                 if not level.dense and not (home.loop and access in home.loop.drivers):
                     self.charge(home, _SEARCH_STEP * (8 if unit.children else 2))

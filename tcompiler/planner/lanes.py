@@ -16,7 +16,7 @@ def lane_widths(problem: Problem) -> dict[str, tuple[int, ...]]:
     for node in (*walk(problem.expr), *walk(problem.destination.target)):
         if isinstance(node, Access):
             modes = problem.tensor(node).varying_modes if node in problem.accesses else None
-            barred |= Access("", tuple(node.subscripts[mode] for mode in modes or ())).free
+            barred |= node.along(modes or ()).free
             barred.update(*(gather.free for gather in node.children))
         elif isinstance(node, Reduce) and node.op != "sum":
             barred.update(node.indices)

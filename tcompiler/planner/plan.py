@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from tcompiler.ir.absence import Absence, absence
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
@@ -52,6 +53,11 @@ class Tensor:
         if self.format is None:
             return self.mask
         return self.format.order[: len(self.shape) - len(self.format.block)]
+
+
+def absence_of(expr: Expr, tensors: Mapping[str, Tensor]) -> Absence | None:
+    """How `expr` can be absent, given how these tensors are stored."""
+    return absence(expr, lambda name: tensors[name].varying_modes)
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tcompiler.ir.absence import absence
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import as_product, is_product
 from tcompiler.lazy import lazy
-from tcompiler.planner.plan import Machine, Tensor
+from tcompiler.planner.plan import Machine, Tensor, absence_of
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
@@ -74,7 +73,7 @@ class Problem:
     @lazy
     def varying_modes(self) -> tuple[int, ...] | None:
         """The modes along which the result's absence varies; None if it has none."""
-        found = absence(self.expr, lambda name: self.setting.tensors[name].varying_modes)
+        found = absence_of(self.expr, self.setting.tensors)
         return found.modes_of(self.destination.target) if found else None
 
     @lazy

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, accesses
 from tcompiler.ir.printing import show
+from tcompiler.lazy import lazy
 from tcompiler.planner import traffic
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
@@ -50,10 +51,8 @@ class _Search:
         self.problem, self.may_pack = problem, may_pack
         self.widths = lane_widths(problem)
         self.priced: dict[Choice, Priced | None] = {}
-        self.patience, self.cheapest = (
-            min(max(_BUDGET // problem.expr.weight, 8), _MOST_NESTS),
-            math.inf,
-        )
+        self.patience = min(max(_BUDGET // problem.expr.weight, 8), _MOST_NESTS)
+        self.cheapest = math.inf
 
     def run(self) -> Found:
         problem, best = self.problem, None
@@ -107,7 +106,7 @@ class _Search:
         for order in self.orders(lead, tensor):
             if self.exhausted():
                 break
-            tree = Format(csf(order).levels + tuple(Level((m,), True) for m in tensor.format.block))
+            tree = csf(order, tensor.format.block)
             passes = traffic.passes_needed(tensor, tree)
             sorting = traffic.sorting(tensor.statistics.entries, len(order) + 1, passes)
             if best is None or best.total > sorting * 1e-9 / tensor.calls:
@@ -191,7 +190,7 @@ class _Search:
 
         for level in format.spine if lead and format else ():
             assert lead is not None
-            part = Access("", tuple(lead.subscripts[mode] for mode in level.modes))
+            part = lead.along(level.modes)
             if len(level.modes) == 1:
                 place(s for access in accesses(part) for s in access.subscripts)
             elif part.is_plain and placed.isdisjoint(part.free):
@@ -202,8 +201,7 @@ class _Search:
         for access in problem.sparse:
             place(access.subscripts[mode] for mode in problem.tensor(access).varying_modes or ())
         sparse_units = len(units)
-        strides = self.strides()
-        place(sorted(problem.owners, key=lambda index: -strides.get(index, 0.0)))
+        place(sorted(problem.owners, key=lambda index: -self.strides.get(index, 0.0)))
         if lanes is None:
             # The index that the dense operands are most nearly contiguous in; one-panel ones first.
             eligible = [u[0] for u in reversed(units) if u[0] in self.widths]
@@ -226,19 +224,14 @@ class _Search:
                 return True
         return False
 
+    @lazy
     def strides(self) -> dict[str, float]:
         """For each index, the strides that it has in dense tensors, weighted by their sizes."""
         problem, destination = self.problem, self.problem.destination
-        views = [(a, problem.tensor(a).shape, problem.tensor(a).strides) for a in problem.accesses]
-        views.append(
-            (
-                destination.target,
-                destination.shape,
-                destination.strides or row_major(destination.shape),
-            )
-        )
+        views = [(access, problem.tensor(access).strides) for access in problem.accesses]
+        views.append((destination.target, destination.strides or row_major(destination.shape)))
         total: dict[str, float] = {}
-        for access, _, strides in views:
+        for access, strides in views:
             size = max(map(abs, strides), default=0)
             for subscript, stride in zip(access.subscripts, strides, strict=False):
                 if isinstance(subscript, str):

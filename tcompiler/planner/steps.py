@@ -50,15 +50,12 @@ class Steps:
                 tensors[name] = replace(source, copies=(*source.copies, format))
         else:
             cells = count_cells(source.shape)
-            everywhere = tuple(range(len(source.shape)))
-            tensors[copy] = Tensor(
-                source.shape, source.dtype, row_major(source.shape), mask=everywhere
-            )
+            shape, dtype = source.shape, source.dtype
             if format:
-                unknown = Statistics(source.shape, cells)
-                tensors[copy] = Tensor(
-                    source.shape, source.dtype, format=format, statistics=unknown
-                )
+                made = Tensor(shape, dtype, format=format, statistics=Statistics(shape, cells))
+            else:
+                made = Tensor(shape, dtype, row_major(shape), mask=tuple(range(len(shape))))
+            tensors[copy] = made
             nanoseconds, size, notes = cells, traffic.tensor_bytes(tensors[copy]), (why, "")
         cost = Cost(nanoseconds * 1e-9, result_bytes=size)
         self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes))))

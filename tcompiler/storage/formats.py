@@ -54,6 +54,9 @@ class Format:
         """The modes below the spine: each leaf holds a dense block over them."""
         return tuple(level.modes[0] for level in self.levels[len(self.spine) :])
 
+    def depth_of(self, mode: int) -> int:
+        return next(depth for depth, level in enumerate(self.levels) if mode in level.modes)
+
     def __str__(self) -> str:
         kinds = []
         for level in self.levels:
@@ -77,8 +80,10 @@ def coo(order: Iterable[int]) -> Format:
     return Format((Level(tuple(order)),))
 
 
-def csf(order: Iterable[int]) -> Format:
-    return Format(tuple(Level((mode,)) for mode in order))
+def csf(order: Iterable[int], block: Iterable[int] = ()) -> Format:
+    """A compressed level for each mode of `order`, then a dense one for each of `block`."""
+    spine = [Level((mode,)) for mode in order]
+    return Format((*spine, *(Level((mode,), dense=True) for mode in block)))
 
 
 def parse_format(text: object, ndim: int) -> Format | None:

@@ -71,7 +71,7 @@ class Layout:
 
     def coordinates_at(self, leaves: Array, mode: int) -> Array:
         """One spine mode's coordinate of some leaves."""
-        depth = next(d for d, level in enumerate(self.format.levels) if mode in level.modes)
+        depth = self.format.depth_of(mode)
         nodes, level = self.ascend(leaves, len(self.levels) - 1, depth), self.format.levels[depth]
         if level.dense:
             return nodes % self.shape[mode]
@@ -79,7 +79,7 @@ class Layout:
 
     def leaf_coordinates(self, mode: int) -> Array:
         """One spine mode's coordinate of every leaf, shared with this layout where possible."""
-        depth = next(d for d, level in enumerate(self.format.levels) if mode in level.modes)
+        depth = self.format.depth_of(mode)
         level, arrays, extent = self.format.levels[depth], self.levels[depth], self.shape[mode]
         if level.dense:
             every = np.arange(extent if arrays.count else 0, dtype=coordinate_type(extent))
