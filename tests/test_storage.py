@@ -124,3 +124,14 @@ def test_a_buffer_is_reused_only_when_no_view_of_it_is_left():
     third = allocate(shape, dtype, "a test", zeroed=True)
     assert address(third) == place != address(second)
     assert not third.any()
+
+
+def test_labels_follow_a_tensor_through_formats_and_pickling():
+    plain = tc.sparse([[0, 1], [2, 0]], [1.0, 2.0])
+    labelled = plain.with_labels({"city": ["Oslo", "Lima"], "hour": [7, 8, 9]})
+    for tensor in (labelled.to_format("csc"), pickle.loads(pickle.dumps(labelled))):
+        found = {name: labels.tolist() for name, labels in tensor.labels.items()}
+        assert found == {"city": ["Oslo", "Lima"], "hour": [7, 8, 9]}
+    assert plain.labels is None
+    with pytest.raises(ValueError, match="'hour' has extent 3"):
+        plain.with_labels({"city": ["Oslo", "Lima"], "hour": [7]})

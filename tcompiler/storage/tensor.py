@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,13 +15,14 @@ from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, coordinate_type, element_type
 from tcompiler.storage.formats import Format, coo, parse_format
+from tcompiler.storage.labels import checked_labels
 from tcompiler.storage.layout import Layout
 
 
 class SparseTensor:
     """An immutable sparse tensor. Make one with `tcompiler.sparse` or `tcompiler.read`."""
 
-    __slots__ = ("__weakref__", "_copies")
+    __slots__ = ("__weakref__", "_copies", "_labels")
     # NumPy operators must not take this for a scalar object and broadcast it.
     __array_ufunc__ = None
 
@@ -29,6 +30,7 @@ class SparseTensor:
         if not isinstance(layout, Layout):
             raise InvalidType("make a SparseTensor with tcompiler.sparse or tcompiler.read")
         self._copies = Copies(layout)
+        self._labels: dict[str, Array] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,6 +65,20 @@ class SparseTensor:
         in_order = primary.format.order == tuple(range(self.ndim))
         return _read_only((primary if in_order else self._listed()).values.reshape(-1))
 
+    @property
+    def labels(self) -> dict[str, Array] | None:
+        """Each mode's name, in order, and the label of each of its coordinates; or None."""
+        if self._labels is None:
+            return None
+        return {name: labels.copy() for name, labels in self._labels.items()}
+
+    def with_labels(self, labels: Mapping[str, ArrayLike] | None) -> "SparseTensor":
+        """The same entries, not copied, with these `labels`."""
+        labelled = SparseTensor(self._copies.primary)
+        labelled._copies = self._copies
+        labelled._labels = None if labels is None else checked_labels(labels, self.shape)
+        return labelled
+
     def _listed(self) -> Layout:
         return self._copies.get(coo(range(self.ndim)), usable_cores())
 
@@ -76,7 +92,9 @@ class SparseTensor:
             return self.to_dense()
         if parsed == self._copies.primary.format:
             return self
-        return SparseTensor(self._copies.get(parsed, usable_cores(), keep=False))
+        converted = SparseTensor(self._copies.get(parsed, usable_cores(), keep=False))
+        converted._labels = self._labels
+        return converted
 
     def to_scipy(self) -> Any:
         """A SciPy sparse array with buffers of its own: CSR or CSC if this is, or else COO."""
@@ -91,7 +109,8 @@ class SparseTensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         columns, values = self._copies.primary.entries()
-        return sparse, (columns, values, self.shape, self.format)
+        state = (None, {"_labels": self._labels})
+        return sparse, (columns, values, self.shape, self.format), state
 
     def __repr__(self) -> str:
         return (
