@@ -86,6 +86,8 @@ def as_text(plan: Plan) -> str:
         lines.append(f"  {name}: {describe_tensor(tensor) if tensor else 'a Python number'}")
     for name, stored in plan.results.items():
         lines.append(f"  {name} (result): {describe_tensor(plan.tensors[stored], estimated=True)}")
+    for note in plan.notes:
+        lines += textwrap.wrap(note, _WIDTH, initial_indent="Note: ", subsequent_indent="  ")
     for number, step in enumerate(plan.steps, start=1):
         heading = f"{number}. {title(step, plan)}"
         if not isinstance(step, Nest | Convert):
@@ -149,6 +151,7 @@ def as_data(plan: Plan) -> dict[str, Any]:
         "vectors": plan.machine.processor.vectors,
         "tensors": {name: _tensor_data(tensor) for name, tensor in plan.tensors.items()},
         "results": dict(plan.results),
+        "notes": list(plan.notes),
         "steps": [_step_data(step, plan) for step in plan.steps],
         "seconds": float(total_seconds(plan)),
         "flops": total_flops(plan),

@@ -194,13 +194,17 @@ Step: TypeAlias = Nest | Convert | Scalar | CheckRange
 
 @dataclass(frozen=True)
 class Plan:
-    """`results` gives the tensor that holds each of the program's results."""
+    """`results` gives the tensor that holds each of the program's results.
+
+    `notes` tell of the rewrites of the program that change its rounding.
+    """
 
     machine: Machine
     tensors: Mapping[str, Tensor]
     operands: tuple[str, ...]
     steps: tuple[Step, ...]
     results: Mapping[str, str]
+    notes: tuple[str, ...] = ()
 
     @property
     def temporary_bytes(self) -> int:
