@@ -23,10 +23,11 @@ from tcompiler.ir.expr import (
     Statement,
     Subscript,
 )
-from tcompiler.ir.limits import MAX_DEPTH, MAX_INDICES, MAX_SOURCE_CHARACTERS, stack_room
+from tcompiler.ir.limits import MAX_DEPTH, MAX_SOURCE_CHARACTERS, stack_room
 from tcompiler.ir.numbers import apply_to_numbers
 from tcompiler.ir.operators import FUNCTIONS, OPERATORS, REDUCTIONS
 from tcompiler.ir.printing import point_at
+from tcompiler.storage.elements import MAX_MODES
 
 Node = TypeVar("Node", bound=Expr)
 
@@ -126,8 +127,8 @@ class _Builder(lark.Transformer[Token, Any]):
         return _within_depth(Reduce(str(token), indices, body, _at(token)))
 
     def access(self, token: Token, subscripts: tuple[Subscript, ...] | None) -> Access:
-        if len(subscripts or ()) > MAX_INDICES:
-            raise _Mistake(f"a tensor has at most {MAX_INDICES} modes", _at(token))
+        if len(subscripts or ()) > MAX_MODES:
+            raise _Mistake(f"a tensor has at most {MAX_MODES} modes", _at(token))
         return _within_depth(Access(_name(token), subscripts or (), at=_at(token)))
 
     def subscripts(self, *given: Subscript | None) -> tuple[Subscript, ...]:

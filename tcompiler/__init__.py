@@ -23,11 +23,14 @@ _HOMES = {
     "SparseTensor": "storage.tensor",
     "Spec": "kernel.spec",
     "compile": "kernel.kernel",
+    "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
     "mttkrp": "algorithms.operations",
     "read": "io",
     "reference": "kernel.oracle",
     "sparse": "storage.tensor",
+    "tensordot": "algorithms.axes",
+    "transpose": "algorithms.axes",
     "ttm": "algorithms.operations",
     "ttv": "algorithms.operations",
     "write": "io",
@@ -43,17 +46,22 @@ __all__ = [
     "SparseTensor",
     "Spec",
     "compile",
+    "einsum",
     "evaluate",
     "mttkrp",
     "read",
     "reference",
     "sparse",
+    "tensordot",
+    "transpose",
     "ttm",
     "ttv",
     "write",
 ]
 
 if TYPE_CHECKING:
+    from tcompiler.algorithms.axes import tensordot, transpose
+    from tcompiler.algorithms.einsum import einsum
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error

@@ -13,6 +13,10 @@ class InvalidType(Error, TypeError):
     """An operand or option that is missing, unknown or of the wrong type."""
 
 
+class InvalidAxis(InvalidValue, IndexError):
+    """A mode that a tensor does not have. NumPy's error for that is of both kinds too."""
+
+
 class OutOfMemory(Error, MemoryError):
     """Work that needs more memory than is allowed."""
 
@@ -26,4 +30,4 @@ class MissingFile(FileFailure, FileNotFoundError):
 
 
 class UnknownName(Error, KeyError):
-    """A result that is looked up under a name that none has."""
+    """A result or a method that is looked up under a name that none has."""

@@ -129,9 +129,11 @@ def test_a_mistake_in_a_later_line_names_the_line():
         ("y = " + "-" * 5000 + "a", "operations deep"),
         ("y = " + "+".join("a" * 5000), "operations deep"),
         ("y = a # " + "x" * 100_000, "characters"),
-        ("y = " + "*".join(f"a[i{n}]" for n in range(65)), "65 indices"),
+        (f"y = a[{','.join(f'i{n}' for n in range(65))}]", "at most 64 modes"),
+        ("y = " + "*".join(f"a[i{n},j{n},k{n},l{n},m{n}]" for n in range(205)), "1025 indices"),
+        ("\n".join(f"y{n} = a{n}" for n in range(1025)), "1025 operands"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_limits(source, cause):
     with pytest.raises(tc.Error, match=cause):

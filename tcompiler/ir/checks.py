@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Program, Reduce, Size, Statement, accesses, walk
-from tcompiler.ir.limits import MAX_INDICES
+from tcompiler.ir.limits import MAX_INDICES, MAX_OPERANDS
 from tcompiler.ir.printing import point_at, show
 
 
@@ -33,7 +33,8 @@ def indices_of(statement: Statement) -> dict[str, int]:
                 names = [node.index]
             case _:
                 names = []
-        found = dict.fromkeys(names, node.at) | found if names else found
+        for name in names:
+            found.setdefault(name, node.at)
     return found
 
 
@@ -73,6 +74,8 @@ def results_of(program: Program, outputs: Iterable[str] | None = None) -> tuple[
 
 def check(program: Program) -> None:
     """Refuse a program that no operands could make legal."""
+    if (count := len(operands_of(program))) > MAX_OPERANDS:
+        raise InvalidValue(f"the program has {count} operands; the limit is {MAX_OPERANDS}")
     first_use: dict[str, Access] = {}
     assigned: set[str] = set()
     for statement in program.statements:

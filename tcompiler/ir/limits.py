@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_DEPTH = 300
-MAX_INDICES = 64
+MAX_INDICES = 1024
+MAX_OPERANDS = 1024
+# Of one einsum, whose product is one expression and so must stay within MAX_DEPTH.
+MAX_FACTORS = 256
 
 _FRAMES_A_LEVEL = 16
 _lock = threading.Lock()

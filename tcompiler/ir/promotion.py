@@ -33,7 +33,8 @@ class Promotion:
     """Types the expressions of one statement.
 
     A Python number that is not a literal becomes a scalar tensor, listed in `numbers`, which is
-    computed before the kernels run.
+    computed before the kernels run. A `Cast` that a front end puts around a product gives that
+    product's final type, so its sums do not widen.
     """
 
     source: str
@@ -51,6 +52,8 @@ class Promotion:
         match expr:
             case Access():
                 return cast(self.access(expr), dtype)
+            case Cast():
+                return cast(self._factor(expr.arg, kind), dtype)
             case Apply(op="mul" | "div") | Reduce(op="sum"):
                 return cast(self._factor(expr, kind), dtype)
             case Reduce():
@@ -73,6 +76,8 @@ class Promotion:
         match expr:
             case Access():
                 return self.types[expr.name]
+            case Cast():
+                return expr.dtype
             case Reduce():
                 body = default_type(self.infer(expr.body))
                 self._result_type(REDUCTIONS[expr.op], [body, body], expr.at)

@@ -51,8 +51,7 @@ class Kernel:
 
     def __call__(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Any:
         """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
-        values = collect(operands, named, self._operands)
-        return self._run(self._compiled(self._entry(values), values), values, out)
+        return run_admitted(self, collect(operands, named, self._operands), out)
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
@@ -135,6 +134,17 @@ class Kernel:
         return returned(results)
 
 
+def run_admitted(kernel: Kernel, values: Mapping[str, Any], out: Any) -> Any:
+    """Run on operands that have passed the door, and are in the program's order."""
+    return kernel._run(kernel._compiled(kernel._entry(values), values), values, out)
+
+
+def checked_target(target: CPU | None) -> CPU:
+    if not isinstance(target, CPU | None):
+        raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
+    return target or CPU()
+
+
 def _serials(values: Mapping[str, Any]) -> list[int]:
     return [value.serial for value in values.values() if isinstance(value, Copies)]
 
@@ -155,12 +165,8 @@ def compile(
     default they are the statements that no later one reads. `memory_limit` is in bytes of
     temporaries and converted copies. `reproducible` makes plans independent of earlier calls.
     """
-    program = parse(source)
-    if not isinstance(target, CPU | None):
-        raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
-    return Kernel(
-        make_request(program, formats, outputs, memory_limit), target or CPU(), reproducible
-    )
+    request = make_request(parse(source), formats, outputs, memory_limit)
+    return Kernel(request, checked_target(target), reproducible)
 
 
 @functools.lru_cache(maxsize=256)

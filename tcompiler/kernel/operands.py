@@ -61,18 +61,25 @@ def check_names(given: Collection[str], expected: Collection[str]) -> None:
         )
 
 
-def _admit(name: str, value: Any) -> Any:
+def admit_tensor(name: str, value: Any) -> Array | Copies:
+    """An operand that has an element type of its own, which NumPy gives a Python number."""
     if type(value) is np.ndarray and value.dtype in _REAL_TYPES and value.flags.aligned:
         return value
     if isinstance(value, SparseTensor):
         return copies_of(value)
+    return value if isinstance(value, Copies) else _as_array(name, value)
+
+
+def _admit(name: str, value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return admit_tensor(name, value)
     if isinstance(value, Spec):
         return value
     if is_number(value) and not isinstance(value, bool):
         if isinstance(value, int) and abs(value) > sys.float_info.max:
             raise InvalidValue(f"operand {name} is too large for any element type")
         return value
-    return _as_array(name, value)
+    return admit_tensor(name, value)
 
 
 def _as_array(name: str, value: Any) -> Array:

@@ -5,12 +5,11 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.native.memory import DType
-from tcompiler.storage.elements import element_type
+from tcompiler.storage.elements import named_type
 from tcompiler.storage.formats import parse_format
 from tcompiler.storage.tensor import checked_shape
 
@@ -36,10 +35,7 @@ class Spec:
         nnz: int | None = None,
     ) -> None:
         extents = checked_shape(shape)
-        try:
-            element = np.dtype(dtype)
-        except TypeError:
-            raise InvalidType(f"{dtype!r} is not an element type") from None
+        element = named_type(dtype, "a Spec")
         sparse = parse_format(format, len(extents)) is not None
         if nnz is not None:
             if not hasattr(nnz, "__index__"):
@@ -49,6 +45,4 @@ class Spec:
                 raise InvalidValue('nnz is for a sparse Spec; give a format too, such as "coo"')
             if not 0 <= nnz <= math.prod(extents):
                 raise InvalidValue(f"a tensor of shape {extents} cannot have {nnz} entries")
-        self.__dict__.update(
-            shape=extents, dtype=element_type(element, "a Spec"), format=format, nnz=nnz
-        )
+        self.__dict__.update(shape=extents, dtype=element, format=format, nnz=nnz)

@@ -22,7 +22,7 @@ class Copies:
     """Threads may race to make the same copy; they make equal ones, and either is kept."""
 
     def __init__(self, primary: Layout) -> None:
-        self.primary = primary
+        self.primary, self.shape, self.dtype = primary, primary.shape, primary.values.dtype
         self.statistics = Measured(primary)
         self.serial = next(_serials)
         # The programs that have run on this tensor: their next call is a repeated one.

@@ -1,6 +1,7 @@
 """The element types, and the types of index arrays."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tcompiler.errors import InvalidType
 from tcompiler.native.memory import DType
@@ -28,6 +29,15 @@ def element_type(dtype: DType, what: str) -> DType:
             "the types are float64, float32, complex128, complex64, the integers and bool"
         )
     return ELEMENT_TYPES[dtype.name]
+
+
+def named_type(dtype: DTypeLike, what: str) -> DType:
+    """The element type that a caller asks for, in any of NumPy's spellings."""
+    try:
+        named = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise InvalidType(f"{dtype!r} is not an element type") from None
+    return element_type(named, what)
 
 
 def coordinate_type(extent: int) -> DType:

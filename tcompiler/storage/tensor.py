@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -122,6 +123,21 @@ class SparseTensor:
 def copies_of(tensor: SparseTensor) -> Copies:
     """A tensor's arrays, for the rest of the package."""
     return tensor._copies
+
+
+def transposed(tensor: SparseTensor, modes: Sequence[int]) -> SparseTensor:
+    """The tensor with its modes in another order. Only the format's names for them change."""
+    layout = tensor._copies.primary
+    format, tiling = layout.format, layout.format.tiling
+    levels = (replace(level, modes=tuple(map(modes.index, level.modes))) for level in format.levels)
+    tiling = tiling and replace(tiling, mode=modes.index(tiling.mode))
+    format = replace(format, levels=tuple(levels), tiling=tiling)
+    shape = tuple(layout.shape[mode] for mode in modes)
+    result = SparseTensor(replace(layout, shape=shape, format=format))
+    if tensor._labels:
+        labels = list(tensor._labels.items())
+        result._labels = dict(labels[mode] for mode in modes)
+    return result
 
 
 def _read_only(array: Array) -> Array:

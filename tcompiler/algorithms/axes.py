@@ -1,0 +1,74 @@
+"""`tensordot` and `transpose`, which with `einsum` make the package a back end of opt_einsum."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.einsum import einsum
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
+from tcompiler.kernel.operands import admit_tensor
+from tcompiler.storage.tensor import SparseTensor, transposed
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2, *, target: CPU | None = None) -> Any:
+    """`numpy.tensordot`, for sparse operands too.
+
+    `axes` is how many of the last modes of `a` meet the first of `b`, or the modes of each.
+    """
+    a, b = admit_tensor("a", a), admit_tensor("b", b)
+    if not np.iterable(axes):
+        count = _integer(axes)
+        axes = range(-count, 0), range(count)
+    if len(pair := tuple(axes)) != 2:
+        raise InvalidValue(f"axes is an integer, or the modes of a and those of b, not {axes!r}")
+    left, right = _modes(pair[0], len(a.shape), "a"), _modes(pair[1], len(b.shape), "b")
+    if len(left) != len(right):
+        raise InvalidValue(f"axes names {len(left)} modes of a and {len(right)} of b")
+    first = list(range(len(a.shape)))
+    second = [len(first) + mode for mode in range(len(b.shape))]
+    for one, other in zip(left, right, strict=True):
+        if a.shape[one] != b.shape[other]:
+            raise InvalidValue(
+                f"mode {one} of a has extent {a.shape[one]}, "
+                f"and mode {other} of b has extent {b.shape[other]}"
+            )
+        second[other] = one
+    result = einsum(a, first, b, second, order="C", target=target)
+    return np.asarray(result) if isinstance(result, np.generic) else result
+
+
+def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
+    """`numpy.transpose`. An array gives a view, and a `SparseTensor` shares its entries."""
+    tensor: Any = a if isinstance(a, SparseTensor) else admit_tensor("a", a)
+    ndim = len(tensor.shape)
+    if axes is None:
+        axes = range(ndim)[::-1]
+    modes = list(axes) if np.iterable(axes) else [axes]
+    if len(modes) != ndim:
+        raise InvalidValue(f"axes names {len(modes)} modes, and a has {ndim}")
+    modes = _modes(modes, ndim, "a")
+    if isinstance(tensor, np.ndarray):
+        return tensor.transpose(modes)
+    return transposed(tensor, modes)
+
+
+def _integer(axis: Any) -> int:
+    try:
+        return operator.index(axis)
+    except TypeError:
+        raise InvalidType(f"axes holds integers, not {axis!r}") from None
+
+
+def _modes(axes: Any, ndim: int, name: str) -> list[int]:
+    """Different modes, counted from 0."""
+    modes = []
+    for axis in map(_integer, axes if np.iterable(axes) else [axes]):
+        if not -ndim <= axis < ndim:
+            raise InvalidAxis(f"axis {axis} is out of range: {name} has {ndim} modes")
+        if axis % ndim in modes:
+            raise InvalidValue(f"axes names mode {axis % ndim} of {name} twice")
+        modes.append(axis % ndim)
+    return modes

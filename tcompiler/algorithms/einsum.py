@@ -1,0 +1,230 @@
+"""`einsum`, with NumPy's options, result types and kinds of error."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import DTypeLike
+
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType, InvalidValue, UnknownName
+from tcompiler.frontends import einsum as frontend
+from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
+from tcompiler.ir.expr import Program
+from tcompiler.ir.limits import MAX_FACTORS
+from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
+from tcompiler.kernel.operands import admit_tensor
+from tcompiler.native.memory import Array, DType
+from tcompiler.planner.program import Request
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.elements import named_type
+
+_KEPT_CALLS = 1024
+_NAMES = tuple(map(frontend.operand_name, range(MAX_FACTORS)))
+_CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
+_TRUNCATED_KINDS = {"f": "c", "i": "fc", "u": "fc"}
+
+
+@dataclass(frozen=True)
+class _Call:
+    """All that follows from the subscripts, the options and the operands' shapes and types."""
+
+    contraction: Contraction
+    element: DType
+    # The operands that lose their fractions or imaginary parts, under casting="unsafe".
+    truncated: tuple[int, ...]
+    # None if the result is a view of the only operand.
+    kernel: Kernel | None = None
+    # Whether the kernel computes the result's transpose, which is the result in Fortran order.
+    transposes: bool = False
+    fortran: bool = False
+    writes_out: bool = False
+
+
+_calls: dict[Hashable, _Call] = {}
+
+
+def einsum(
+    *operands: Any,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: str = "safe",
+    optimize: Any = False,
+    target: CPU | None = None,
+) -> Any:
+    """`numpy.einsum`, for sparse operands too.
+
+    Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
+    is checked as NumPy checks it, but the planner always chooses the order of contraction.
+    """
+    subscripts, given = _split(operands)
+    values: list[Any] = [*map(admit_tensor, _NAMES, given)]
+    if out is not None and not isinstance(out, np.ndarray):
+        raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
+    options = (dtype, order, casting, _path_name(optimize), target)
+    # NumPy holds that a dtype equals None if it is float64.
+    key: Any = (subscripts, options, dtype is None, _kind(out), *map(_kind, values))
+    try:
+        call = _calls[key]
+    except KeyError:
+        call = _prepare(subscripts, values, out, *options)
+        if len(_calls) >= _KEPT_CALLS:
+            _calls.clear()
+        _calls[key] = call
+    except TypeError:  # An option cannot be hashed, and so is about to be refused.
+        call = _prepare(subscripts, values, out, *options)
+    if call.kernel is None:
+        return _view(values[0], call.contraction)
+    if out is not None and not out.flags.writeable:
+        raise InvalidValue("out is read-only")
+    for number in call.truncated:
+        values[number] = _truncated(values[number], call.element)
+    named = dict(zip(_NAMES, values, strict=False))
+    result = run_admitted(call.kernel, named, out if call.writes_out else None)
+    if out is not None:
+        if result is not out:
+            np.copyto(out, result, casting="unsafe")
+        return out
+    if not isinstance(result, np.ndarray):
+        return result
+    if not result.ndim:
+        return result[()]
+    return result.T if call.transposes else np.asfortranarray(result) if call.fortran else result
+
+
+def _split(arguments: tuple[Any, ...]) -> tuple[str | Subscripts, tuple[Any, ...]]:
+    if arguments and isinstance(text := arguments[0], str | bytes):
+        frontend.check_count(len(arguments) - 1)
+        return text if isinstance(text, str) else text.decode(errors="replace"), arguments[1:]
+    paired = len(arguments) // 2 * 2
+    frontend.check_count(paired // 2)
+    return frontend.from_sublists(arguments[1:paired:2], arguments[paired:]), arguments[:paired:2]
+
+
+def _kind(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.strides
+    return value and (value.dtype, value.shape)
+
+
+def _path_name(optimize: Any) -> str | None:
+    """The search that `optimize` asks NumPy for; None if it asks for none."""
+    if optimize is False:
+        return None
+    match optimize:
+        case str():
+            return optimize
+        case True | None | ["einsum_path", *_]:
+            return "optimal"
+        case [str(name), int() | float()]:
+            return name
+    raise InvalidType(
+        "optimize is True, False, 'greedy', 'optimal', one of those names and a memory limit, "
+        f"or a path from numpy.einsum_path, not {optimize!r}"
+    )
+
+
+def _prepare(
+    subscripts: str | Subscripts,
+    values: Sequence[Any],
+    out: Array | None,
+    dtype: DTypeLike | None,
+    order: str | None,
+    casting: str,
+    path: str | None,
+    target: CPU | None,
+) -> _Call:
+    target, fortran = checked_target(target), _is_fortran(order, values)
+    if isinstance(subscripts, str):
+        subscripts = frontend.parse_subscripts(subscripts)
+    contraction = frontend.bind(subscripts, [value.shape for value in values], path is not None)
+    # NumPy looks the name up only if there is an order to choose.
+    if path not in (None, "greedy", "optimal") and len(values) > 2 and contraction.summed:
+        raise UnknownName(f"optimize names {path!r}; the searches are 'greedy' and 'optimal'")
+    element = _element_type(values, out, dtype, casting)
+    lost = _TRUNCATED_KINDS.get(element.kind, "")
+    truncated = tuple(number for number, value in enumerate(values) if value.dtype.kind in lost)
+    call = _Call(contraction, element, truncated)
+    if out is not None:
+        _check_out(out, contraction)
+        call = replace(call, writes_out=(out.dtype, out.shape) == (element, contraction.shape))
+    elif not all(isinstance(value, np.ndarray) for value in values):
+        call = replace(call, fortran=fortran)
+    elif order in (None, "K", "k") and _only_rearranges(contraction) and element == values[0].dtype:
+        return call
+    elif fortran:
+        call = replace(call, transposes=True)
+        contraction = replace(contraction, output=contraction.output[::-1])
+    return replace(call, kernel=_kernel(contraction.program(element), out is not None, target))
+
+
+def _only_rearranges(contraction: Contraction) -> bool:
+    return len(contraction.inputs) == 1 and not contraction.summed
+
+
+def _truncated(value: Array | Copies, element: DType) -> Array | Copies:
+    """NumPy converts, since machine code has no defined answer for a float out of range."""
+    if isinstance(value, np.ndarray):
+        return value.real.astype(element)
+    return Copies(replace(value.primary, values=value.primary.values.real.astype(element)))
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(program: Program, dense: bool, target: CPU) -> Kernel:
+    request = Request(program, (RESULT,), {RESULT: None} if dense else {})
+    return Kernel(request, target, reproducible=False)
+
+
+def _is_fortran(order: str | None, values: Sequence[Any]) -> bool:
+    if not isinstance(order, str | None):
+        raise InvalidType(f"order is a string, not {type(order).__name__}")
+    letter = "K" if order is None else order.upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise InvalidValue(f"order is 'C', 'F', 'A' or 'K', not {order!r}")
+    if letter in "CF":
+        return letter == "F"
+    if not all(isinstance(value, np.ndarray) and value.flags.f_contiguous for value in values):
+        return False
+    return letter == "A" or not all(value.flags.c_contiguous for value in values)
+
+
+def _element_type(
+    values: Sequence[Any], out: Array | None, dtype: DTypeLike | None, casting: Any
+) -> DType:
+    """The type that all the arithmetic is done in. As in NumPy, that of `out` has a say."""
+    if not isinstance(casting, str):
+        raise InvalidType(f"casting is a string, not {type(casting).__name__}")
+    if casting not in _CASTINGS:
+        raise InvalidValue(f"casting is one of {', '.join(map(repr, _CASTINGS))}, not {casting!r}")
+    types = {f"operand {number}": value.dtype for number, value in enumerate(values)}
+    if out is not None:
+        types["out"] = named_type(out.dtype, "out")
+    element = np.result_type(*{*types.values()}) if dtype is None else named_type(dtype, "einsum")
+    casts = [(what, kind, element) for what, kind in types.items()]
+    if out is not None:
+        casts.append(("the result", element, out.dtype))
+    rule: Any = casting
+    for what, source, wanted in casts:
+        if not np.can_cast(source, wanted, rule):
+            raise InvalidType(f"{what} cannot go from {source} to {wanted} with casting={rule!r}")
+    return element
+
+
+def _check_out(out: Array, contraction: Contraction) -> None:
+    shape = contraction.shape
+    if out.ndim != len(shape) or any(
+        n not in (1, m) for n, m in zip(shape, out.shape, strict=True)
+    ):
+        raise InvalidValue(f"out has shape {out.shape}, and the result has {shape}")
+
+
+def _view(array: Array, contraction: Contraction) -> Any:
+    """A transpose or diagonal, which can be written through as NumPy's can."""
+    strides = dict.fromkeys(contraction.output, 0)
+    for index, stride in zip(contraction.inputs[0], array.strides, strict=True):
+        strides[index] += stride
+    return as_strided(array, contraction.shape, tuple(strides.values()))[()]
