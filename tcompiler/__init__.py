@@ -22,6 +22,7 @@ _HOMES = {
     "Results": "kernel.results",
     "SparseTensor": "storage.tensor",
     "Spec": "kernel.spec",
+    "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
@@ -45,6 +46,7 @@ __all__ = [
     "Results",
     "SparseTensor",
     "Spec",
+    "asarray",
     "compile",
     "einsum",
     "evaluate",
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
     from tcompiler.io import read, write
+    from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan
     from tcompiler.kernel.kernel import Kernel, compile, evaluate
     from tcompiler.kernel.oracle import reference

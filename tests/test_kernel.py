@@ -5,11 +5,11 @@ import gc
 import json
 import pickle
 import weakref
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
-import scipy.sparse
 from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse, run_python
 
 import tcompiler as tc
@@ -153,7 +153,7 @@ def test_a_refused_call_leaves_out_as_it_was():
         ({"B": "B.npy"}, TypeError, ["operand B", "str"]),
         ({"B": [[1], [1, 2]]}, TypeError, ["operand B"]),
         ({"B": np.ma.array(B)}, TypeError, ["masked"]),
-        ({"B": scipy.sparse.csr_array(B)}, TypeError, ["tcompiler.sparse"]),
+        ({"B": SimpleNamespace(nnz=3)}, TypeError, ["tcompiler.sparse"]),
         ({"B": tc.Spec(B.shape)}, TypeError, ["Spec"]),
         ({"out": np.ones((6, 4))}, ValueError, ["(6, 4)", "(6, 3)"]),
         ({"out": np.ones((6, 3), int)}, TypeError, ["int64", "float64"]),

@@ -9,8 +9,9 @@ import numpy as np
 from tcompiler.algorithms.einsum import einsum
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
+from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.operands import admit_tensor
-from tcompiler.storage.tensor import SparseTensor, transposed
+from tcompiler.storage.tensor import transposed
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, target: CPU | None = None) -> Any:
@@ -42,7 +43,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, target: CPU | None = None) -> An
 
 def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
     """`numpy.transpose`. An array gives a view, and a `SparseTensor` shares its entries."""
-    tensor: Any = a if isinstance(a, SparseTensor) else admit_tensor("a", a)
+    tensor = asarray(a)
     ndim = len(tensor.shape)
     if axes is None:
         axes = range(ndim)[::-1]

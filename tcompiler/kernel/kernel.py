@@ -13,14 +13,14 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.explained import Plan
-from tcompiler.kernel.operands import collect, describe, refuse_specs, signature
+from tcompiler.kernel.operands import borrowed_arrays, collect, describe, refuse_specs, signature
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import explain, plan
 from tcompiler.planner.program import Request, plan_program
-from tcompiler.storage.copies import Copies
+from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
 
@@ -126,7 +126,8 @@ class Kernel:
                     arrays[name][...] = result
                 results[name] = arrays[name]
             elif isinstance(result, Layout):
-                results[name] = SparseTensor(result)
+                borrowed = borrowed_arrays(values.values())
+                results[name] = SparseTensor(detached(result, borrowed) if borrowed else result)
         if self._identity is not None:
             for value in values.values():
                 if isinstance(value, Copies):

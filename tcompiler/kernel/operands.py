@@ -3,7 +3,7 @@
 import difflib
 import math
 import sys
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from tcompiler.ir.promotion import Type
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor, row_major
-from tcompiler.storage.copies import Copies
+from tcompiler.storage import foreign
+from tcompiler.storage.copies import Copies, View
 from tcompiler.storage.elements import ELEMENT_TYPES, element_type
 from tcompiler.storage.formats import parse_format
+from tcompiler.storage.layout import Layout
 from tcompiler.storage.statistics import Statistics
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
@@ -67,7 +69,10 @@ def admit_tensor(name: str, value: Any) -> Array | Copies:
         return value
     if isinstance(value, SparseTensor):
         return copies_of(value)
-    return value if isinstance(value, Copies) else _as_array(name, value)
+    if isinstance(value, Copies):
+        return value
+    value = foreign.view(value, f"operand {name}")
+    return View(value) if isinstance(value, Layout) else _as_array(name, value)
 
 
 def _admit(name: str, value: Any) -> Any:
@@ -88,7 +93,7 @@ def _as_array(name: str, value: Any) -> Array:
         raise InvalidType(f"operand {name} is a masked array; say what its gaps are with .filled()")
     if hasattr(value, "nnz") or getattr(value, "is_sparse", False):
         raise InvalidType(
-            f"operand {name} is a {kind.__module__.partition('.')[0]} {kind.__name__}; "
+            f"operand {name} is a {foreign.type_name(kind)}; "
             "make a SparseTensor of it with tcompiler.sparse(coords, values, shape)"
         )
     try:
@@ -106,6 +111,11 @@ def _as_array(name: str, value: Any) -> Array:
     )
 
 
+def borrowed_arrays(operands: Iterable[Any]) -> list[Array]:
+    """The arrays of sparse operands that the caller can still write to."""
+    return [a for view in operands if isinstance(view, View) for a in view.primary.arrays()]
+
+
 def refuse_specs(operands: Mapping[str, Any]) -> None:
     for name, operand in operands.items():
         if isinstance(operand, Spec):
@@ -113,7 +123,8 @@ def refuse_specs(operands: Mapping[str, Any]) -> None:
 
 
 def _is_repeated(operand: Copies, program: int | None) -> bool:
-    return program is None or program in operand.users
+    """Whether a converted copy would serve many calls."""
+    return not isinstance(operand, View) and (program is None or program in operand.users)
 
 
 def signature(operand: Any, program: int | None) -> Hashable:
@@ -123,7 +134,8 @@ def signature(operand: Any, program: int | None) -> Hashable:
     if not isinstance(operand, Copies):
         return operand if isinstance(operand, Spec) else type(operand).__qualname__
     repeated, primary = _is_repeated(operand, program), operand.primary
-    if repeated or primary.values.size > _ENTRIES_WORTH_A_PLAN or len(operand.layouts()) > 1:
+    large = primary.values.size > _ENTRIES_WORTH_A_PLAN and not isinstance(operand, View)
+    if repeated or large or len(operand.layouts()) > 1:
         return operand.serial, repeated
     # Statistics only guide a plan, so a stream of similar tensors can share one.
     return primary.values.dtype, primary.shape, primary.format, primary.values.size.bit_length()
@@ -141,11 +153,15 @@ def describe(operand: Any, program: int | None) -> Tensor | Type:
     if isinstance(operand, Copies):
         primary, *kept = operand.layouts()
         copies = () if program is None else tuple(k.format for k in kept if not k.format.block)
+        statistics: Statistics = operand.statistics
+        if program is None and isinstance(operand, View):
+            # Similar views share a plan, which must not depend on which of them came first.
+            statistics = Statistics(primary.shape, (1 << primary.values.size.bit_length()) // 2)
         return Tensor(
             primary.shape,
             primary.values.dtype,
             format=primary.format,
-            statistics=operand.statistics,
+            statistics=statistics,
             copies=copies,
             calls=_CALLS_IF_REPEATED if _is_repeated(operand, program) else 1,
         )

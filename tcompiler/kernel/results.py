@@ -1,6 +1,6 @@
 """What a call returns, and the arrays that `out=` puts it in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue, UnknownName
 from tcompiler.ir.checks import normal_name
+from tcompiler.kernel.operands import borrowed_arrays
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Nest, Plan, written_by
 
@@ -89,13 +90,14 @@ def checked_out(out: Any, plan: Plan) -> dict[str, Array]:
 
 
 def written_in_place(
-    arrays: Mapping[str, Array], plan: Plan, operands: Iterable[Any]
+    arrays: Mapping[str, Array], plan: Plan, operands: Collection[Any]
 ) -> dict[str, Array]:
     """Those of the caller's arrays that a kernel can write straight to, by the plan's names."""
     # A step that can still refuse the call must find the caller's arrays untouched.
     checks = [n for n, step in enumerate(plan.steps) if not isinstance(step, Nest)]
     early = {written_by(step) for step in plan.steps[: max(checks, default=0)]}
     read = [operand for operand in operands if isinstance(operand, np.ndarray)]
+    read += borrowed_arrays(operands)
     return {
         plan.results[name]: array
         for name, array in arrays.items()

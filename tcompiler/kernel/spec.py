@@ -9,9 +9,8 @@ from numpy.typing import DTypeLike
 
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.native.memory import DType
-from tcompiler.storage.elements import named_type
+from tcompiler.storage.elements import checked_shape, named_type
 from tcompiler.storage.formats import parse_format
-from tcompiler.storage.tensor import checked_shape
 
 
 @dataclass(frozen=True, init=False)

@@ -1,8 +1,12 @@
 """The layouts that a sparse tensor keeps: its own, and re-sorted copies made for kernels."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 
-from tcompiler.native.memory import available_bytes
+import numpy as np
+
+from tcompiler.native.memory import Array, available_bytes
 from tcompiler.storage.convert import convert, sort_keys
 from tcompiler.storage.formats import Format
 from tcompiler.storage.layout import Layout
@@ -53,3 +57,25 @@ class Copies:
             if size < _ALWAYS_KEPT_BYTES or 2 * size < available_bytes():
                 return
             self._kept.pop(format, None)
+
+
+class View(Copies):
+    """Another library's tensor, for one call. It may change before the next, so nothing is kept."""
+
+    def get(self, format: Format, threads: int, *, keep: bool = True) -> Layout:
+        return super().get(format, threads, keep=False)
+
+
+def detached(layout: Layout, borrowed: Sequence[Array]) -> Layout:
+    """`layout` with a copy of each array that lies in `borrowed` memory."""
+
+    def own(array: Array) -> Array:
+        return array.copy() if any(np.may_share_memory(array, b) for b in borrowed) else array
+
+    levels = [
+        level
+        if level.starts is None
+        else replace(level, starts=own(level.starts), coordinates=(*map(own, level.coordinates),))
+        for level in layout.levels
+    ]
+    return replace(layout, levels=tuple(levels), values=own(layout.values))

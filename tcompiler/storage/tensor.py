@@ -1,7 +1,6 @@
 """`SparseTensor`, and `sparse`, which makes one from a user's arrays."""
 
 import itertools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -12,9 +11,10 @@ from numpy.typing import ArrayLike
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
-from tcompiler.storage import convert
+from tcompiler.storage import convert, foreign
 from tcompiler.storage.copies import Copies
-from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, coordinate_type, element_type
+from tcompiler.storage.elements import MAX_MODES, coordinate_type, element_type
+from tcompiler.storage.elements import checked_shape as checked_shape
 from tcompiler.storage.formats import Format, coo, parse_format
 from tcompiler.storage.labels import checked_labels
 from tcompiler.storage.layout import Layout
@@ -99,11 +99,24 @@ class SparseTensor:
 
     def to_scipy(self) -> Any:
         """A SciPy sparse array with buffers of its own: CSR or CSC if this is, or else COO."""
-        import scipy.sparse
+        return foreign.scipy.make(*self._entries(), self.format)
 
+    def to_pydata(self) -> Any:
+        """A pydata/sparse array with buffers of its own: GCXS if this is CSR or CSC, or COO."""
+        return foreign.pydata.make(*self._entries(), self.format)
+
+    def to_torch(self) -> Any:
+        """A PyTorch tensor with buffers of its own: CSR or CSC if this is, or coalesced COO."""
+        return foreign.torch.make(*self._entries(), self.format)
+
+    def to_pyttb(self) -> Any:
+        """A `pyttb.sptensor` with buffers of its own."""
+        return foreign.pyttb.make(*self._entries())
+
+    def _entries(self) -> tuple[tuple[int, ...], tuple[Array, ...], Array]:
+        """The shape, `coords` and `values`, without keeping a sorted copy."""
         rows = self.to_format("coo")
-        listed = scipy.sparse.coo_array((rows.values, rows.coords), self.shape, copy=True)
-        return listed.asformat(self.format if self.format in ("csr", "csc") else "coo")
+        return self.shape, rows.coords, rows.values
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise InvalidType("a SparseTensor is never made dense implicitly; call to_dense()")
@@ -184,16 +197,6 @@ def from_entries(
     """A tensor that takes over checked arrays; `convert.assemble` says what they must be."""
     format = format or coo(range(len(shape)))
     return SparseTensor(convert.assemble(arrays, shape, format, usable_cores()))
-
-
-def checked_shape(shape: Iterable[int]) -> tuple[int, ...]:
-    try:
-        extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-    except TypeError:
-        raise InvalidType(f"a shape is a sequence of integers, not {shape!r}") from None
-    if not all(0 <= extent <= MAX_EXTENT for extent in extents):
-        raise InvalidValue(f"shape {extents} has an extent outside 0 to {MAX_EXTENT}")
-    return extents
 
 
 def _sparse_format(text: str | None, ndim: int) -> Format:

@@ -1,0 +1,30 @@
+"""`asarray`: whatever can be an operand, as a NumPy array or a `SparseTensor`."""
+
+from typing import Any
+
+import numpy as np
+
+from tcompiler.kernel.operands import admit_tensor
+from tcompiler.native.host import usable_cores
+from tcompiler.storage import convert
+from tcompiler.storage.copies import detached
+from tcompiler.storage.formats import parse_format
+from tcompiler.storage.tensor import SparseTensor
+
+
+def asarray(x: Any, format: str | None = None) -> Any:
+    """A NumPy array or a `SparseTensor`, from those or from another library's tensor.
+
+    Without `format`, what is dense stays dense and what is sparse keeps the nearest format. A dense
+    result may share memory with `x`. A sparse one never does, as it is immutable.
+    """
+    if isinstance(x, SparseTensor):
+        return x if format is None else x.to_format(format)
+    given = admit_tensor("x", x)
+    wanted = None if format is None else parse_format(format, len(given.shape))
+    if isinstance(given, np.ndarray):
+        return SparseTensor(convert.from_dense(given, wanted, usable_cores())) if wanted else given
+    if format is not None and wanted is None:
+        return SparseTensor(given.primary).to_dense()
+    layout = given.get(wanted, usable_cores()) if wanted else given.primary
+    return SparseTensor(detached(layout, given.primary.arrays()))

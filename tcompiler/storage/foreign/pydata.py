@@ -1,0 +1,42 @@
+"""The arrays of pydata/sparse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.native.memory import Array
+from tcompiler.storage.foreign import layouts
+from tcompiler.storage.layout import Layout
+
+
+def view(array: Any) -> Layout | Array:
+    if array.fill_value != 0:
+        raise InvalidValue(
+            f"its fill value is {array.fill_value}, and entries that are not stored must be zero"
+        )
+    shape = array.shape
+    if hasattr(array, "coords"):
+        return layouts.listed(shape, array.coords, array.data)
+    if isinstance(entries := getattr(array, "data", None), dict):
+        coords = np.array(list(entries), np.int64).reshape(len(entries), len(shape))
+        return layouts.listed(shape, coords.T, np.array(list(entries.values()), array.dtype))
+    if not hasattr(array, "compressed_axes"):
+        raise InvalidType("convert it to COO, GCXS or DOK")
+    if len(shape) < 2:
+        return layouts.listed(shape, [array.indices] * len(shape), array.data)
+    arrays = shape, array.indptr, array.indices, array.data
+    if len(shape) == 2:
+        return layouts.compressed(*arrays, major=int(array.compressed_axes[0]))
+    return layouts.flattened(*arrays, row_modes=[*map(int, array.compressed_axes)])
+
+
+def make(shape: tuple[int, ...], coords: Sequence[Array], values: Array, format: str) -> Any:
+    import sparse
+
+    indices = np.array(coords, np.int64)
+    listed = sparse.COO(indices, values.copy(), shape, has_duplicates=False, sorted=True)
+    if format not in ("csr", "csc"):
+        return listed
+    return sparse.GCXS.from_coo(listed, compressed_axes=(int(format == "csc"),))
