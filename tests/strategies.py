@@ -214,4 +214,27 @@ def write_contraction(random):
     return writer.finish(f"R[{','.join(writer.some(sorted(set(used)), 0, 4))}] = {product}")
 
 
+def write_sparse_algebra(random):
+    """Sums of products of sparse tensors, which share few indices in many ways."""
+    writer = Writer(
+        random, [random.choice([*FLOATS, "int32", "complex128"])], 99, random.randint(0, 1)
+    )
+    indices = list(writer.extents)
+    kept, terms = writer.some(indices, 0, 3), []
+    for _ in range(random.choice([1, 1, 2, 3])):
+        own = kept + writer.some([index for index in indices if index not in kept], 0, 2) or indices
+        factors = [
+            writer.spelled(writer.some(own, 1, 3), sparse=random.randint(0, 4) > 0)
+            for _ in range(random.randint(1, 3))
+        ]
+        if random.randint(0, 3) == 3:
+            factors.append(f"({writer.access(own)} + {writer.access(own)})")
+        if missing := [i for i in own if not any(i in factor[2:] for factor in factors[:3])]:
+            factors.append(writer.spelled(missing, sparse=True))
+        summed = ",".join(index for index in own if index not in kept)
+        terms.append(f"sum[{summed}]({' * '.join(factors)})" if summed else " * ".join(factors))
+    return writer.finish(f"R[{','.join(kept)}] = {' + '.join(terms)}")
+
+
+sparse_algebra = randoms.map(write_sparse_algebra)
 programs, contractions = randoms.map(write_program), randoms.map(write_contraction)

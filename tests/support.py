@@ -13,8 +13,19 @@ import numpy as np
 import tcompiler as tc
 from tcompiler.kernel import kernel
 from tcompiler.kernel.oracle import reference_values
+from tcompiler.loops import merges
 from tcompiler.native.host import processor
-from tcompiler.planner import cost, nest, packing, partition, problem, search
+from tcompiler.planner import (
+    cost,
+    intersections,
+    nest,
+    packing,
+    partition,
+    problem,
+    results,
+    scratch,
+    search,
+)
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
 
@@ -94,6 +105,10 @@ def arbitrary_planner(seed, vector_bytes=64):
         mock.patch.object(search, "price", price),
         mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
         mock.patch.object(partition, "_EXITS_REMEMBERED", 0),
+        mock.patch.object(intersections, "_READS_TO_MAP", rng.choice([0, 0, 100])),
+        mock.patch.dict(merges._SKEW, dict.fromkeys(merges._SKEW, rng.choice([0, 1, 12]))),
+        mock.patch.object(results, "_MOST_CELLS", rng.choice([0, 4096, 4096])),
+        mock.patch.object(scratch, "_MOST_SPARE_BYTES", rng.choice([0, 1 << 20])),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
         mock.patch.object(
             kernel, "processor", return_value=replace(machine, cache_bytes=(8, 32, 128))

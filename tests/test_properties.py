@@ -2,7 +2,7 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from strategies import contractions, formats, programs
+from strategies import contractions, formats, programs, sparse_algebra
 from support import arbitrary_planner, assert_matches_reference
 
 import tcompiler as tc
@@ -30,6 +30,12 @@ def test_programs(case, target):
 
 @given(programs, targets, seeds, vector_bytes)
 def test_every_plan_of_a_program(case, target, seed, vector_bytes):
+    with arbitrary_planner(seed, vector_bytes):
+        assert_matches_reference(*case, target=target, reproducible=seed % 2)
+
+
+@given(sparse_algebra, targets, seeds, vector_bytes)
+def test_every_plan_over_several_sparse_operands(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
 

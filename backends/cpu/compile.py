@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from tcompiler.backends.cpu.source import print_module
-from tcompiler.loops.ir import Function
+from tcompiler.lazy import lazy
+from tcompiler.loops.ir import Function, Role
 from tcompiler.native import functions
 from tcompiler.native.host import Processor
 
-_LIBRARY = [Path(__file__).with_name(f"{name}.py") for name in ("intrinsics", "lanes", "scalars")]
+_LIBRARY = [
+    Path(__file__).with_name(f"{name}.py")
+    for name in ("intrinsics", "lanes", "ordering", "scalars")
+]
 
 
 def translate(source: str, symbol: str) -> Any:
@@ -21,7 +25,17 @@ def translate(source: str, symbol: str) -> Any:
     return compiler.translate(kernel, list(kernel.__annotations__.values()), symbol)
 
 
-def load(function: Function, processor: Processor) -> functions.Function:
-    source = print_module(function, processor.vector_bytes)
-    key = f"{functions.file_digest(*_LIBRARY)}\n{source}"
-    return functions.obtain(key, lambda symbol: translate(source, symbol))
+class Compiled:
+    """A function, compiled when it is first needed, and the words of its frame that a run sets."""
+
+    def __init__(self, function: Function, processor: Processor) -> None:
+        self._function, self._processor = function, processor
+        self.scratch = [p for p in function.parameters if p.role is Role.SCRATCH]
+        words = {p.role: word for word, p in enumerate(function.parameters, start=1)}
+        self.worker_word, self.first_word = words.get(Role.WORKER, 0), words.get(Role.FIRST, 0)
+
+    @lazy
+    def native(self) -> functions.Function:
+        source = print_module(self._function, self._processor.vector_bytes)
+        key = f"{functions.file_digest(*_LIBRARY)}\n{source}"
+        return functions.obtain(key, lambda symbol: translate(source, symbol))

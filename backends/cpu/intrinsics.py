@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import int64, types
 from numba.extending import lower_builtin, type_callable
 
@@ -26,6 +27,7 @@ __all__ = [
     "complex_sign",
     "fma",
     "integer_power",
+    "keep",
     "load",
     "load_strided",
     "maximum",
@@ -33,6 +35,7 @@ __all__ = [
     "pointer",
     "prefetch",
     "search",
+    "shifted",
     "splat",
     "sqrt",
     "store",
@@ -113,6 +116,24 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), _elementwise({"f": _llvm("minimum"), "i": _llvm("smin"), "u": _llvm("umin")})
+
+
+@intrinsic
+def keep(typing: Any, flag: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(value.bitwidth)
+        # Through empty assembly, or LLVM would see the choice in this mask, and branch on it.
+        mask = builder.sext(args[0], rows.I64)
+        mask = builder.asm(ir.FunctionType(rows.I64, [rows.I64]), "", "=r,0", [mask], False)
+        bits = builder.and_(builder.bitcast(args[1], word), builder.trunc(mask, word))
+        return builder.bitcast(bits, args[1].type)
+
+    return value(types.boolean, value), emit
+
+
+@intrinsic
+def shifted(typing: Any, buffer: Any, offset: Any) -> Any:
+    return buffer(buffer, int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
 
 
 @intrinsic

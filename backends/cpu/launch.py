@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tcompiler.backends.checks import describe_result
-from tcompiler.backends.cpu.compile import load
+from tcompiler.backends.cpu.assembly import list_entries
+from tcompiler.backends.cpu.compile import Compiled
 from tcompiler.backends.cpu.tasks import (
     OUT,
     PRIVATE,
@@ -15,18 +16,15 @@ from tcompiler.backends.cpu.tasks import (
     Frames,
     Slot,
     Tasks,
-    out_coordinates,
-    own_slots,
+    slot_of,
     tensors_read,
 )
-from tcompiler.loops.ir import Role
+from tcompiler.loops.listing import Pass
 from tcompiler.loops.lower import lower
 from tcompiler.native import pool
-from tcompiler.native.memory import CACHE_LINE, Array, address, allocate, require
-from tcompiler.planner.plan import Nest, Plan, Write, row_major
+from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
+from tcompiler.planner.plan import Nest, Plan, row_major
 from tcompiler.planner.traffic import tensor_bytes
-from tcompiler.storage.convert import assemble, check_count
-from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.layout import Layout, LevelArrays
 
 _FLAG = np.dtype(np.bool_)
@@ -47,14 +45,14 @@ class Launch:
         self._nest, self._tensors = nest, plan.tensors
         self._result = plan.tensors[nest.target.name]
         self._what = describe_result(nest, plan)
-        self._own, self._read = own_slots(nest), tensors_read(nest, plan.tensors)
+        self._read = tensors_read(nest, plan.tensors)
         self._zeroed = not nest.fills_result
         self._compact = self._result.strides == row_major(self._result.shape)
         self._only_aligns = (
             nest.packs and plan.tensors[self._read[0]].strides == self._result.strides
         )
         self._loops = lower(nest, plan.tensors)
-        self._functions = [load(function, plan.machine.processor) for function in self._loops]
+        self._functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
         self._prepared: tuple[weakref.ref[LevelArrays] | None, Tasks, list[Frames]] | None = None
 
     def run(self, memory: Memory, into: Array | None = None) -> None:
@@ -64,7 +62,7 @@ class Launch:
             memory.values[name] = source
             return
         tasks, frames = self._tasks(memory)
-        if nest.write is Write.APPEND:
+        if nest.write.lists:
             memory.values[name] = self._list_entries(memory, tasks, frames)
             return
         if nest.pattern:
@@ -81,7 +79,7 @@ class Launch:
                 f"the threads' copies of {self._what}",
             )
             own[PRIVATE] = allocate(shape, out.dtype, what, zeroed=True)
-        self._call(0, tasks, self._filled(frames[0], memory, own))
+        self._call(0, tasks, frames[0], memory, own)
         if tasks.parts:
             with np.errstate(all="ignore"):
                 for part, copy in zip(tasks.parts, own[PRIVATE], strict=True):
@@ -99,8 +97,22 @@ class Launch:
             prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
         return prepared[1:]
 
-    def _filled(self, frames: Frames, memory: Memory, own: dict[Slot, Array]) -> Array:
-        addresses = [address(own[slot]) if slot in own else 0 for slot in self._own]
+    def _call(
+        self,
+        number: int,
+        tasks: Tasks,
+        frames: Frames,
+        memory: Memory,
+        own: dict[Slot, Array],
+        firsts: Array | None = None,
+    ) -> Array:
+        """Run every task of one function, and give what each returns."""
+        function, threads = self._functions[number], self._nest.split.threads
+        for parameter in function.scratch:
+            (length, zeroed), what = parameter.at, f"the workspace of {self._what}"
+            dtype = parameter.var.type.dtype
+            own[slot_of(parameter)] = allocate((threads, length), dtype, what, zeroed=bool(zeroed))
+        addresses = [address(own[slot]) if slot in own else 0 for slot in frames.own]
         for name in self._read:
             value = memory.values[name]
             addresses += value.addresses if type(value) is Layout else [address(value)]
@@ -108,11 +120,11 @@ class Launch:
                 addresses.append(address(memory.masks[name]))
         assert len(addresses) == frames.address_count
         filled: Array = frames.words + np.array(addresses)[frames.slots]
-        return filled
-
-    def _call(self, function: int, tasks: Tasks, frames: Array) -> None:
+        if firsts is not None:
+            filled[:, function.first_word] = firsts
         for phase in tasks.phases:
-            pool.run(self._functions[function], frames[phase], self._nest.split.threads)
+            pool.run(function.native, filled[phase], threads, function.worker_word)
+        return filled[:, 0]
 
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:
         result, zeroed = self._result, self._zeroed
@@ -140,20 +152,8 @@ class Launch:
         return Layout(result.shape, format, levels, values, source.tile_starts)
 
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:
-        result = self._result
-        assert result.format is not None
-        counting = self._filled(frames[0], memory, {})
-        self._call(0, tasks, counting)
-        counts = counting[:, 0]
-        total = sum(counts.tolist())
-        what = f"{self._what} with {total:,} entries,"
-        kinds = [*map(coordinate_type, result.shape), result.dtype]
-        require(total * sum(kind.itemsize for kind in kinds), what)
-        check_count(total)
-        arrays = [allocate((total,), kind, what) for kind in kinds]
-        slots = [*map(out_coordinates, range(len(result.shape))), OUT]
-        listing = self._filled(frames[1], memory, dict(zip(slots, arrays, strict=True)))
-        roles = [parameter.role for parameter in self._loops[1].parameters]
-        listing[:, 1 + roles.index(Role.FIRST)] = np.cumsum(counts) - counts
-        self._call(1, tasks, listing)
-        return assemble(arrays, result.shape, result.format, self._nest.split.threads)
+        def run(stage: Pass, own: dict[Slot, Array], firsts: Array | None = None) -> Array:
+            number = list(Pass).index(stage)
+            return self._call(number, tasks, frames[number], memory, own, firsts)
+
+        return list_entries(self._nest, self._result, self._what, tasks, run)

@@ -9,6 +9,7 @@ from tcompiler.loops.ir import (
     BUFFERS,
     FLAG,
     Assign,
+    Call,
     For,
     Function,
     If,
@@ -48,7 +49,11 @@ _COMPARISON, _ATOM = 3, 9
 # numba gives these operators their arguments' type, if that is one of these.
 _TYPE_KEEPING = {"add", "sub", "mul", "div", "square", "max", "min", "where"}
 _KEPT_TYPES = {"float64", "float32", "int64", "bool"}
-_MODULES = {"cmath.": "import cmath", "np.": "import numpy as np"}
+_MODULES = {
+    "cmath.": "import cmath",
+    "np.": "import numpy as np",
+    "sort_distinct(": "from tcompiler.backends.cpu.ordering import sort_distinct",
+}
 _TYPE_NAME = re.compile(r"\b(?:boolean|(?:u?int|float|complex)[0-9]+)\b")
 _ARGUMENT = re.compile(r"(?<![\w.])[abc]\b")
 _CALL = re.compile(r"[\w.]+\(a(, b)?\)")
@@ -118,6 +123,8 @@ class _Printer:
             case Prefetch(place=place):
                 size = max(place.type.lanes, 1) * place.type.dtype.itemsize
                 return f"prefetch({self.location(place)}, {-(-size // CACHE_LINE)})"
+            case Call():
+                return f"{statement.name}({', '.join(map(self.text, statement.args))})"
             case For():
                 bounds = [self.text(statement.start), self.text(statement.stop)]
                 bounds += [str(statement.step)] * (statement.step != 1)

@@ -10,7 +10,7 @@ from tcompiler.loops.addressing import element_strides
 from tcompiler.loops.ir import BUFFERS, Function, Parameter, Role
 from tcompiler.native.memory import CACHE_LINE, Array
 from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
-from tcompiler.planner.plan import Nest, Tensor, Write, row_major
+from tcompiler.planner.plan import Nest, Tensor, row_major
 from tcompiler.storage.layout import Layout
 
 # A buffer, by the role, tensor and place that a parameter names.
@@ -19,14 +19,19 @@ _NO_BUFFER: Slot = ("", "", ())
 PRIVATE: Slot = ("private copies", "", ())
 VISITS: Slot = (Role.VISITS.name, "", ())
 OUT: Slot = (Role.OUT.name, "", ())
+OUT_STARTS: Slot = (Role.OUT_STARTS.name, "", ())
 
 
 @dataclass(frozen=True)
 class Frames:
-    """A function's frames are `words + addresses[slots]`, with addresses as `_slots` lists them."""
+    """A function's frames are `words + addresses[slots]`.
+
+    The addresses are those of the `own` buffers, which a launch provides, then of each tensor's.
+    """
 
     words: Array
     slots: Array
+    own: list[Slot]
     address_count: int
 
 
@@ -36,19 +41,17 @@ def tensors_read(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
     return list(dict.fromkeys([*nest.reads, *masked]))
 
 
-def own_slots(nest: Nest) -> list[Slot]:
-    """The buffers that a launch provides itself."""
-    listed = range(len(nest.target.subscripts) if nest.write is Write.APPEND else 0)
-    return [_NO_BUFFER, PRIVATE, VISITS, OUT, *map(out_coordinates, listed)]
+def slot_of(parameter: Parameter) -> Slot:
+    return parameter.role.name, parameter.of, parameter.at
 
 
-def out_coordinates(mode: int) -> Slot:
-    return Role.OUT_COORDINATES.name, "", (mode,)
+def out_coordinates(column: int) -> Slot:
+    return Role.OUT_COORDINATES.name, "", (column,)
 
 
-def _slots(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Slot]:
-    """The launch's own buffers, then each tensor's in the order of `Layout.arrays`, or its mask."""
-    slots = own_slots(nest)
+def _tensor_slots(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Slot]:
+    """Each tensor's buffers: in the order of `Layout.arrays`, or its elements and its mask."""
+    slots = list[Slot]()
     for name in tensors_read(nest, tensors):
         tensor = tensors[name]
         slots += [(Role.VALUES.name, name, ())] + [(Role.MASK.name, name, ())] * (
@@ -102,6 +105,10 @@ class Tasks:
         lanes = CACHE_LINE // self._result.dtype.itemsize
         self.copy_size = -(-math.prod(self.copy_shape) // lanes) * lanes
 
+    def rows(self, extent: int) -> list[tuple[int, int]]:
+        """Each task's range of the outermost loop, which has `extent` trips in all."""
+        return [task.ranges[0] if task.ranges else (0, extent) for task in self._tasks]
+
     def _owned_part(self, layout: Layout | None, node: int) -> tuple[int | slice, ...]:
         split, target = self._nest.split, self._nest.target
         if self._result.format:
@@ -115,13 +122,16 @@ class Tasks:
         return tuple(owned.get(subscript, slice(None)) for subscript in target.subscripts)
 
     def frames(self, function: Function) -> Frames:
-        order = _slots(self._nest, self._tensors)
+        read = _tensor_slots(self._nest, self._tensors)
+        wanted = (slot_of(p) for p in function.parameters if p.role in BUFFERS)
+        own = [_NO_BUFFER, PRIVATE, *(slot for slot in wanted if slot not in read)]
+        order = own + read
         words = np.zeros((len(self._tasks), 1 + len(function.parameters)), np.int64)
         slots = np.zeros_like(words, np.intp)
         private = np.flatnonzero([task.private for task in self._tasks])
         for column, parameter in enumerate(function.parameters, start=1):
             if parameter.role in BUFFERS:
-                slots[:, column] = order.index((parameter.role.name, parameter.of, parameter.at))
+                slots[:, column] = order.index(slot_of(parameter))
             else:
                 words[:, column] = self._integer(parameter)
             if parameter.role is Role.VISITS:
@@ -134,7 +144,7 @@ class Tasks:
             if self.parts and parameter.role is Role.OUT_STRIDE:
                 (axis,) = parameter.at
                 words[private, column] = row_major(self.copy_shape)[axis] * self._shared[axis]
-        return Frames(words, slots, len(order))
+        return Frames(words, slots, own, len(order))
 
     def _integer(self, parameter: Parameter) -> int | list[int]:
         match parameter.role:
@@ -146,6 +156,8 @@ class Tasks:
                 return element_strides(self._tensors[parameter.of])[parameter.at[0]]
             case Role.OUT_STRIDE:
                 return element_strides(self._result)[parameter.at[0]]
+            case Role.NUMBER:
+                return parameter.at[0]
             case Role.LAST:
                 return self._last_leaf
             case Role.RANGE:

@@ -17,6 +17,8 @@ class Node:
 
     place: Value
     found: Value | None = None
+    # The place is that of some node even where it is not found.
+    readable: bool = False
 
 
 def element_strides(tensor: Tensor) -> tuple[int, ...]:
@@ -41,6 +43,12 @@ class Addressing:
 
     def extent(self, index: str) -> Value:
         return self.code.parameter(f"n{self.index_names[index][1:]}", INDEX, Role.EXTENT, index)
+
+    def bind(self, index: str, value: Value, suffix: str = "") -> Var:
+        """Give an index its value in the innermost scope."""
+        var = self.code.scopes[-1].indices[index] = Var(self.index_names[index] + suffix, INDEX)
+        self.code.emit(Assign(var, value))
+        return var
 
     def mode_extent(self, name: str, mode: int) -> Value:
         return self.code.parameter(f"{self.names[name]}_n{mode}", INDEX, Role.SHAPE, name, mode)
@@ -85,13 +93,16 @@ class Addressing:
     def dense_element(self, access: Access) -> Load:
         return self._values(access.name, access.subscripts)
 
-    def sparse_element(self, access: Access) -> tuple[Load, Value | None]:
-        """The element, which may be read only if the flag holds."""
+    def sparse_element(self, access: Access) -> tuple[Value, Value | None]:
+        """The element, or zero; and whether it is there."""
         format = self.tensors[access.name].format
         assert format is not None
         leaf = self.node(access, len(format.spine) - 1)
         block = [access.subscripts[mode] for mode in format.block]
-        return self._values(access.name, [leaf, *block]), leaf.found
+        value = self._values(access.name, [leaf, *block])
+        if leaf.found and leaf.readable and not block and value.type.dtype.kind in "fiu":
+            return op("keep", leaf.found, value), leaf.found
+        return where(leaf.found, value), leaf.found
 
     def leaf_arrays(self, access: Access, place: Value) -> list[Load]:
         """The value and the coordinates of one leaf."""
@@ -137,14 +148,15 @@ class Addressing:
         buffer = self.coordinates(access, depth, column)
         return cast(Load(buffer, place, buffer.type), INDEX)
 
-    def _home(self, access: Access, depth: int) -> int:
+    def home(self, access: Access, depth: int) -> int:
+        """The outermost open scope in which the node of a level is known."""
         levels = self.level_subscripts(access)[: depth + 1]
         return self.code.depth_of(Access("", tuple(s for level in levels for s in level)).free)
 
     def children(self, access: Access, depth: int) -> tuple[Value, Value]:
         """The range of a compressed level's nodes under the current parent, if it is found."""
         parent = self.node(access, depth - 1)
-        with self.code.at(self._home(access, depth - 1)):
+        with self.code.at(self.home(access, depth - 1)):
             low, high = (
                 self.code.let(stem, where(parent.found, self.starts(access, depth, place)))
                 for stem, place in (("start", parent.place), ("stop", op("add", parent.place, ONE)))
@@ -155,7 +167,7 @@ class Addressing:
         """The node that the subscripts select: a loop's own, or else found by looking it up."""
         if depth < 0:
             return Node(ZERO)
-        with self.code.at(self._home(access, depth)) as scope:
+        with self.code.at(self.home(access, depth)) as scope:
             if (access, depth) not in scope.known:
                 scope.known[access, depth] = self._look_up(access, depth)
             found: Node = scope.known[access, depth]
@@ -174,7 +186,7 @@ class Addressing:
         low, high = self.children(access, depth)
         column, here = self.coordinates(access, depth), len(code.scopes) - 1
         scope = code.scopes[here]
-        if scope.ascending and subscript in scope.indices and self._home(access, depth - 1) < here:
+        if scope.ascending and subscript in scope.indices and self.home(access, depth - 1) < here:
             with code.at(here - 1):
                 place = code.declare("p", low)
             code.emit(Assign(place, Op("advance", (column, place, high, wanted), INDEX)))

@@ -11,7 +11,9 @@ from tcompiler.loops.ir import (
     FLAG,
     INDEX,
     Assign,
+    If,
     Literal,
+    Load,
     Op,
     Parameter,
     Role,
@@ -20,6 +22,7 @@ from tcompiler.loops.ir import (
     Value,
     Var,
 )
+from tcompiler.native.memory import CACHE_LINE, DType
 
 ZERO, ONE = Literal(0, INDEX), Literal(1, INDEX)
 
@@ -64,6 +67,18 @@ def all_of(flags: Iterable[Value | None]) -> Value | None:
     return fold("and", tested) if tested else None
 
 
+def increased(counter: Var, amount: Value = ONE) -> Assign:
+    return Assign(counter, op("add", counter, amount))
+
+
+def element(buffer: Var, offset: Value) -> Load:
+    return Load(buffer, offset, buffer.type)
+
+
+def guarded(flag: Value | None, *statements: Statement) -> list[Statement]:
+    return list(statements) if flag is None else [If(flag, statements)]
+
+
 @dataclass
 class Scope:
     """The body of a loop. `known` holds what has been computed in it, for reuse."""
@@ -84,6 +99,17 @@ class Builder:
 
     def parameter(self, name: str, type: Type, role: Role, of: str = "", *at: int) -> Var:
         return self.parameters.setdefault(name, Parameter(Var(name, type), role, of, at)).var
+
+    def scratch(self, stem: str, dtype: DType, length: int, *, zeroed: bool = True) -> Var:
+        """A buffer of the thread's own. What one task leaves in it, the next may find."""
+        kind = Type(dtype)
+        own = self.variable(stem, kind)
+        length += -length % CACHE_LINE
+        shared = self.parameter(f"{own.name}_all", kind, Role.SCRATCH, own.name, length, zeroed)
+        size = self.parameter(f"{own.name}_size", INDEX, Role.NUMBER, "", length)
+        first = op("mul", self.parameter("worker", INDEX, Role.WORKER), size)
+        self.scopes[0].statements.append(Assign(own, Op("shifted", (shared, first), kind)))
+        return own
 
     def variable(self, stem: str, type: Type) -> Var:
         self._counts[stem] += 1

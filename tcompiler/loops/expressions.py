@@ -9,18 +9,19 @@ from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, type_of
 from tcompiler.ir.operators import REDUCTIONS
 from tcompiler.loops.addressing import Addressing
 from tcompiler.loops.builder import (
-    ONE,
     ZERO,
     Builder,
     all_of,
     cast,
     constant,
     fold,
+    guarded,
+    increased,
     op,
     test,
     where,
 )
-from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Statement, Type, Value, Var
+from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Type, Value, Var
 from tcompiler.loops.iteration import Iteration
 from tcompiler.native.memory import DType
 from tcompiler.planner.plan import absence_of
@@ -47,10 +48,6 @@ def widened(value: Value, lanes: int) -> Value:
     return (
         value if value.type.lanes == lanes else Op("splat", (value,), Type(value.type.dtype, lanes))
     )
-
-
-def guarded(flag: Value | None, *statements: Statement) -> list[Statement]:
-    return list(statements) if flag is None else [If(flag, statements)]
 
 
 @dataclass
@@ -89,8 +86,7 @@ class Expressions:
             case Const():
                 return Term(Literal(expr.value, self.type(expr)))
             case Access() if self.where.tensors[expr.name].format:
-                element, found = self.where.sparse_element(expr)
-                return Term(where(found, element), found, cleared=True)
+                return Term(*self.where.sparse_element(expr), cleared=True)
             case Access():
                 return Term(self.where.dense_element(expr), self.where.mask_element(expr), True)
             case Cast():
@@ -137,7 +133,7 @@ class Expressions:
         parts: list[Value] = list(totals.values())
         if loop.widths:
             parts = [Op("total", (part,), Type(type_of(expr))) for part in parts]
-        if loop.drivers:
+        if loop.drivers or loop.required:
             runs = self.loops.never_empty(loop)
         else:
             runs = loop.trips > 0 or not self._can_be_absent(expr)
@@ -147,20 +143,22 @@ class Expressions:
         return absence_of(expr, self.where.tensors) is not None
 
     def _fold(self, expr: Reduce) -> Term:
-        """A maximum, minimum or product, for which an absent term is a zero."""
+        """A maximum, minimum or product, for which an absent term is a zero, or is left out."""
+        reduction = expr.op.removesuffix("_stored")
         code, loop, kind = self.code, self.where.nest.inner[expr.indices], self.type(expr)
-        result = code.declare("total", constant(_identity(expr.op, kind.dtype), kind))
+        result = code.declare("total", constant(_identity(reduction, kind.dtype), kind))
         count = code.declare("count", ZERO)
 
         def fold_term(_: int) -> None:
             term = self.term(expr.body)
-            update = Assign(result, op(REDUCTIONS[expr.op], result, term.value))
-            counting = Assign(count, op("add", count, ONE))
-            code.scopes[-1].statements += guarded(term.present, update, counting)
+            update = Assign(result, op(REDUCTIONS[reduction], result, term.value))
+            code.scopes[-1].statements += guarded(term.present, update, increased(count))
 
         self.loops.loop(loop, fold_term)
         if not self._can_be_absent(expr):
             return Term(result)
+        if reduction != expr.op:
+            return Term(result, test("gt", count, ZERO))
         # In floating point, as the number of cells may not fit an integer.
         cells = fold("mul", (cast(self.where.extent(index), _REAL) for index in loop.indices))
         if expr.op == "prod":

@@ -7,10 +7,18 @@ Besides the operator table's, an `Op` may be:
     total     the sum across lanes
     fma       a * b + c
     select    b if a else c, evaluating only the branch that it takes
+    keep      b if a else zero, evaluating b either way, and with no branch
+    shifted   (buffer, offset): the buffer that starts so many elements later
     and, or   of flags, evaluating the second only if it matters
     floordiv, mod, bits (bitwise and)
     search    (coordinates, low, high, target): the first place whose coordinate is >= target
     advance   the same, expecting the place to be near `low`
+
+A `Call` may be:
+
+    sort_distinct   (cells, count, ordered, bits, size): put `count` different numbers below `size`
+                    in order. `bits` is `size // 32 + 3` words of zeros, and is left so. `cells`
+                    and `ordered` have `SORT_MARGIN` elements to spare
 """
 
 import enum
@@ -32,6 +40,7 @@ class Type:
     lanes: int = 0
 
 
+SORT_MARGIN = 32
 INDEX, FLAG = Type(np.dtype(np.int64)), Type(np.dtype(np.bool_))
 
 
@@ -87,6 +96,12 @@ class Prefetch:
 
 
 @dataclass(frozen=True)
+class Call:
+    name: str
+    args: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
 class For:
     var: Var
     start: Value
@@ -107,7 +122,7 @@ class If:
     body: tuple["Statement", ...]
 
 
-Statement: TypeAlias = Assign | Store | Prefetch | For | While | If
+Statement: TypeAlias = Assign | Store | Prefetch | Call | For | While | If
 
 
 class Role(enum.Enum):
@@ -126,6 +141,10 @@ class Role(enum.Enum):
     OUT = "the elements that the task writes"
     OUT_STRIDE = "the stride of their axis `at[0]`"
     OUT_COORDINATES = "the coordinates that the task lists, for mode `at[0]`"
+    OUT_STARTS = "where each row of the listed entries starts"
+    SCRATCH = "`at[0]` elements for each thread, named `of`; zeros, if `at[1]`"
+    NUMBER = "the number `at[0]`"
+    WORKER = "the number of the thread that runs the task"
     FIRST = "the place of the first entry that the task lists"
 
 
@@ -137,6 +156,8 @@ BUFFERS = {
     Role.VISITS,
     Role.OUT,
     Role.OUT_COORDINATES,
+    Role.OUT_STARTS,
+    Role.SCRATCH,
 }
 
 
@@ -180,6 +201,8 @@ def inputs(statement: Statement) -> list[Var]:
             values = [statement.place, statement.value]
         case Prefetch():
             values = [statement.place]
+        case Call():
+            values = list(statement.args)
         case For():
             values = [statement.start, statement.stop]
         case While() | If():

@@ -1,16 +1,15 @@
 """The loops of a nest: over every coordinate, in lanes, or along one or more sparse levels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.ir.expr import Access
 from tcompiler.loops.addressing import Addressing, Node
-from tcompiler.loops.builder import ZERO, Builder, Scope, cast, fold, number, op, test
+from tcompiler.loops.builder import ZERO, Builder, Scope, all_of, cast, fold, guarded, number, op
 from tcompiler.loops.ir import (
     INDEX,
-    Assign,
     For,
     Load,
     Op,
@@ -20,17 +19,13 @@ from tcompiler.loops.ir import (
     Type,
     Value,
     Var,
-    While,
 )
+from tcompiler.loops.merges import Body, Cursor, Merge
 from tcompiler.planner.cuts import WINDOW
 from tcompiler.planner.plan import Loop
-from tcompiler.storage.elements import MAX_EXTENT
 
 # Entries between asking for a row and using it: about the latency of memory.
 _LOOK_AHEAD = 24
-
-# Writes one copy of a loop's body. Its argument numbers the copies of an interleaved loop.
-Body = Callable[[int], None]
 
 
 @dataclass
@@ -39,6 +34,7 @@ class Iteration:
     where: Addressing
 
     def loop(self, loop: Loop, body: Body) -> None:
+        body = self._only_where_found(loop, body)
         if loop.whole:
             body(0)
         elif loop.widths:
@@ -47,17 +43,69 @@ class Iteration:
             self._roots_by_length(loop, body)
         elif not loop.drivers:
             self._every_coordinate(loop, body)
-        elif len(loop.drivers) == 1:
-            self._one_level(loop, body)
+        elif len(loop.drivers) > 1:
+            Merge(self.code, self.where, loop).union(self._cursors(loop), body)
+        elif loop.intersected:
+            Merge(self.code, self.where, loop).intersection(self._cursors(loop), body)
         else:
-            self._merged_levels(loop, body)
+            self._one_level(loop, body)
+
+    def nested(self, loops: Sequence[Loop], innermost: Callable[[], None]) -> None:
+        if loops:
+            self.loop(loops[0], lambda _: self.nested(loops[1:], innermost))
+        else:
+            innermost()
+
+    def most_trips(self, loop: Loop) -> Value:
+        """A bound on the trips that a scalar loop would take from here."""
+        if not loop.drivers:
+            start, stop = self._coordinates(loop)
+            return op("sub", stop, start)
+        lengths = [cursor.length for cursor in self._cursors(loop)]
+        return op("max", ZERO, fold("min" if loop.intersected else "add", lengths))
+
+    def _only_where_found(self, loop: Loop, body: Body) -> Body:
+        def guarded_body(copy: int) -> None:
+            scope = self.code.scopes[-1]
+            nodes = {(x.access, x.depth): self.where.node(x.access, x.depth) for x in loop.required}
+            scope.known.update({level: Node(node.place) for level, node in nodes.items()})
+            first, found = len(scope.statements), all_of(node.found for node in nodes.values())
+            body(copy)
+            scope.statements[first:] = guarded(found, *scope.statements[first:])
+
+        return guarded_body if loop.required else body
+
+    def _cursors(self, loop: Loop) -> list[Cursor]:
+        """The task's part of each level that a loop walks: its drivers', then the others."""
+        task, cursors = self._task_range(loop), []
+        for n, access in enumerate(loop.drivers):
+            depth = self.level_of(access, loop)
+            cuts_roots = not depth and len(loop.drivers) == 1
+            start, stop = task if task and cuts_roots else self.where.children(access, depth)
+            if task and len(loop.drivers) > 1:
+                # The tasks of a union are ranges of coordinates, and not of one driver's nodes.
+                column = self.where.coordinates(access, depth)
+                start, stop = (Op("search", (column, start, stop, end), INDEX) for end in task)
+            elif task and depth:
+                start, stop = op("max", start, task[0]), op("min", stop, task[1])
+            start = self.code.let("start", start)
+            fellows = loop.fellows[n] if loop.fellows else ()
+            if alive := all_of(self.where.node(x.access, x.depth).found for x in fellows):
+                stop = op("select", alive, stop, start)
+            cursors.append(Cursor(access, depth, start, self.code.let("stop", stop)))
+        for level in loop.intersected:
+            span = self.where.children(level.access, level.depth)
+            cursors.append(Cursor(level.access, level.depth, *span))
+        return cursors
 
     def level_of(self, access: Access, loop: Loop) -> int:
         return self.where.level_subscripts(access).index(loop.indices)
 
     def never_empty(self, loop: Loop) -> bool:
         """Whether a loop walks the children of a compressed node that is known to be there."""
-        if len(loop.drivers) != 1 or not (depth := self.level_of(loop.drivers[0], loop)):
+        if len(loop.drivers) != 1 or loop.required:
+            return False
+        if not (depth := self.level_of(loop.drivers[0], loop)):
             return False
         format = self.where.tensors[loop.drivers[0].name].format
         assert format is not None
@@ -78,24 +126,27 @@ class Iteration:
     def _index(self, index: str) -> Var:
         return Var(self.where.index_names[index], INDEX)
 
-    def _bind(self, scope: Scope, index: str, value: Value, suffix: str = "") -> None:
-        var = Var(self._index(index).name + suffix, INDEX)
-        self.code.emit(Assign(var, value))
-        scope.indices[index] = var
+    def bind_cell(self, indices: Sequence[str], cell: Value) -> None:
+        """Bind indices to the coordinates of a cell, counted in row-major order."""
+        for index in indices[:0:-1]:
+            extent = self.where.extent(index)
+            self.where.bind(index, op("mod", cell, extent))
+            cell = self.code.let("cell", op("floordiv", cell, extent))
+        self.where.bind(indices[0], cell)
+
+    def _coordinates(self, loop: Loop) -> tuple[Value, Value]:
+        cells = fold("mul", map(self.where.extent, loop.indices))
+        return self._task_range(loop) or (ZERO, cells)
 
     def _every_coordinate(self, loop: Loop, body: Body) -> None:
-        extents = [self.where.extent(index) for index in loop.indices]
-        start, stop = self._task_range(loop) or (ZERO, fold("mul", extents))
+        start, stop = self._coordinates(loop)
         single = len(loop.indices) == 1
         counter = self._index(loop.indices[0]) if single else self.code.variable("cell", INDEX)
         with self.code.inside(Scope(ascending=single)) as scope:
             if single:
                 scope.indices[loop.indices[0]] = counter
             else:
-                rest: Value = counter
-                for index, extent in zip(loop.indices[::-1], extents[::-1], strict=True):
-                    self._bind(scope, index, op("mod", rest, extent))
-                    rest = self.code.let("cell", op("floordiv", rest, extent))
+                self.bind_cell(loop.indices, counter)
             body(0)
         self.code.emit(For(counter, start, stop, 1, tuple(scope.statements)))
 
@@ -117,14 +168,9 @@ class Iteration:
             start = end
 
     def _one_level(self, loop: Loop, body: Body) -> None:
-        (access,) = loop.drivers
-        depth, task = self.level_of(access, loop), self._task_range(loop)
+        ((access, depth, start, stop),) = self._cursors(loop)
         format = self.where.tensors[access.name].format
         assert format is not None
-        start, stop = task if task and not depth else self.where.children(access, depth)
-        if task and depth:
-            start = self.code.let("start", op("max", start, task[0]))
-            stop = self.code.let("stop", op("min", stop, task[1]))
         ascending = len(loop.indices) == 1 and not (format.tiling and depth == 0)
         for copies in dict.fromkeys((loop.interleave, 1)):
             end, first = self._whole_steps(start, stop, copies), self.code.variable("p", INDEX)
@@ -147,7 +193,7 @@ class Iteration:
         depth = self.level_of(access, loop)
         scope.known[access, depth] = Node(place)
         for column, index in enumerate(loop.indices):
-            self._bind(scope, index, self.where.coordinate(access, depth, place, column), suffix)
+            self.where.bind(index, self.where.coordinate(access, depth, place, column), suffix)
 
     def _prefetch_rows(self, loop: Loop, place: Value) -> None:
         nest, code = self.where.nest, self.code
@@ -182,39 +228,6 @@ class Iteration:
             if loop.drivers:
                 self._enter_node(scope, loop, code.let("p", place))
             else:
-                self._bind(scope, loop.indices[0], place)
+                self.where.bind(loop.indices[0], place)
             body(0)
         code.emit(For(step, ZERO, op("sub", task[1], task[0]), 1, tuple(scope.statements)))
-
-    def _merged_levels(self, loop: Loop, body: Body) -> None:
-        code, task, (index,) = self.code, self._task_range(loop), loop.indices
-        cursors = []
-        for access in loop.drivers:
-            depth = self.level_of(access, loop)
-            start, stop = self.where.children(access, depth)
-            if task:
-                column = self.where.coordinates(access, depth)
-                start, stop = (Op("search", (column, start, stop, end), INDEX) for end in task)
-            cursors.append((access, depth, code.declare("p", start), code.let("stop", stop)))
-        with code.inside(Scope(ascending=True)) as scope:
-            heads = [
-                code.let(
-                    "next",
-                    op(
-                        "select",
-                        test("lt", p, stop),
-                        self.where.coordinate(a, d, p),
-                        number(MAX_EXTENT),
-                    ),
-                )
-                for a, d, p, stop in cursors
-            ]
-            self._bind(scope, index, fold("min", heads))
-            flags = [code.let("found", test("eq", head, scope.indices[index])) for head in heads]
-            for (access, depth, place, _), found in zip(cursors, flags, strict=True):
-                scope.known[access, depth] = Node(place, found)
-            body(0)
-            for (_, _, place, _), found in zip(cursors, flags, strict=True):
-                code.emit(Assign(place, op("add", place, cast(found, INDEX))))
-        any_left = fold("or", (test("lt", place, stop) for _, _, place, stop in cursors))
-        code.emit(While(any_left, tuple(scope.statements)))

@@ -2,61 +2,56 @@
 
 from collections.abc import Mapping
 
-from tcompiler.ir.expr import Access, Subscript
+from tcompiler.ir.expr import Subscript
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import rename_tensors, substitute
 from tcompiler.loops.addressing import Addressing, Node, element_strides
-from tcompiler.loops.builder import ONE, ZERO, Builder, cast, op
-from tcompiler.loops.expressions import Expressions, guarded, widened
+from tcompiler.loops.builder import ONE, ZERO, Builder, guarded
+from tcompiler.loops.expressions import Expressions, widened
 from tcompiler.loops.ir import (
     FLAG,
     INDEX,
-    Assign,
     Function,
     Literal,
     Load,
     Role,
-    Statement,
     Store,
     Type,
     Value,
 )
 from tcompiler.loops.iteration import Iteration
+from tcompiler.loops.listing import Listing, Pass
 from tcompiler.loops.prune import prune
 from tcompiler.planner.plan import Nest, Tensor, Write
-from tcompiler.storage.elements import coordinate_type
 
 
 def lower(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Function]:
-    """The function that runs one task of a nest.
-
-    A nest that lists entries has two: the first returns how many there are, the second lists them.
-    """
-    passes = (True, False) if nest.write is Write.APPEND else (False,)
-    return [_Lowering(nest, tensors, counts_only).function() for counts_only in passes]
+    """The function that runs one task of a nest; or if it lists entries, one for each `Pass`."""
+    passes = list(Pass) if nest.write.lists else [None]
+    return [_Lowering(nest, tensors).function(listing) for listing in passes]
 
 
 class _Lowering:
-    def __init__(self, nest: Nest, tensors: Mapping[str, Tensor], counts_only: bool) -> None:
-        self.nest, self.result, self.counts_only = nest, tensors[nest.target.name], counts_only
+    def __init__(self, nest: Nest, tensors: Mapping[str, Tensor]) -> None:
+        self.nest, self.result = nest, tensors[nest.target.name]
         self.code = Builder()
         self.where = Addressing(nest, tensors, self.code)
         self.loops = Iteration(self.code, self.where)
         self.expressions = Expressions(self.code, self.where, self.loops)
-        self.out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
-        first = ZERO if counts_only else self.code.parameter("first", INDEX, Role.FIRST)
-        self.listed = self.code.declare("listed", first)
 
-    def function(self) -> Function:
+    def function(self, listing: Pass | None) -> Function:
         top = self.code.scopes[0]
         for loop in self.nest.loops:
             if loop.whole:
                 top.indices[loop.indices[0]], top.widths[loop.indices[0]] = ZERO, loop.widths[0]
-        self.outer_loops(0)
+        result: Value = ZERO
+        if listing:
+            result = Listing(self.expressions, listing).entries()
+        else:
+            self.loops.nested(self.nest.outer, self.write)
         parameters = sorted(
             self.code.parameters.values(), key=lambda p: (p.role is Role.RANGE, p.var.name)
         )
-        result = self.listed if self.counts_only else ZERO
         return prune(Function(self.summary(), tuple(parameters), tuple(top.statements), result))
 
     def summary(self) -> str:
@@ -65,16 +60,9 @@ class _Lowering:
             show(rename_tensors(substitute(expr, names, names.__getitem__), self.where.names))
             for expr in (self.nest.target, self.nest.body)
         )
-        return f"{target} {'+=' if self.nest.write is Write.ADD else '='} {body}"
+        return f"{target} {'+=' if self.nest.sums else '='} {body}"
 
-    def outer_loops(self, depth: int) -> None:
-        if depth < len(self.nest.outer):
-            self.loops.loop(self.nest.outer[depth], lambda _: self.outer_loops(depth + 1))
-        else:
-            statements = self.append() if self.nest.write is Write.APPEND else self.write()
-            self.code.scopes[-1].statements += statements
-
-    def write(self) -> list[Statement]:
+    def write(self) -> None:
         nest, place = self.nest, self.destination()
         if nest.write is Write.ADD:
             term = self.expressions.added(nest.body, place)
@@ -84,7 +72,7 @@ class _Lowering:
             statements = [Store(place, widened(term.or_zero(), place.type.lanes))]
         if flag := self.where.mask_element(nest.target):
             statements += guarded(term.present, Store(flag, Literal(True, FLAG)))
-        return statements
+        self.code.scopes[-1].statements += statements
 
     def destination(self) -> Load:
         target, format = self.nest.target, self.result.format
@@ -102,18 +90,5 @@ class _Lowering:
                 zip(subscripts, element_strides(self.result), strict=True)
             )
         ]
-        return self.where.element(self.out, subscripts, strides)
-
-    def append(self) -> list[Statement]:
-        target: Access = self.nest.target
-        term, stores = self.expressions.term(self.nest.body), list[Statement]()
-        if not self.counts_only:
-            stores.append(Store(Load(self.out, self.listed, self.out.type), term.value))
-            for mode, subscript in enumerate(target.subscripts):
-                kind = Type(coordinate_type(self.result.shape[mode]))
-                column = self.code.parameter(
-                    f"out_coords{mode}", kind, Role.OUT_COORDINATES, "", mode
-                )
-                coordinate = cast(self.where.subscript(subscript), kind)
-                stores.append(Store(Load(column, self.listed, kind), coordinate))
-        return guarded(term.present, *stores, Assign(self.listed, op("add", self.listed, ONE)))
+        out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
+        return self.where.element(out, subscripts, strides)

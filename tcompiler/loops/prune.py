@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tcompiler.loops.ir import Assign, Function, Prefetch, Statement, Store, inputs, variables
+from tcompiler.loops.ir import Assign, Call, Function, Prefetch, Statement, Store, inputs, variables
 
 
 def prune(function: Function) -> Function:
@@ -23,7 +23,7 @@ def _needed(body: tuple[Statement, ...], live: set[str]) -> tuple[Statement, ...
         if isinstance(statement, Assign):
             if statement.target.name not in live:
                 continue
-        elif not isinstance(statement, Store | Prefetch):
+        elif not isinstance(statement, Store | Prefetch | Call):
             if not (inside := _needed(statement.body, live)):
                 continue
             statement = replace(statement, body=inside)

@@ -2,6 +2,7 @@
 ;
 ; frame[1]  the board: [0] tasks unclaimed  [1] tasks unfinished  [2] function  [3] last frame
 ;                      [4] bytes a frame    [5] threads wanted
+;                      [6] the word of a task's frame that receives the number of its thread
 ; frame[2]  this thread's number; the caller is 0, and leaves as soon as the job is finished
 ; frame[3]  how many idle turns to spin before giving up
 ; frame[4]  how many tasks to publish first; cleared once they are
@@ -19,6 +20,7 @@ entry:
   %last.slot = getelementptr i64, ptr %unclaimed, i64 3
   %step.slot = getelementptr i64, ptr %unclaimed, i64 4
   %threads.slot = getelementptr i64, ptr %unclaimed, i64 5
+  %word.slot = getelementptr i64, ptr %unclaimed, i64 6
   %is.caller = icmp eq i64 %number, 0
   %new.slot = getelementptr i64, ptr %frame, i64 4
   %new = load i64, ptr %new.slot
@@ -50,6 +52,9 @@ work:
   %distance = mul i64 %ticket, %step
   %back = sub i64 0, %distance
   %task = getelementptr i8, ptr %last, i64 %back
+  %word = load i64, ptr %word.slot
+  %told = getelementptr i64, ptr %task, i64 %word
+  store i64 %number, ptr %told
   call void %function(ptr %task)
   %before = atomicrmw sub ptr %unfinished, i64 1 acq_rel
   br label %look

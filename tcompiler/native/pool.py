@@ -40,7 +40,7 @@ def _serve() -> Function:
 class _Pool:
     def __init__(self) -> None:
         self.in_use = threading.Lock()
-        self.board = (ctypes.c_int64 * 6)()
+        self.board = (ctypes.c_int64 * 7)()
         self.bells: list[threading.Lock] = []
 
     def _frame(self, number: int, tasks: int) -> "ctypes.Array[ctypes.c_int64]":
@@ -63,9 +63,10 @@ class _Pool:
             if bell.locked():
                 bell.release()
 
-    def run(self, function: Function, frames: Array, threads: int) -> None:
+    def run(self, function: Function, frames: Array, threads: int, worker_word: int) -> None:
         serve, tasks, step = _serve(), len(frames), frames.strides[0]
-        self.board[2:6] = [function.address, address(frames) + (tasks - 1) * step, step, threads]
+        last = address(frames) + (tasks - 1) * step
+        self.board[2:7] = [function.address, last, step, threads, worker_word]
         frame = self._frame(0, tasks)
         self._wake(min(threads, tasks) - 1)
         try:
@@ -96,12 +97,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
 
 
-def run(function: Function, frames: Array, threads: int) -> None:
-    """Call `function` on each row of the int64 matrix `frames`, on at most `threads` threads."""
+def run(function: Function, frames: Array, threads: int, worker_word: int = 0) -> None:
+    """Call `function` on each row of the int64 matrix `frames`, on at most `threads` threads.
+
+    A task whose `worker_word` starts as zero finds there its thread's number, below `threads`.
+    """
     pool = _pool
     if threads > 1 and len(frames) > 1 and pool.in_use.acquire(blocking=False):
         try:
-            pool.run(function, frames, threads)
+            pool.run(function, frames, threads, worker_word)
         finally:
             pool.in_use.release()
         return

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.estimate import Estimate
-from tcompiler.planner.nest import Draft, listed_entries
+from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import packed
-from tcompiler.planner.plan import Cost, Write
+from tcompiler.planner.plan import Cost
+from tcompiler.planner.scratch import scratch_bytes, spare_bytes
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
@@ -62,10 +63,10 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     threads, work = (threads, shared) if shared < work else (1, work)
     time = _STEP_START + estimate.serial + estimate.finishing + work
 
-    scratch = copy_bytes * (threads - 1)
-    if nest.write is Write.APPEND:
-        scratch += listed_entries(nest) * (8 * len(result.shape) + result.dtype.itemsize)
-        extra += scratch * byte_price
+    nest = replace(nest, spare_bytes=spare_bytes(problem.setting))
+    scratch = scratch_bytes(nest, result, threads)
+    extra += scratch * byte_price
+    scratch += copy_bytes * (threads - 1)
     for name, format in dict.fromkeys((a.name, format) for a, format in draft.formats.items()):
         tensor = problem.setting.tensors[name]
         converting, size = traffic.conversion(tensor, format)

@@ -74,6 +74,28 @@ class Cursors:
             return depth_of(subscript.free, depths) + 0.5
         return depths[subscript] if isinstance(subscript, str) else -1
 
+    def known_levels(self, access: Access, unit: Unit) -> tuple[range, range]:
+        """The levels whose nodes are known outside the loop over `unit`, and only within it."""
+        depth = self._arrangement.depths[unit[0]]
+        times = [
+            max(self._known_at(access.subscripts[mode]) for mode in level.modes)
+            for level in self.formats[access].spine
+        ]
+        before, after = (sum(time < limit for time in times) for limit in (depth, depth + 1))
+        return range(before), range(before, after)
+
+    def offer(self, access: Access, unit: Unit) -> Cursor | None:
+        return self._offers.get((access, unit))
+
+    def starts_within(self, cursor: Cursor) -> float:
+        """The depth of the loop in which the parent of a cursor's level becomes known."""
+        above = self.formats[cursor.access].spine[: cursor.depth]
+        subscripts = (cursor.access.subscripts[mode] for level in above for mode in level.modes)
+        return max([0, *map(self._known_at, subscripts)])
+
+    def depth_of(self, unit: Unit) -> int:
+        return self._arrangement.depths[unit[0]]
+
     def _follows_loops(self, access: Access, format: Format) -> bool:
         times = [self._known_at(access.subscripts[m]) for lv in format.spine for m in lv.modes]
         return times == sorted(times)

@@ -8,15 +8,21 @@ from tcompiler.ir.expr import Access, Apply, Cast, Expr, Reduce, type_of
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
-from tcompiler.planner.nest import Draft, listed_entries
+from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import can_pack, packed, padded_row
-from tcompiler.planner.plan import Loop, Tensor, Write
+from tcompiler.planner.plan import Find, Loop, Tensor, Write
+from tcompiler.planner.results import contributions
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds, fitted to MTTKRP in some 270 formats and ranks on one machine. Only ratios matter.
 _TRIP = 0.15
-_MERGE_TRIP = 3.0
+_MERGE_STEP = 2.0
+_GALLOP_STEP = 2.5
+_MAP_STEP = 0.4
+_LISTED_LEAF = 0.6
+_COLLECTED_TERM = 1.0
+_ORDERED_LEAF = 4.0
 _LOOP_START = 0.5
 _ADDRESS = 0.06
 _REPEATED_UPDATE = 1.2
@@ -94,9 +100,16 @@ class Estimate:
         elif split.by_length and loop.drivers == (split.access,):
             uneven /= 4
         self.charge(scope, _LOOP_START + _MISPREDICTED_EXIT * uneven)
-        merges = len(loop.drivers) * _MERGE_TRIP * (len(loop.drivers) > 1)
-        self.charge(inside, _TRIP + merges)
+        self.charge(inside, _TRIP + len(loop.drivers) * _MERGE_STEP / 2 * (len(loop.drivers) > 1))
+        if levels := loop.intersected:
+            self.intersect(loop, [level.length for level in levels], levels[0].find, scope)
         return inside
+
+    def intersect(self, loop: Loop, others: list[float], find: Find, scope: _Scope) -> None:
+        lengths = [loop.offered, *others]
+        stepping = sum(lengths) * _MERGE_STEP if find is Find.MERGE else loop.offered * _MAP_STEP
+        leaps = min(lengths) * math.log2(2 + max(lengths) / max(min(lengths), 1))
+        self.charge(scope, min(stepping, leaps * len(lengths) * _GALLOP_STEP))
 
     def lanes(self, indices: frozenset[str]) -> tuple[str | None, float]:
         """The index among these that runs in lanes, and the mean width of its panels."""
@@ -147,7 +160,9 @@ class Estimate:
             for level in format.spine:
                 unit = access.along(level.modes)
                 home = self.home(unit.free)
-                if not level.dense and not (home.loop and access in home.loop.drivers):
+                loop = home.loop or Loop(())
+                walked = [*loop.drivers, *(other.access for other in loop.intersected)]
+                if not level.dense and access not in walked:
                     self.charge(home, _SEARCH_STEP * (8 if unit.children else 2))
             self.charge(scope, self.touch_leaves(access, tensor, format))
             return
@@ -252,16 +267,30 @@ class Estimate:
         moving = [index for index in loop.indices if index in target.free]
         return 1 - self.changes(loop, moving[-1]) if loop.drivers else 0.0
 
+    def list_entries(self, scope: _Scope, size: float) -> None:
+        nest, result = self.nest, self.draft.result
+        assert result.statistics is not None
+        total, modes = 2 * traffic.streamed(self.processor, size, size), len(result.shape)
+        total += contributions(nest, result) * _LISTED_LEAF
+        if nest.write is not Write.APPEND:
+            self.flops += scope.runs
+        if nest.write is Write.SORT:
+            self.finishing += traffic.sorting(contributions(nest, result), modes + 1, modes)
+        elif nest.write is Write.COLLECT:
+            row = count_cells(nest.extents[i] for i in nest.collected) * result.dtype.itemsize
+            missing = traffic.gathered(self.processor, 1, lambda n: min(1.0, n * CACHE_LINE / row))
+            self.charge(scope, _COLLECTED_TERM + missing)
+            self.finishing += traffic.streamed(self.processor, row, row)
+            total += result.statistics.entries * _ORDERED_LEAF
+        self.charge(scope._replace(runs=1.0), total)
+
     def store(self, scope: _Scope) -> None:
         nest, result = self.nest, self.draft.result
         for gather in nest.target.children:
             self.visit(gather)
         size = traffic.tensor_bytes(result)
-        if nest.write is Write.APPEND:
-            self.serial, self.parallel = 2 * self.serial, 2 * self.parallel
-            in_order = all(nest.target.free.issuperset(loop.indices) for loop in nest.outer)
-            passes = 0 if in_order and nest.target.is_plain else len(result.shape)
-            self.finishing += traffic.sorting(listed_entries(nest), len(result.shape) + 1, passes)
+        if nest.write.lists:
+            self.list_entries(scope, size)
             return
         if result.format:
             price = self.touch_leaves(nest.target, result, result.format)

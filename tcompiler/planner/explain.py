@@ -14,7 +14,6 @@ from tcompiler.planner.plan import (
     Scalar,
     Step,
     Tensor,
-    Write,
 )
 from tcompiler.planner.reasons import format_seconds
 
@@ -63,6 +62,7 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
     if not loop.drivers:
         return f"{indices}: all {loop.trips:,.0f}"
     names = " or ".join(driver.name for driver in loop.drivers)
+    names += "".join(f" and {level.access.name}" for level in loop.intersected)
     trips = f"{loop.trips:,.{int(loop.trips < 100)}f}"
     return f"{indices}: those stored in {names}, about {trips}"
 
@@ -70,7 +70,7 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
 def _nest_lines(nest: Nest) -> list[str]:
     lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(nest.outer)]
     indent = "  " * len(lines)
-    sign = "+=" if nest.write is Write.ADD else "="
+    sign = "+=" if nest.sums else "="
     lines.append(f"{indent}{show(nest.target)} {sign} {show(nest.body)}")
     return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in nest.inner.values()]
 
@@ -120,6 +120,7 @@ def _loop_data(loop: Loop) -> dict[str, Any]:
     return {
         "indices": list(loop.indices),
         "drivers": [show(driver) for driver in loop.drivers],
+        "required": [show(level.access) for level in loop.required],
         "lane_widths": list(loop.widths),
         "trips": float(loop.trips),
     }

@@ -16,11 +16,17 @@ _EXITS_REMEMBERED = 12_000
 
 
 def split_nest(
-    problem: Problem, nest: Nest, formats: Mapping[Access, Format], lead: Access | None
+    problem: Problem,
+    nest: Nest,
+    result: Tensor,
+    formats: Mapping[Access, Format],
+    lead: Access | None,
 ) -> Split:
     """The loops that can be cut: outer ones, and sums that the result is linear in."""
     cuttable = list(nest.outer)
-    if nest.write is not Write.APPEND and isinstance(nest.body, Reduce):
+    if nest.write.lists:
+        cuttable = _listing_in_turn(nest, result)
+    elif isinstance(nest.body, Reduce):
         cuttable += [nest.inner[unit] for unit in _linear_sums(nest.body, lead)]
     cuttable = [loop for loop in cuttable if not loop.whole]
     scalar = [loop for loop in cuttable if not loop.widths]
@@ -37,7 +43,7 @@ def split_nest(
     owned = 0
     for loop in loops:
         apart = all(index in nest.target.subscripts for index in loop.indices)
-        if not (apart or nest.write is Write.APPEND):
+        if not (apart or nest.write.lists):
             break
         owned += 1
     threads, by_length, shares = problem.setting.machine.threads, False, []
@@ -45,9 +51,23 @@ def split_nest(
         tensor, format = problem.tensor(access), formats[access]
         shares = _heavy_nodes(tensor, format, threads)
         loops = loops[: 1 + len(shares)]
-        by_length = first in nest.outer and _has_short_slices(nest, tensor, format, threads)
+        by_length = (
+            first in nest.outer
+            and not first.required
+            and _has_short_slices(nest, tensor, format, threads)
+        )
     heaviest = max(shares[len(loops) - 1 :], default=0.0)
     return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length, heaviest)
+
+
+def _listing_in_turn(nest: Nest, result: Tensor) -> list[Loop]:
+    """The loops whose parts list one run of the result's entries after another."""
+    assert result.format is not None
+    if result.format.levels[0].dense:
+        return [nest.outer[0]]
+    block = nest.target.along(result.format.block).free
+    loops = nest.ordered if nest.write is Write.COLLECT else nest.outer
+    return [loop for loop in loops if block.isdisjoint(loop.indices)]
 
 
 def _heavy_nodes(tensor: Tensor, format: Format, threads: int) -> list[float]:
@@ -68,7 +88,7 @@ def _heavy_nodes(tensor: Tensor, format: Format, threads: int) -> list[float]:
 
 def _has_short_slices(nest: Nest, tensor: Tensor, format: Format, threads: int) -> bool:
     """Whether mispredicted exits from the second level's loop cost more than ordering the roots."""
-    if len(format.spine) != 2 or format.spine[1].dense or nest.write is Write.APPEND:
+    if len(format.spine) != 2 or format.spine[1].dense or nest.write.lists:
         return False
     _, roots, leaves = level_counts(tensor, format)
     in_lanes = any(loop.widths for loop in nest.loops)

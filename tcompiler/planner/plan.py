@@ -1,6 +1,7 @@
 """Plan: every decision about a program, as plain data with its estimated cost."""
 
 import enum
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -64,6 +65,24 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+class Find(enum.Enum):
+    """How a loop finds its coordinate in a level that does not drive it."""
+
+    SEARCH = "searched"
+    MERGE = "merged, or galloped through where the lengths differ widely"
+    MAP = "spread over a dense map first, as it is read many times"
+
+
+@dataclass(frozen=True)
+class Required:
+    """A level, of about `length` nodes, without whose node a trip has nothing to do."""
+
+    access: Access
+    depth: int
+    find: Find = Find.SEARCH
+    length: float = 1.0
+
+
 @dataclass(frozen=True)
 class Loop:
     """A loop that binds `indices` together.
@@ -80,12 +99,28 @@ class Loop:
     trips: float = 1.0
     # Independent partial sums, which hide the latency of adding.
     interleave: int = 1
+    required: tuple[Required, ...] = ()
+    # About how many coordinates the drivers hold, of which `trips` are in the required levels too.
+    offered: float = 0.0
+    # For each driver of a union, the levels of its fellow factors: without them it has no say.
+    fellows: tuple[tuple[Required, ...], ...] = ()
+
+    @property
+    def intersected(self) -> list[Required]:
+        return [level for level in self.required if level.find is not Find.SEARCH]
 
 
 class Write(enum.Enum):
     STORE = "each element is stored once"
     ADD = "contributions are added to the result"
-    APPEND = "entries are counted, then listed"
+    APPEND = "entries are listed in order"
+    COLLECT = "each row is summed in a dense workspace, then listed in order"
+    SORT = "contributions are listed, then sorted and summed"
+
+    @property
+    def lists(self) -> bool:
+        """Whether the result is sparse, with a pattern of its own."""
+        return self not in (Write.STORE, Write.ADD)
 
 
 @dataclass(frozen=True)
@@ -141,6 +176,8 @@ class Nest:
     prefetched: tuple[Access, ...] = ()
     # The leaves of `split.access` come from memory faster than the processor would guess.
     prefetches_leaves: bool = False
+    # Entries are listed without being counted first if a bound on them takes no more than this.
+    spare_bytes: int = 0
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
 
@@ -149,9 +186,26 @@ class Nest:
         return (*self.outer, *self.inner.values())
 
     @property
+    def ordered(self) -> tuple[Loop, ...]:
+        """The outer loops before the first that sums: they reach each row of the result once."""
+        results = self.target.free
+        return tuple(itertools.takewhile(lambda x: results.issuperset(x.indices), self.outer))
+
+    @property
+    def collected(self) -> tuple[str, ...]:
+        """The result's indices within such a row."""
+        below = self.outer[len(self.ordered) :]
+        return tuple(i for loop in below for i in loop.indices if i in self.target.free)
+
+    @property
+    def sums(self) -> bool:
+        """Whether several trips of the outer loops may reach one element."""
+        return self.write not in (Write.STORE, Write.APPEND)
+
+    @property
     def fills_result(self) -> bool:
         """Whether every element is stored, so that the result need not start as zeros."""
-        skips = self.pattern is None and any(loop.drivers for loop in self.outer)
+        skips = self.pattern is None and any(x.drivers or x.required for x in self.outer)
         return self.write is Write.STORE and self.target.is_plain and not skips
 
     @property

@@ -3,6 +3,7 @@
 import math
 
 from tcompiler.ir.expr import Access
+from tcompiler.ir.printing import show
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.cursors import level_counts
@@ -47,6 +48,11 @@ def for_nest(found: Found) -> tuple[str, ...]:
     nest, lead = draft.nest, draft.choice.lead
     notes = _for_walk(draft, lead) if lead else []
     notes += [_for_lanes(loop, draft) for loop in nest.loops if loop.widths]
+    notes += [
+        f"along {loop.indices[0]}, {show(level.access)} is {level.find.value}"
+        for loop in nest.loops
+        for level in loop.intersected
+    ]
     notes += [_for_result(nest, draft.result), _for_threads(draft)]
     if lead:
         notes += _for_rivals(found, lead)
@@ -101,7 +107,7 @@ def _for_lanes(loop: Loop, draft: Draft) -> str:
 def _for_result(nest: Nest, result: Tensor) -> str:
     if nest.pattern:
         return f"the result shares the pattern of {nest.pattern.name}, so no coordinate is written"
-    if nest.write is Write.APPEND:
+    if nest.write.lists:
         return f"the result's pattern is new: {nest.write.value}, as {result.format}"
     if nest.write is Write.ADD:
         return "several iterations reach one element of the result, so each adds to it"

@@ -152,10 +152,10 @@ class _Search:
         return best
 
     def rooted(self, lead: Access, format: Format) -> Format:
-        """A dense root stores the empty rows of a dense result too, which saves clearing it."""
+        """A dense root saves clearing a dense result, and listing the rows of a new pattern."""
         destination = self.problem.destination
         selects_rows = lead.subscripts[format.order[0]] in destination.target.subscripts
-        if selects_rows and not destination.sparse:
+        if selects_rows and (not destination.sparse or len(self.problem.sparse) > 1):
             return with_dense_root(format, self.problem.tensor(lead)) or format
         return format
 

@@ -7,7 +7,7 @@ from tcompiler.ir.expr import Access, Expr
 from tcompiler.planner import reasons, traffic
 from tcompiler.planner.fusion import plan_nests
 from tcompiler.planner.packing import packed
-from tcompiler.planner.plan import Convert, Cost, Loop, Nest, Step, Tensor, row_major
+from tcompiler.planner.plan import Convert, Cost, Loop, Nest, Required, Step, Tensor, row_major
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.storage.formats import Format
@@ -102,8 +102,12 @@ def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
         assert isinstance(new, Access)
         return new
 
+    def levels(old: tuple[Required, ...]) -> tuple[Required, ...]:
+        return tuple(replace(level, access=access(level.access)) for level in old)
+
     def loop(old: Loop) -> Loop:
-        return replace(old, drivers=tuple(map(access, old.drivers)))
+        drivers, fellows = tuple(map(access, old.drivers)), tuple(map(levels, old.fellows))
+        return replace(old, drivers=drivers, required=levels(old.required), fellows=fellows)
 
     split = nest.split
     return replace(

@@ -1,0 +1,68 @@
+"""Putting a sparse result with a new pattern together, from the entries that each task lists."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tcompiler.backends.cpu.tasks import OUT, OUT_STARTS, Slot, Tasks, out_coordinates
+from tcompiler.loops.listing import Pass
+from tcompiler.native.memory import Array, allocate, require
+from tcompiler.native.moving import copy_runs
+from tcompiler.planner.plan import Nest, Tensor, Write
+from tcompiler.planner.scratch import leaf_bytes
+from tcompiler.storage.convert import assemble, check_count
+from tcompiler.storage.elements import POSITION, coordinate_type
+from tcompiler.storage.layout import Layout, LevelArrays
+
+# A result may keep arrays of which it fills this share, rather than move to smaller ones.
+_FULL_ENOUGH = 0.8
+
+# Runs all tasks of a pass, given its buffers and where each task starts to list.
+Run = Callable[[Pass, dict[Slot, Array], Array | None], Array]
+
+
+def list_entries(nest: Nest, result: Tensor, what: str, tasks: Tasks, run: Run) -> Layout:
+    format, shape, threads = result.format, result.shape, nest.split.threads
+    assert format is not None
+    room = run(Pass.BOUND, {}, None)
+    if sum(room.tolist()) * leaf_bytes(result) > nest.spare_bytes:
+        room = run(Pass.COUNT, {}, None)
+    firsts, total = np.cumsum(room) - room, sum(room.tolist())
+    arrays = _leaves(result, total, what)
+    own = {out_coordinates(n): column for n, column in enumerate(arrays[:-1])} | {OUT: arrays[-1]}
+    rows = shape[format.order[0]] if format.levels[0].dense else 1
+    starts = own[OUT_STARTS] = allocate((rows + 1,), POSITION, what)
+    counts = run(Pass.FILL, own, firsts) - firsts
+    del own
+
+    places, count = np.cumsum(counts) - counts, sum(counts.tolist())
+    if count >= _FULL_ENOUGH * total and (places == firsts).all():
+        arrays = [array[:count] for array in arrays]
+    else:
+        listed, arrays = arrays, _leaves(result, count, what)
+        copy_runs(listed, arrays, (firsts, places, counts), threads)
+        del listed
+    if nest.write is Write.SORT:
+        return assemble(arrays, shape, format, threads)
+    levels = [LevelArrays(count, starts, tuple(arrays[:-1]))]
+    if format.levels[0].dense:
+        levels.insert(0, LevelArrays(rows))
+        for (low, high), gap in zip(tasks.rows(rows), (firsts - places).tolist(), strict=True):
+            if gap:
+                starts[low + 1 : high + 1] -= gap
+    starts[0], starts[-1] = 0, count
+    return Layout(shape, format, tuple(levels), arrays[-1], (0, levels[0].count))
+
+
+def _leaves(result: Tensor, count: int, what: str) -> list[Array]:
+    """The coordinates and the values of so many leaves, not yet written."""
+    assert result.format is not None
+    block = [result.shape[mode] for mode in result.format.block]
+    entries = count * math.prod(block)
+    what = f"{what} with {entries:,} entries,"
+    require(count * leaf_bytes(result), what)
+    check_count(entries)
+    kinds = (coordinate_type(result.shape[mode]) for mode in result.format.spine[-1].modes)
+    values = allocate((count, *block), result.dtype, what)
+    return [*(allocate((count,), kind, what) for kind in kinds), values]

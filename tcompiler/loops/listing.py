@@ -1,0 +1,176 @@
+"""The outer loops of a nest whose sparse result has a pattern of its own."""
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tcompiler.loops.addressing import Node, element_strides
+from tcompiler.loops.builder import (
+    ONE,
+    ZERO,
+    Scope,
+    cast,
+    constant,
+    element,
+    fold,
+    guarded,
+    increased,
+    op,
+)
+from tcompiler.loops.expressions import Expressions, widened
+from tcompiler.loops.ir import (
+    FLAG,
+    INDEX,
+    SORT_MARGIN,
+    Assign,
+    Call,
+    For,
+    Literal,
+    Role,
+    Statement,
+    Store,
+    Type,
+    Value,
+    Var,
+)
+from tcompiler.planner.plan import Loop, Write
+from tcompiler.storage.elements import POSITION, coordinate_type
+
+_CELL, _WORD = np.dtype(np.int32), np.dtype(np.uint64)
+_TRUE, _FALSE = Literal(True, FLAG), Literal(False, FLAG)
+
+
+class Pass(enum.Enum):
+    BOUND = "returns at least the number of leaves, without running the innermost loop"
+    COUNT = "returns the number of leaves"
+    FILL = "lists the leaves from `first` on, and returns where they end"
+
+
+class Listing:
+    def __init__(self, expressions: Expressions, stage: Pass) -> None:
+        self.expressions, self.fills, self.bounds = (
+            expressions,
+            stage is Pass.FILL,
+            stage is Pass.BOUND,
+        )
+        self.code, self.where, self.loops = expressions.code, expressions.where, expressions.loops
+        self.nest = self.where.nest
+        self.result = self.where.tensors[self.nest.target.name]
+        assert self.result.format is not None
+        self.format = self.result.format
+        first = self.code.parameter("first", INDEX, Role.FIRST) if self.fills else ZERO
+        self.listed = self.code.declare("listed", first)
+        self.out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
+
+    def entries(self) -> Value:
+        """Write the loops, and give what the function returns."""
+        nest, block = self.nest, self.nest.target.along(self.format.block).free
+        leaves = [loop for loop in nest.outer if block.isdisjoint(loop.indices)]
+        within = [loop for loop in nest.outer if loop not in leaves]
+        if nest.write is Write.COLLECT:
+            self._rows(nest.ordered, lambda: self._collect(nest.outer[len(nest.ordered) :]))
+        elif self.bounds:
+            self._add_bound(leaves, self.listed)
+        else:
+            self._rows(leaves, lambda: self._append(within))
+        return self.listed
+
+    def _emit(self, *statements: Statement) -> None:
+        self.code.scopes[-1].statements += statements
+
+    def _rows(self, loops: Sequence[Loop], innermost: Callable[[], None]) -> None:
+        def row() -> None:
+            self.loops.nested(loops[1:], innermost)
+            if self.fills and self.format.levels[0].dense:
+                starts = self.code.parameter("out_starts", Type(POSITION), Role.OUT_STARTS)
+                end = element(starts, op("add", self.code.index(loops[0].indices[0]), ONE))
+                self._emit(Store(end, cast(self.listed, starts.type)))
+
+        self.loops.nested(loops[:1], row)
+
+    def _add_bound(self, loops: Sequence[Loop], total: Var) -> None:
+        def add() -> None:
+            self._emit(increased(total, self.loops.most_trips(loops[-1]) if loops else ONE))
+
+        self.loops.nested(loops[:-1], add)
+
+    def _coordinates(self, place: Value) -> list[Statement]:
+        stores = list[Statement]()
+        for column, mode in enumerate(self.format.spine[-1].modes if self.fills else ()):
+            kind = Type(coordinate_type(self.result.shape[mode]))
+            buffer = self.code.parameter(
+                f"out_coords{mode}", kind, Role.OUT_COORDINATES, "", column
+            )
+            coordinate = self.where.subscript(self.nest.target.subscripts[mode])
+            stores.append(Store(element(buffer, place), cast(coordinate, kind)))
+        return stores
+
+    def _append(self, block: Sequence[Loop]) -> None:
+        """List one leaf if it is present, as all the elements of its block then are."""
+        present = self.code.declare("found", _FALSE)
+
+        def store() -> None:
+            term, target = self.expressions.term(self.nest.body), self.nest.target
+            strides = [
+                ONE
+                if stride == 1
+                else self.code.parameter(f"out_s{axis}", INDEX, Role.OUT_STRIDE, "", axis)
+                for axis, stride in enumerate(element_strides(self.result))
+            ]
+            subscripts = [Node(self.listed), *target.along(self.format.block).subscripts]
+            place = self.where.element(self.out, subscripts, strides)
+            stores = [Store(place, widened(term.value, place.type.lanes))] * self.fills
+            self._emit(*guarded(term.present, *stores, Assign(present, _TRUE)))
+
+        self.loops.nested(block, store)
+        self._emit(*guarded(present, *self._coordinates(self.listed), increased(self.listed)))
+
+    def _collect(self, loops: Sequence[Loop]) -> None:
+        """Sum a row in a workspace, then list its cells in order, and leave the workspace clear."""
+        code, indices = self.code, self.nest.collected
+        cells, count = fold("mul", map(self.where.extent, indices)), code.declare("count", ZERO)
+        if self.bounds:
+            self._add_bound(loops, count)
+            self._emit(increased(self.listed, op("min", count, cells)))
+            return
+        size = math.prod(self.nest.extents[index] for index in indices)
+        seen = code.scratch("seen", FLAG.dtype, size)
+        met = code.scratch("met", _CELL, size + SORT_MARGIN, zeroed=False)
+        sums = code.scratch("sums", self.result.dtype, size) if self.fills else None
+
+        def add_term() -> None:
+            cell: Value = ZERO
+            for index in indices:
+                cell = op("add", op("mul", cell, self.where.extent(index)), code.index(index))
+            cell = code.let("cell", cell)
+            term = self.expressions.term(self.nest.body)
+            # Listed without a branch: a cell that was met before is overwritten by the next.
+            updates: list[Statement] = [
+                Store(element(met, count), cast(cell, met.type)),
+                increased(count, op("sub", ONE, cast(element(seen, cell), INDEX))),
+                Store(element(seen, cell), _TRUE),
+            ]
+            if sums:
+                updates.append(Store(total := element(sums, cell), op("add", total, term.value)))
+            self._emit(*guarded(term.present, *updates))
+
+        self.loops.nested(loops, add_term)
+        ordered = met
+        if sums:
+            ordered = code.scratch("ordered", _CELL, size + SORT_MARGIN, zeroed=False)
+            bits = code.scratch("bits", _WORD, size // 32 + 3)
+            self._emit(Call("sort_distinct", (met, count, ordered, bits, cells)))
+        step = code.variable("p", INDEX)
+        with code.inside(Scope()) as scope:
+            cell = code.let("cell", cast(element(ordered, step), INDEX))
+            self._emit(Store(element(seen, cell), _FALSE))
+            if sums:
+                self.loops.bind_cell(indices, cell)
+                place, total = code.let("p", op("add", self.listed, step)), element(sums, cell)
+                self._emit(Store(element(self.out, place), total), *self._coordinates(place))
+                self._emit(Store(total, constant(0, total.type)))
+        self._emit(
+            For(step, ZERO, count, 1, tuple(scope.statements)), increased(self.listed, count)
+        )

@@ -1,0 +1,170 @@
+"""Loops that walk several sparse levels at once: their union, or their intersection."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tcompiler.ir.expr import Access
+from tcompiler.loops.addressing import Addressing, Node
+from tcompiler.loops.builder import (
+    ONE,
+    Builder,
+    Scope,
+    cast,
+    element,
+    fold,
+    increased,
+    number,
+    op,
+    test,
+)
+from tcompiler.loops.ir import (
+    INDEX,
+    Assign,
+    For,
+    If,
+    Op,
+    Statement,
+    Store,
+    Type,
+    Value,
+    Var,
+    While,
+)
+from tcompiler.planner.plan import Find, Loop
+from tcompiler.storage.elements import MAX_EXTENT, POSITION
+
+# One level must be this many times as long as another for galloping to beat a walk, or a map.
+_SKEW = {Find.MERGE: 12, Find.MAP: 32}
+# With more levels than this, one soon runs out, and a loop for when none has would seldom run.
+_MOST_IN_STEP = 4
+_UNSIGNED = Type(np.dtype(np.uint64))
+
+# Writes one copy of a loop's body. Its argument numbers the copies of an interleaved loop.
+Body = Callable[[int], None]
+
+
+class Cursor(NamedTuple):
+    """A range of one level's nodes."""
+
+    access: Access
+    depth: int
+    start: Value
+    stop: Value
+
+    @property
+    def length(self) -> Value:
+        return op("sub", self.stop, self.start)
+
+
+@dataclass
+class Merge:
+    code: Builder
+    where: Addressing
+    loop: Loop
+
+    def union(self, cursors: Sequence[Cursor], body: Body) -> None:
+        places = [self.code.declare("p", cursor.start) for cursor in cursors]
+        last = self._any_of(cursors, places, body, all_left=False)
+        if len(cursors) <= _MOST_IN_STEP and not _has_loop(last.body):
+            self.code.emit(self._any_of(cursors, places, body, all_left=True))
+        self.code.emit(last)
+
+    def intersection(self, cursors: Sequence[Cursor], body: Body) -> None:
+        code, find = self.code, self.loop.intersected[0].find
+        lengths = [code.let("length", cursor.length) for cursor in cursors]
+        longest = lengths[0] if find is Find.MAP else fold("max", lengths)
+        limit = op("mul", fold("min", lengths), number(_SKEW[find]))
+        skewed = code.let("skewed", test("gt", longest, limit))
+        if find is Find.MERGE:
+            self._all_of(cursors, body, skewed)
+            return
+        # One of the two loops is given nothing to do.
+        walked, *others = cursors
+        middle = code.let("p", op("select", skewed, walked.start, walked.stop))
+        self._through_maps(walked._replace(stop=middle), others, body)
+        self._all_of([walked._replace(start=middle), *others], body, skewed)
+
+    def _head(self, cursor: Cursor, place: Value) -> Value:
+        return self.where.coordinate(cursor.access, cursor.depth, place)
+
+    def _any_of(
+        self, cursors: Sequence[Cursor], places: list[Var], body: Body, all_left: bool
+    ) -> While:
+        """While no level has run out, a step needs no branch, which would often be mispredicted."""
+        code, pairs = self.code, list(zip(cursors, places, strict=True))
+        left = [test("lt", place, cursor.stop) for cursor, place in pairs]
+        with code.inside(Scope(ascending=True)) as scope:
+            heads = [self._head(*pair) for pair in pairs]
+            if not all_left:
+                ended = number(MAX_EXTENT)
+                heads = [op("select", *pair, ended) for pair in zip(left, heads, strict=True)]
+            heads = [code.let("next", head) for head in heads]
+            least = self.where.bind(self.loop.indices[0], fold("min", heads))
+            flags = [code.let("found", test("eq", head, least)) for head in heads]
+            for (cursor, place), found in zip(pairs, flags, strict=True):
+                scope.known[cursor.access, cursor.depth] = Node(place, found, readable=all_left)
+            body(0)
+            for place, found in zip(places, flags, strict=True):
+                code.emit(increased(place, cast(found, INDEX)))
+        return While(fold("and" if all_left else "or", left), tuple(scope.statements))
+
+    def _all_of(self, cursors: Sequence[Cursor], body: Body, skewed: Value) -> None:
+        """The body must test that the levels are found: the loop takes steps between matches."""
+        code = self.code
+        pairs = [(cursor, code.declare("p", cursor.start)) for cursor in cursors]
+        with code.inside(Scope(ascending=True)) as scope:
+            heads = [code.let("next", self._head(*pair)) for pair in pairs]
+            least = self.where.bind(self.loop.indices[0], fold("min", heads))
+            most = code.let("next", fold("max", heads))
+            found = code.let("found", test("eq", least, most))
+            for n, (cursor, place) in enumerate(pairs):
+                scope.known[cursor.access, cursor.depth] = Node(place, found if n else None)
+            body(0)
+            for (cursor, place), head in zip(pairs, heads, strict=True):
+                column = self.where.coordinates(cursor.access, cursor.depth)
+                wanted = op("add", most, cast(found, INDEX))
+                leap = Op("advance", (column, place, cursor.stop, wanted), INDEX)
+                step = op("add", place, cast(test("eq", head, least), INDEX))
+                code.emit(Assign(place, op("select", skewed, leap, step)))
+        all_left = fold("and", (test("lt", place, cursor.stop) for cursor, place in pairs))
+        code.emit(While(all_left, tuple(scope.statements)))
+
+    def _through_maps(self, walked: Cursor, others: Sequence[Cursor], body: Body) -> None:
+        code, place = self.code, self.code.variable("p", INDEX)
+        maps = [self._map(cursor) for cursor in others]
+        with code.inside(Scope(ascending=True)) as scope:
+            coordinate = self.where.bind(self.loop.indices[0], self._head(walked, place))
+            scope.known[walked.access, walked.depth] = Node(place)
+            for cursor, places in zip(others, maps, strict=True):
+                other = code.let("p", op("sub", cast(element(places, coordinate), INDEX), ONE))
+                # What earlier parents left in the map lies outside this one's range.
+                offset = cast(op("sub", other, cursor.start), _UNSIGNED)
+                found = code.let("found", test("lt", offset, cast(cursor.length, _UNSIGNED)))
+                scope.known[cursor.access, cursor.depth] = Node(other, found)
+            body(0)
+        code.emit(For(place, walked.start, walked.stop, 1, tuple(scope.statements)))
+
+    def _map(self, cursor: Cursor) -> Var:
+        """For each coordinate that the cursor's range holds, one more than its place."""
+        code, key = self.code, ("map", cursor.access, cursor.depth)
+        with code.at(self.where.home(cursor.access, cursor.depth - 1)) as scope:
+            if key not in scope.known:
+                extent = self.where.nest.extents[self.loop.indices[0]]
+                places, place = code.scratch("places", POSITION, extent), code.variable("p", INDEX)
+                entry = element(places, self._head(cursor, place))
+                store = Store(entry, cast(op("add", place, ONE), places.type))
+                code.emit(For(place, cursor.start, cursor.stop, 1, (store,)))
+                scope.known[key] = places
+            found: Var = scope.known[key]
+            return found
+
+
+def _has_loop(statements: Sequence[Statement]) -> bool:
+    return any(
+        isinstance(statement, For | While)
+        or (isinstance(statement, If) and _has_loop(statement.body))
+        for statement in statements
+    )
