@@ -21,20 +21,19 @@ def make_sums_explicit(statement: Statement, source: str) -> Statement:
 
     def summed(term: Expr) -> list[str]:
         uses = (s for access in accesses(term) for s in access.subscripts if isinstance(s, str))
-        return list(dict.fromkeys(s for s in uses if s in term.free - statement.target.free))
+        unbound = term.free - statement.target.free
+        return list(dict.fromkeys(s for s in uses if s in unbound))
 
     def narrowly(term: Expr) -> Expr:
         for index in summed(term):
             if doubt := _doubt(term, index):
                 at = next(access.at for access in accesses(term) if index in access.free)
                 doubts.append((index, doubt, at))
-            term = _place(term, index)
-        return term
+        return _place(term, summed(term))
 
     def widely(term: Expr) -> Expr:
         doubted = tuple(i for i in summed(term) if _doubt(term, i))
-        for index in summed(term):
-            term = term if index in doubted else _place(term, index)
+        term = _place(term, [index for index in summed(term) if index not in doubted])
         return Reduce("sum", doubted, term) if doubted else term
 
     if len(statement.expr.free) > MAX_INDICES:
@@ -97,23 +96,23 @@ def _is_partial(expr: Expr, index: str) -> bool:
 
 
 def _doubt(term: Expr, index: str) -> str | None:
-    while not _is_partial(term, index):
-        holders = _holders(term, index)
-        if len(holders) != 1:
-            return None
+    if _is_partial(term, index):
+        return _PARTIAL
+    while len(holders := _holders(term, index)) == 1:
         if barrier := _barrier(term, holders[0]):
             return f"occurs only inside {barrier}"
         term = holders[0]
-    return _PARTIAL
+    return None
 
 
-def _place(expr: Expr, index: str) -> Expr:
-    """`expr` with the sum over `index` around the smallest part that holds all its uses."""
-    if index not in expr.free:
+def _place(expr: Expr, indices: list[str]) -> Expr:
+    """`expr` with the sum over each index around the smallest part that holds all its uses."""
+    used = [index for index in indices if index in expr.free]
+    if not used:
         return expr
-    if len(_holders(expr, index)) != 1 and not _is_partial(expr, index):
-        return Reduce("sum", (index,), expr, expr.at)
-    match placed := map_children(expr, lambda child: _place(child, index)):
-        case Reduce(op="sum", body=Reduce(op="sum", indices=inner) as body) if inner == (index,):
-            return Reduce("sum", (*placed.indices, index), body.body, placed.at)
-    return placed
+    here = tuple(i for i in used if len(_holders(expr, i)) != 1 and not _is_partial(expr, i))
+    below = [index for index in used if index not in here]
+    match placed := map_children(expr, lambda child: _place(child, below)):
+        case Reduce(op="sum", body=Reduce(op="sum", indices=inner) as body) if inner[0] in below:
+            placed = Reduce("sum", (*placed.indices, *inner), body.body, placed.at)
+    return Reduce("sum", here, placed, expr.at) if here else placed

@@ -140,6 +140,13 @@ def test_limits(source, cause):
         tc.compile(source)
 
 
+def test_a_statement_may_have_a_thousand_indices():
+    source = "y = " + "*".join(f"a[i{n},j{n},k{n},l{n}]" for n in range(256))
+    assert parse(source).statements[0].expr.free == set()
+    with pytest.raises(tc.Error, match=r"reference .* 64; that of y has 1024"):
+        tc.reference(source, a=np.ones((1, 1, 1, 1)))
+
+
 def test_the_deepest_program_runs():
     source = "y[i] = " + " + ".join(f"{n} * x[i]" for n in range(295))
     x = np.arange(3.0)

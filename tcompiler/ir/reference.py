@@ -19,6 +19,8 @@ from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, require
 
+_MAX_AXES = 64
+
 
 @dataclass(frozen=True)
 class Value:
@@ -33,6 +35,11 @@ def evaluate(program: Program, operands: Mapping[str, Value]) -> dict[str, Value
     values = dict(operands)
     shapes = {name: np.shape(value.data) for name, value in operands.items()}
     for statement, extents in zip(program.statements, infer_extents(program, shapes), strict=True):
+        if len(extents) > _MAX_AXES:
+            raise InvalidValue(
+                f"the reference gives each index an axis, so a statement may have {_MAX_AXES}; "
+                f"that of {statement.target.name} has {len(extents)}"
+            )
         with np.errstate(all="ignore"):
             values[statement.target.name] = _Statement(values, extents).run(statement)
     return {s.target.name: values[s.target.name] for s in program.statements}
