@@ -154,9 +154,9 @@ def test_sparse_tensors_of_no_modes_are_arrays():
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES)
 def test_every_element_type(dtype):
     array = A.astype(dtype)
-    tensor = tc.asarray(array, "coo")
-    for foreign in (tensor.to_scipy(), tensor.to_pydata(), tensor.to_torch(), tensor.to_pyttb()):
-        np.testing.assert_array_equal(tc.asarray(foreign).to_dense(), array, strict=True)
+    for X in (tc.asarray(array, "coo"), tc.asarray(array, "csc"), tc.asarray(array[:0], "csr")):
+        for foreign in (X.to_scipy(), X.to_pydata(), X.to_torch(), X.to_pyttb()):
+            np.testing.assert_array_equal(tc.asarray(foreign, "dense"), X.to_dense(), strict=True)
     got = tc.einsum("ij,ij->i", scipy.sparse.csr_array(array), torch.tensor(array))
     np.testing.assert_array_equal(got, np.einsum("ij,ij->i", array, array), strict=True)
 
@@ -289,6 +289,8 @@ def damaged(format, **arrays):
     ("make", "kind", "words"),
     [
         (lambda: damaged("csr", indices=[1, 6, 2]), ValueError, "entry 1 has index 6.*extent 6"),
+        (lambda: damaged("csr", indices=[9, 4, 2]), ValueError, "entry 0 has index 9"),
+        (lambda: damaged("csr", indices=[1, -4, 2]), ValueError, "index -4"),
         (lambda: damaged("csr", indices=[1, 4, -1]), ValueError, "index -1"),
         (lambda: damaged("csr", indices=[1, 4, 2**32 + 1]), ValueError, "out of range"),
         (lambda: damaged("csr", indices=[1.0, 4, 2]), TypeError, "integers"),

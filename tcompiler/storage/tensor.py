@@ -99,24 +99,23 @@ class SparseTensor:
 
     def to_scipy(self) -> Any:
         """A SciPy sparse array with buffers of its own: CSR or CSC if this is, or else COO."""
-        return foreign.scipy.make(*self._entries(), self.format)
+        return foreign.scipy.make(self._common_layout())
 
     def to_pydata(self) -> Any:
         """A pydata/sparse array with buffers of its own: GCXS if this is CSR or CSC, or COO."""
-        return foreign.pydata.make(*self._entries(), self.format)
+        return foreign.pydata.make(self._common_layout())
 
     def to_torch(self) -> Any:
         """A PyTorch tensor with buffers of its own: CSR or CSC if this is, or coalesced COO."""
-        return foreign.torch.make(*self._entries(), self.format)
+        return foreign.torch.make(self._common_layout())
 
     def to_pyttb(self) -> Any:
         """A `pyttb.sptensor` with buffers of its own."""
-        return foreign.pyttb.make(*self._entries())
+        return foreign.pyttb.make(self._common_layout(keeps=()))
 
-    def _entries(self) -> tuple[tuple[int, ...], tuple[Array, ...], Array]:
-        """The shape, `coords` and `values`, without keeping a sorted copy."""
-        rows = self.to_format("coo")
-        return self.shape, rows.coords, rows.values
+    def _common_layout(self, keeps: tuple[str, ...] = ("csr", "csc")) -> Layout:
+        """The entries in a format that other libraries have: one that it `keeps`, or COO."""
+        return copies_of(self if self.format in keeps else self.to_format("coo")).primary
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise InvalidType("a SparseTensor is never made dense implicitly; call to_dense()")

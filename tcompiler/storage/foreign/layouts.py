@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tcompiler.errors import InvalidValue
 from tcompiler.native.host import usable_cores
@@ -96,6 +97,12 @@ def blocked(
         lists.append([*cells, blocks[member][:count].reshape(len(cells[0]), *dense)])
     *coords, values = map(np.concatenate, zip(*lists, strict=True))
     return listed(extents, coords, values)
+
+
+def copied_arrays(layout: Layout, index_type: DTypeLike = np.int64) -> list[Array]:
+    """`Layout.arrays`, for another library to own."""
+    values, *indices = layout.arrays()
+    return [values.copy(), *(array.astype(index_type) for array in indices)]
 
 
 def _rows(

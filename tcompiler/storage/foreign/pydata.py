@@ -1,6 +1,5 @@
 """The arrays of pydata/sparse."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,11 +31,10 @@ def view(array: Any) -> Layout | Array:
     return layouts.flattened(*arrays, row_modes=[*map(int, array.compressed_axes)])
 
 
-def make(shape: tuple[int, ...], coords: Sequence[Array], values: Array, format: str) -> Any:
+def make(layout: Layout) -> Any:
     import sparse
 
-    indices = np.array(coords, np.int64)
-    listed = sparse.COO(indices, values.copy(), shape, has_duplicates=False, sorted=True)
-    if format not in ("csr", "csc"):
-        return listed
-    return sparse.GCXS.from_coo(listed, compressed_axes=(int(format == "csc"),))
+    values, starts, *coords = layouts.copied_arrays(layout)
+    if str(layout.format) == "coo":
+        return sparse.COO(np.array(coords), values, layout.shape, has_duplicates=False, sorted=True)
+    return sparse.GCXS((values, *coords, starts), layout.shape, layout.format.order[:1])

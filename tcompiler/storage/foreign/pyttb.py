@@ -1,7 +1,7 @@
 """The tensors of pyttb, the Python Tensor Toolbox."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -43,8 +43,8 @@ READERS: dict[str, Callable[[Any], Layout | Array]] = {
 }
 
 
-def make(shape: tuple[int, ...], coords: Sequence[Array], values: Array) -> Any:
+def make(layout: Layout) -> Any:
     import pyttb
 
-    subs = np.array(coords, np.int64).T
-    return pyttb.sptensor(subs, values.reshape(-1, 1).copy(), shape, copy=False)
+    values, _, *coords = layouts.copied_arrays(layout)
+    return pyttb.sptensor(np.array(coords).T, values[:, None], layout.shape, copy=False)

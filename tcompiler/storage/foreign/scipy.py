@@ -1,10 +1,10 @@
 """SciPy's sparse arrays and matrices."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tcompiler.errors import InvalidValue
 from tcompiler.native.memory import Array
+from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.foreign import layouts
 from tcompiler.storage.layout import Layout
 
@@ -25,8 +25,11 @@ def view(matrix: Any) -> Layout | Array:
     return layouts.compressed(*arrays, major=int(matrix.format == "csc"))
 
 
-def make(shape: tuple[int, ...], coords: Sequence[Array], values: Array, format: str) -> Any:
+def make(layout: Layout) -> Any:
     import scipy.sparse
 
-    listed = scipy.sparse.coo_array((values, tuple(coords)), shape, copy=True)
-    return listed.asformat(format if format in ("csr", "csc") else "coo")
+    format, wide = str(layout.format), max(layout.values.size, *layout.shape)
+    values, starts, *coords = layouts.copied_arrays(layout, coordinate_type(wide))
+    if format == "coo":
+        return scipy.sparse.coo_array((values, tuple(coords)), layout.shape)
+    return getattr(scipy.sparse, f"{format}_array")((values, *coords, starts), layout.shape)

@@ -1,6 +1,5 @@
 """PyTorch's dense and sparse tensors."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,16 +41,17 @@ def _array(tensor: Any) -> Array:
     return array
 
 
-def make(shape: tuple[int, ...], coords: Sequence[Array], values: Array, format: str) -> Any:
+def make(layout: Layout) -> Any:
     import torch
 
-    indices, data = torch.from_numpy(np.array(coords, np.int64)), torch.from_numpy(values.copy())
+    format, shape = str(layout.format), layout.shape
+    values, starts, *coords = map(torch.from_numpy, layouts.copied_arrays(layout))
+    options = {"size": shape, "device": "cpu", "check_invariants": False}
     try:
-        listed = torch.sparse_coo_tensor(
-            indices, data, shape, device="cpu", is_coalesced=True, check_invariants=False
-        )
+        if format == "coo":
+            return torch.sparse_coo_tensor(
+                torch.stack(coords), values, is_coalesced=True, **options
+            )
+        return getattr(torch, f"sparse_{format}_tensor")(starts, *coords, values, **options)
     except RuntimeError as error:
         raise InvalidValue(f"PyTorch cannot hold a tensor of shape {shape}: {error}") from None
-    if format not in ("csr", "csc"):
-        return listed
-    return listed.to_sparse_csr() if format == "csr" else listed.to_sparse_csc()
