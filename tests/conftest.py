@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tcompiler as tc
 from tcompiler.backends.cpu import launch
+from tcompiler.io import source
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel
 from tcompiler.loops import ir as loops
@@ -66,3 +68,19 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no shared data beside this checkout")
     return folder
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_content(content, name="x.tns", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tc.read(tmp_path / name, **options)
+
+    return read_content
+
+
+@pytest.fixture(params=[None, 7], ids=["one chunk", "tiny chunks"])
+def chunking(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(source, "CHUNK_BYTES", request.param)
+        monkeypatch.setattr(source, "_COMPRESSED_CHUNK_BYTES", request.param)

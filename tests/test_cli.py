@@ -130,3 +130,101 @@ def test_the_main_job_on_a_large_real_tensor(command, shared):
     X, rng = tc.read(path), np.random.default_rng(0)
     factors = [None, *(rng.random((extent, 32)) for extent in X.shape[1:])]
     np.testing.assert_allclose(np.load("M.npy"), mttkrp_by_entries(X, factors, 0))
+
+
+SALES = "shop;item;day;amount\nRome;tea;10;1,5\nOslo;jam;9;2\nRome;tea;9;4\nOslo;;9;1\n"
+SUMMED = ["--columns", "shop,item", "--value", "amount", "--decimal", ",", "--missing", "drop"]
+
+
+def test_convert_keeps_the_tensor_through_every_format(command):
+    source, expected = str(FLIGHTS), tc.read(FLIGHTS).to_dense()
+    for target in ("x.npz", "x.mat", "x.ttx.gz", "x.csv", "x.tns"):
+        status, out, err = command("convert", source, target)
+        assert (status, out, err) == (
+            0,
+            "",
+            f"{target}: sparse 16 x 105 x 365 float64, 79,707 entries\n",
+        )
+        source = target
+    assert (
+        command("convert", source, "-o", "x.npy", "--format", "dense", "--dtype", "int16")[0] == 0
+    )
+    assert np.load("x.npy").dtype == np.int16
+    assert np.array_equal(np.load("x.npy"), expected)
+    assert command("convert", "x.npy", "x.tns", "--format", "coo", "--layout", "mlir")[0] == 0
+    assert Path("x.tns").read_text().splitlines()[1:3] == ["3 79707", "16 105 365"]
+
+
+def test_convert_a_table_and_carry_its_labels(command):
+    Path("sales.csv").write_text(SALES)
+    assert command("convert", "sales.csv", "x.mtx", *SUMMED, "--save-labels", "x.json")[0] == 0
+    assert json.loads(Path("x.json").read_text()) == {
+        "shop": ["Oslo", "Rome"],
+        "item": ["jam", "tea"],
+    }
+    assert command("convert", "x.mtx", "x.npz", "--labels", "x.json", "--dtype", "float32")[0] == 0
+    assert tc.read("x.npz").to_dense().tolist() == [[2, 0], [0, 5.5]]
+    assert "    'shop': 'Oslo', 'Rome'\n" in command("info", "x.npz")[1]
+    assert "    'day': 9, 10\n" in command("info", "sales.csv", "--columns", "day")[1]
+
+
+def test_info_shows_few_labels_and_no_control_characters(command):
+    Path("x.csv").write_text(
+        "key\n\x1b[31mred\x1b[0m!\n" + "".join(f"k{n:03}\x1bx\n" for n in range(100))
+    )
+    line = command("info", "x.csv")[1].splitlines()[-1]
+    assert line.isprintable()
+    assert line.endswith(r"'k002\x1bx', ..., 'k099\x1bx'")
+
+
+def test_run_takes_tables_and_archives_and_labels_its_results(command):
+    Path("sales.csv").write_text(SALES)
+    np.savez("prices.npz", old=[1, 1], new=[10, 100])
+    program = [
+        "Y[j,i] = X[i,j] * p[j]",
+        "X=sales.csv",
+        "p=prices.npz",
+        *SUMMED,
+        "--variable",
+        "p=new",
+    ]
+    assert command("plan", *program)[0] == command("run", *program, "-o", "Y.csv")[0] == 0
+    assert Path("Y.csv").read_text() == '"item","shop","value"\n"jam","Oslo",20\n"tea","Rome",550\n'
+
+
+def test_an_index_may_not_pair_different_labels(command):
+    Path("a.csv").write_text("from,to\na,b\nb,c\n")
+    Path("b.csv").write_text("from,to\nb,c\nc,c\n")
+    paths = ["T[i,j] = A[i,j]; s = T[i,j] * A[j,k]", "A=a.csv"]
+    assert "--same-labels to,from" in command("run", *paths)[2]
+    assert command("run", *paths, "--same-labels", "from,to")[1] == "s = 1.0\n"
+    both = ["s = A[i,j] * B[i,j]", "A=a.csv", "B=b.csv"]
+    assert "labels differ" in command("run", *both)[2]
+    assert command("convert", "a.csv", "a.npz", "--same-labels", "from,to")[0] == 0
+    assert command("run", *both, "--labels", "a.npz")[1] == "s = 1.0\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["x.tns"], "name one file to write"),
+        (["absent.tns", "y.txt"], "names no format"),
+        (["x.tns", "y.npy"], "--format dense"),
+        (["x.tns", "y.npz", "--dtype", "int8"], "cannot hold the value 1.5"),
+        (["x.tns", "y.npz", "--dtype", "float32"], "cannot hold the value 1e+300"),
+        (["x.tns", "y.npz", "--dtype", "half"], "--dtype is one of"),
+        (["x.tns", "y.npz", "--save-labels", "y.json"], "has no labels"),
+        (["x.tns", "y.npz", "--save-labels", "y.npz"], "JSON"),
+        (["x.tns", "y.npz", "--labels", "x.tns"], "has no labels"),
+        (["x.tns", "y.npz", "--index-base", "2"], "0 or 1"),
+        (["x.tns", "y.npz", "--order", "C", "--order", "F"], "given twice"),
+        (["x.tns", "y.npz", "--variable", "A"], "does not apply"),
+        (["x.tns", "y.mtx", "--layout", "mlir"], "no layout"),
+    ],
+)
+def test_refused_conversions_write_nothing(command, arguments, cause):
+    Path("x.tns").write_text("1 1 1.5\n2 2 1e300\n")
+    status, out, err = command("convert", *arguments)
+    assert (status, out) == (2, "")
+    assert cause in err
+    assert [path.name for path in Path().iterdir()] == ["x.tns"]

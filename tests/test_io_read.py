@@ -1,7 +1,9 @@
 """Reading `.tns` files: layouts, the forms that people save them in, and refusals."""
 
+import bz2
 import csv
 import gzip
+import lzma
 import os
 import re
 import threading
@@ -9,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from file_support import entries
 
 import tcompiler as tc
-from tcompiler.io import pipeline, source
+from tcompiler.io import pipeline
 from tcompiler.io.text import MAX_LINE_BYTES
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -20,27 +23,6 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the shared data folde
 BODY = "1 1 2 5.0\n2 3 1 -1.5\n"
 ENTRIES = {(0, 0, 1): 5.0, (1, 2, 0): -1.5}
 STAMP = "# tcompiler version=1 shape=(3) dtype={} entries=1\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_content(content, name="x.tns", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tc.read(tmp_path / name, **options)
-
-    return read_content
-
-
-@pytest.fixture(params=[None, 7], ids=["one chunk", "tiny chunks"])
-def chunking(request, monkeypatch):
-    if request.param:
-        monkeypatch.setattr(source, "CHUNK_BYTES", request.param)
-        monkeypatch.setattr(source, "_COMPRESSED_CHUNK_BYTES", request.param)
-
-
-def entries(tensor):
-    places = zip(*(column.tolist() for column in tensor.coords), strict=True)
-    return dict(zip(places, tensor.values.tolist(), strict=True))
 
 
 @pytest.mark.usefixtures("chunking")
@@ -66,6 +48,10 @@ def entries(tensor):
         ("\ufeff" + BODY).encode("utf-16-be"),
         b"# caf\xe9\n" + BODY.encode(),
         gzip.compress(BODY.encode(), mtime=0),
+        *(
+            pack(BODY[:5].encode()) + pack(BODY[5:].encode())
+            for pack in (bz2.compress, lzma.compress)
+        ),
         b"".join(gzip.compress(bytes([byte]), mtime=0) for byte in BODY.encode()) + bytes(9),
     ],
 )
@@ -205,12 +191,19 @@ def test_refusals_name_the_file_line_and_cause(read, content, line, cause):
         (BODY, {"index_base": 2}, "0 or 1"),
         (BODY, {"order": "K"}, "by rows"),
         (BODY, {"format": "tns"}, "unknown format"),
-        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 1\n", {}, "Matrix Market"),
-        ("%%matrixmarket matrix\n2 2 1\n".encode("utf-16"), {}, "Matrix Market"),
+        (BODY, {"index_base": (1, 0)}, "2 items.*3 modes"),
+        (BODY, {"index_base": "1"}, "0 or 1"),
+        (BODY, {"encoding": "zlib"}, "not a known text encoding"),
+        (BODY, {"variable": "X"}, "variable= does not apply"),
+        (BODY, {"labels": {"a": "xy"}}, "list of its labels"),
+        (BODY, {"labels": {"a": [1], "b": [1], "c": [1]}}, "outside its size 1"),
         (b"PK\x03\x04", {}, r"\.npz"),
         (b"MATLAB 5.0 MAT-file", {}, r"\.mat"),
-        ("1 2\n3 4\n", {"name": "mode1.mat"}, r"\.mat"),
-        ("user,item\n1,2\n", {"name": "x.csv"}, "CSV event"),
+        (b"\x89HDF\r\n", {}, "HDF5"),
+        (b"sptn\x03\0\0\0", {}, "GenTen"),
+        (b"\x80\x04K\x01.", {}, "pickle"),
+        (b"\x28\xb5\x2f\xfd", {}, "zstd"),
+        (bytes(40), {"name": "x.bin"}, "SPLATT"),
     ],
 )
 def test_wrong_options_and_other_formats(read, content, options, cause):
@@ -243,6 +236,17 @@ def test_every_cut_or_damaged_gzip_is_refused(read):
     for damaged in (packed[:-5] + bytes([packed[-5] ^ 1]) + packed[-4:], packed + b"junk"):
         with pytest.raises(tc.Error, match="gzip data is damaged"):
             read(damaged)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("bzip2", bz2.compress), ("xz", lzma.compress)])
+def test_other_compressions(read, name, pack):
+    packed = pack(BODY.encode() * 30_000)
+    assert read(packed).values.tolist() == [150_000, -45_000]
+    for length in range(6, len(packed), 7):
+        with pytest.raises(tc.Error, match=f"{name} data is truncated"):
+            read(packed[:length])
+    with pytest.raises(tc.Error, match=f"{name} data is damaged"):
+        read(packed[:40] + bytes([packed[40] ^ 1]) + packed[41:])
 
 
 def test_damage_is_named_rather_than_the_nonsense_it_makes(read):
@@ -286,19 +290,71 @@ def test_pipe(tmp_path):
     assert entries(tc.read(pipe)) == ENTRIES
 
 
-@needs_data
-def test_files_of_other_tools():
-    table = (DATA / "formats" / "expected.tsv").read_text().splitlines()
-    for row in csv.DictReader(table, delimiter="\t"):
-        path = DATA / "formats" / row["path"]
-        if row["kind"].startswith("mm") or "zeroidx" in path.name:
-            with pytest.raises(tc.Error, match=r"Matrix Market|index_base"):
+# The options that settle the doubt about a file, and the cause of its refusal without them.
+DOUBTFUL = {
+    "splatt/small4_zeroidx.tns": ({"index_base": (1, 1, 1, 0)}, "index_base"),
+    "taco/d432.ttx": ({"ignore_extra": True}, "expected 24 values and found 32.*ignore_extra"),
+    "pyttb/matrix.tns": ({"order": "C"}, "ambiguous.*order="),
+}
+
+
+def test_files_of_other_tools(shared):
+    folder = shared / "data" / "formats"
+    rows = list(csv.DictReader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t"))
+    assert len(rows) == len(list(folder.glob("*/*")))
+    for row in rows:
+        path, (options, cause) = folder / row["path"], DOUBTFUL.get(row["path"], ({}, None))
+        if cause:
+            with pytest.raises(tc.Error, match=cause):
                 tc.read(path)
-            continue
-        dense = tc.read(path, order="C", format="dense")
-        assert "x".join(map(str, dense.shape)) == row["shape"], path
-        weighted = dense.ravel() @ np.arange(1, dense.size + 1)
-        assert weighted == pytest.approx(float(row["weighted_sum"]), rel=1e-12), path
+        tensor = tc.read(path, **options)
+        is_dense = isinstance(tensor, np.ndarray)
+        assert is_dense == bool(re.search(r"array|^\w+ (k?tensor|matrix)$", row["kind"])), path
+        assert "x".join(map(str, tensor.shape)) == row["shape"], path
+        if is_dense:
+            values, places = tensor.ravel().tolist(), range(tensor.size)
+        else:
+            values = tensor.values.tolist()
+            places = np.ravel_multi_index(tensor.coords, tensor.shape).tolist()
+            assert tensor.nnz == int(row["stored"]), path
+        figures = {
+            "nonzeros": np.count_nonzero(values),
+            "sum": sum(values),
+            "fro_norm": sum(abs(value) ** 2 for value in values) ** 0.5,
+            "weighted_sum": sum(v * (n + 1) for v, n in zip(values, places, strict=True)),
+        }
+        for name, figure in figures.items():
+            expected = (
+                int(row[name])
+                if isinstance(figure, int)
+                else pytest.approx(complex(row[name]), rel=1e-11)
+            )
+            assert figure == expected, (path, name)
+
+
+def test_a_base_for_each_mode_and_labels(read):
+    tensor = read("0 2 5\n", index_base=[0, 1], labels={"who": ["Ada", "Bo"], "day": [7, 8, 9]})
+    assert (tensor.shape, entries(tensor)) == ((2, 3), {(0, 1): 5})
+    assert tensor.labels["day"].tolist() == [7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("progress", "terminal", "wait", "shown"),
+    [
+        (None, True, 0, True),
+        (None, True, 60, False),
+        (None, False, 0, False),
+        (True, False, 0, True),
+        (False, True, 0, False),
+    ],
+)
+def test_progress(read, capsys, monkeypatch, progress, terminal, wait, shown):
+    monkeypatch.setattr("tcompiler.io.progress.QUIET_SECONDS", wait)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    assert entries(read(BODY, progress=progress)) == ENTRIES
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "x.tns: 100%" in err if shown else err == ""
 
 
 @needs_data

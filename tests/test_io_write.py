@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tcompiler as tc
-from tcompiler.io import check_writable, tns
+from tcompiler.io import check_writable, sink
 
 TYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()  # noqa: SIM905
 VERSION_1 = (
@@ -53,15 +53,27 @@ def npy_header(shape):
 
 
 @pytest.mark.parametrize("code", TYPES)
-@pytest.mark.parametrize("name", ["x.tns", "x.tns.gz", "x.npy"])
+@pytest.mark.parametrize(
+    "name", ["x.tns", "x.tns.gz", "x.npy", "x.npz", "x.mat", "x.mtx", "x.ttx.xz", "x.MTX.bz2"]
+)
 def test_every_type_round_trips(tmp_path, name, code):
     values = extreme_values(code)
     dense = values.reshape(2, 3)
-    for array in (dense, dense.T, dense[:, ::2], dense[:0], dense[0, 0, ...]):
+    for array in (
+        dense,
+        dense.T,
+        dense[:, ::2],
+        dense[:0],
+        dense[0, 0, ...],
+        values,
+        dense[..., None],
+    ):
         round_trip(tmp_path / name, array)
     if name != "x.npy":
         round_trip(tmp_path / name, tc.sparse(np.nonzero(np.ones((2, 3))), values))
         round_trip(tmp_path / name, tc.sparse([[], []], values[:0], shape=(4, 0)))
+        round_trip(tmp_path / name, tc.sparse([range(6)], values, shape=(9,)))
+        round_trip(tmp_path / name, tc.sparse([range(6)] * 3, values, shape=(6, 7, 8)))
 
 
 @pytest.mark.parametrize(
@@ -75,11 +87,12 @@ def test_every_type_round_trips(tmp_path, name, code):
         ([[0]] * 64, [1.0], {}),
     ],
 )
-def test_awkward_sparse_tensors_round_trip(tmp_path, coords, values, options):
-    round_trip(tmp_path / "x.tns", tc.sparse(coords, values, **options))
+@pytest.mark.parametrize("name", ["x.tns", "x.mtx", "x.ttx", "x.npz", "x.mat"])
+def test_awkward_sparse_tensors_round_trip(tmp_path, name, coords, values, options):
+    round_trip(tmp_path / name, tc.sparse(coords, values, **options))
 
 
-@pytest.mark.parametrize("name", ["x.tns", "x.tns.gz"])
+@pytest.mark.parametrize("name", ["x.tns", "x.tns.gz", "x.ttx", "x.npz", "x.mat"])
 def test_many_blocks_round_trip(tmp_path, name):
     random = np.random.default_rng(0)
     values = random.standard_normal(300_000)
@@ -92,6 +105,38 @@ def test_float64_files_are_plain(tmp_path):
     assert gzip.decompress(path.read_bytes()) == b"1 1 5\n2 3 -1.5\n"
     tc.write(path := tmp_path / "x.tns", [[1.0, 2.0], [3.0, 4.0]])
     assert path.read_text() == "tensor\n2\n2 2\n1\n3\n2\n4\n"
+
+
+@pytest.mark.parametrize("layout", ["b-csf", "mlir", "toolbox"])
+@pytest.mark.parametrize("shape", [(5,), (5, 6), (5, 6, 7)])
+def test_layouts_with_sizes_round_trip(tmp_path, layout, shape):
+    tensor = tc.sparse([[1, 2]] * len(shape), [3, 4], shape)
+    tc.write(path := tmp_path / "x.tns", tensor, layout=layout)
+    assert "tcompiler" not in path.read_text()
+    assert np.array_equal(tc.read(path).to_dense(), tensor.to_dense())
+
+
+def test_what_a_file_loses_is_said(tmp_path, caplog):
+    tensor = tc.sparse([[0]], [1], shape=(2,)).with_labels({"who": ["Ada", "Bo"]})
+    tc.write(path := tmp_path / "x.tns", tensor, layout="frostt")
+    assert path.read_text() == "1 1\n"
+    assert "loses the empty slices" in caplog.messages[0]
+    assert "no place for the labels" in caplog.messages[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "layout", "cause"),
+    [
+        ("x.tns", [1.0], "mlir", "only sparse"),
+        ("x.tns", [1j], "toolbox", "complex"),
+        ("x.tns", [1.0], "other", "'frostt', 'b-csf'"),
+        ("x.npz", [1.0], "toolbox", "leave out layout="),
+    ],
+)
+def test_refused_layouts(tmp_path, name, tensor, layout, cause):
+    with pytest.raises(tc.Error, match=cause):
+        tc.write(tmp_path / name, tensor, layout=layout)
+    assert not list(tmp_path.iterdir())
 
 
 def test_version_1(tmp_path):
@@ -109,7 +154,9 @@ def test_version_1(tmp_path):
     ("name", "tensor", "cause"),
     [
         ("x.npy", tc.sparse([[0]], [1.0]), r"to_dense\(\).*\.tns"),
-        ("x.txt", [1.0], r"\.npy, \.tns, \.tns\.gz"),
+        ("x.txt", [1.0], r"\.npy, .*\.tns, .*\.gz"),
+        ("x.npz.gz", [1.0], "names no format"),
+        ("x.csv", [1j], "complex"),
         ("absent/x.tns", [1.0], "no folder"),
         ("x.tns", ["a"], "element type"),
         ("x.npy", [[1], []], "not an array"),
@@ -142,7 +189,7 @@ def test_failed_write_keeps_the_old_file(tmp_path, monkeypatch, failure, raised)
         return b"0\n"
 
     (path := tmp_path / "x.tns").write_text("old")
-    monkeypatch.setattr(tns, "print_rows", fail_after_one_block)
+    monkeypatch.setattr(sink, "print_rows", fail_after_one_block)
     with pytest.raises(raised):
         tc.write(path, np.arange(1e6))
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")

@@ -1,5 +1,6 @@
 """The `tcompiler` command. Nothing heavy is imported until the arguments are known to be sound."""
 
+import io
 import logging
 import os
 import sys
@@ -14,6 +15,12 @@ _REFUSED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     arguments = parse_arguments(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in (
+        "strict",
+        "surrogateescape",
+    ):
+        # Labels may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="tcompiler: %(message)s")
     try:
         from tcompiler.cli import commands

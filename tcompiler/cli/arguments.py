@@ -1,16 +1,19 @@
 """The commands and their flags."""
 
 import argparse
+import csv
 import re
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from tcompiler import __version__
 
-_EXAMPLE = """example:
+_EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
+  tcompiler convert sales.csv sales.npz --columns shop,item,day --value amount
 """
+_SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -52,10 +55,72 @@ def _byte_count(text: str) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
-def _add_reading(parser: argparse.ArgumentParser) -> None:
+def _bases(text: str) -> int | tuple[int, ...]:
+    if not re.fullmatch(r"[01](,[01])*", text):
+        raise argparse.ArgumentTypeError(f"expected 0 or 1, or one for each mode, not {text!r}")
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
+def _names(text: str) -> list[str]:
+    """A list with commas, in which a name that holds one is quoted."""
+    try:
+        return next(csv.reader([text], skipinitialspace=True), [])
+    except csv.Error:
+        raise argparse.ArgumentTypeError(f"expected names and commas, not {text!r}") from None
+
+
+class _FileFlag(NamedTuple):
+    metavar: str
+    help: str
+    parse: Callable[[str], Any] = str
+
+
+# The options of `read` that can differ from file to file.
+FILE_FLAGS = {
+    "index_base": _FileFlag("0|1", "the first coordinate; or one a mode, as 1,1,0", _bases),
+    "order": _FileFlag("C|F", "the order of a matrix file with one value a line"),
+    "variable": _FileFlag("ARRAY", "the array to take from a .npz or .mat file"),
+    "encoding": _FileFlag("CODEC", "of text that is not UTF-8, such as cp1252"),
+    "labels": _FileFlag("FILE", "the labels of the modes, from a JSON or .npz file"),
+    "columns": _FileFlag("A,B", "the columns of a table that become modes (default all)", _names),
+    "value": _FileFlag("COLUMN", "the column of a table to sum; without it, rows are counted"),
+    "names": _FileFlag("A,B", "names for a table that has no row of them", _names),
+    "same_labels": _FileFlag("A,B", "columns that share one list of labels", _names),
+    "separator": _FileFlag(
+        "CHARACTER",
+        "between the cells of a table, or 'tab'",
+        lambda text: "\t" if text in ("tab", r"\t") else text,
+    ),
+    "decimal": _FileFlag(".|,", "the decimal mark in a table"),
+    "missing": _FileFlag("refuse|drop", "what to do about a row with a missing cell"),
+}
+
+
+def _add_reading(parser: argparse.ArgumentParser, note: str | None = None) -> None:
+    add = parser.add_argument_group("reading files", note).add_argument
+    if note is None:
+        add("--shape", metavar="IxJxK", type=_extents, help="if the file does not state it")
+    for option, flag in FILE_FLAGS.items():
+        spelled = "--" + option.replace("_", "-")
+        add(spelled, metavar=flag.metavar, help=flag.help, action="append", default=[])
+    add("--ignore-extra", action="store_true", help="drop dense values past the declared sizes")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar during a long read; by default, on a terminal",
+    )
+
+
+def _add_conversion(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--index-base", type=int, choices=(0, 1), help="the first coordinate in .tns files")
-    add("--order", choices=("C", "F"), help="the order of a matrix file with one value a line")
+    add("input", metavar="INPUT", help="a tensor file or a table of events")
+    add("output", metavar="OUTPUT", nargs="?", help=f"ending in {_SUFFIXES}")
+    add("-o", "--output", dest="named_output", metavar="OUTPUT", help="the same, as a flag")
+    add("--format", help="the storage format, such as dense, coo or csf")
+    add("--dtype", help="the element type, such as float32 or int64")
+    add("--layout", help="of a .tns file for another tool: frostt, b-csf, mlir or toolbox")
+    add("--save-labels", metavar="FILE", help="write the labels to a JSON file")
+    _add_reading(parser)
 
 
 def _add_program(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +168,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add("--threads", metavar="N", type=_count, help="by default, all usable cores")
     add("--memory-limit", metavar="BYTES", type=_byte_count, help="for temporaries and copies")
     add("--seed", metavar="N", type=_count, default=0, help="for random operands (default 0)")
-    _add_reading(parser)
+    _add_reading(parser, "A value may start with NAME=, to apply to one operand.")
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -130,7 +195,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="[NAME=]FILE",
         action="append",
         default=[],
-        help="write a result to .npy, .tns or .tns.gz",
+        help=f"write a result to {_SUFFIXES}",
     )
     run.add_argument(
         "--repeat",
@@ -151,10 +216,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     info = command("info", "describe tensor files, or with none, this machine")
     info.add_argument("files", metavar="FILE", nargs="*")
-    info.add_argument(
-        "--shape", metavar="IxJxK", type=_extents, help="if the file does not state it"
-    )
     _add_reading(info)
+
+    _add_conversion(
+        command("convert", "write a tensor file or a table of events in another format")
+    )
 
     if argv and argv[0] in commands.choices:
         # Operands may come before, between and after the flags.

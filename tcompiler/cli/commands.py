@@ -9,15 +9,21 @@ import time
 from tcompiler import __version__
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.cli import report
+from tcompiler.cli.files import file_options, in_type, read_file
 from tcompiler.cli.operands import by_name, load_operands
 from tcompiler.errors import Error, InvalidValue
 from tcompiler.frontends.parser import parse
-from tcompiler.io import check_writable, read, write
+from tcompiler.io import check_writable, write
+from tcompiler.io.file_formats import named_by
+from tcompiler.io.label_files import check_labels_writable, write_labels
+from tcompiler.io.reading import in_format
 from tcompiler.ir.checks import normal_name, results_of
 from tcompiler.kernel.kernel import Kernel, compile
 from tcompiler.native import cache
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import available_bytes, format_bytes
+from tcompiler.storage.elements import ELEMENT_TYPES
+from tcompiler.storage.tensor import SparseTensor
 
 
 def _kernel(arguments: argparse.Namespace, reproducible: bool = False) -> Kernel:
@@ -58,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.repeat < 1:
         raise InvalidValue("--repeat must be at least 1")
     seconds: dict[str, float] = {}
-    operands = load_operands(arguments, program, seconds, draw=True)
+    operands, labels = load_operands(arguments, program, seconds, draw=True)
 
     start = time.perf_counter()
     planned = kernel.plan(operands).to_dict()
@@ -69,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
             check_writable(path, sparse=result["format"] != "dense")
         except Error:
             # The path passed before, so only the kind of result can be at fault.
-            advice = f"write it to .tns, or add --format {name}=dense"
+            advice = f"write it to .tns or .npz, or add --format {name}=dense"
             raise InvalidValue(f"{name} is sparse; {advice}") from None
     profile = kernel.profile(operands)
     seconds |= profile.seconds | {"plan": planning}
@@ -77,7 +83,10 @@ def run(arguments: argparse.Namespace) -> None:
     results = dict(zip(names, profile.result if len(names) > 1 else [profile.result], strict=True))
     for name, path in paths.items():
         start = time.perf_counter()
-        write(path, results[name])
+        result, kind = results[name], named_by(path)
+        if isinstance(result, SparseTensor) and kind and kind.holds_labels:
+            result = result.with_labels(labels.get(name))
+        write(path, result)
         seconds[f"write {path}"] = time.perf_counter() - start
     for name, result in results.items():
         print(report.describe_result(name, result, with_values=name not in paths), flush=True)
@@ -93,21 +102,43 @@ def run(arguments: argparse.Namespace) -> None:
 
 def plan(arguments: argparse.Namespace) -> None:
     kernel = _kernel(arguments, reproducible=arguments.repeated)
-    planned = kernel.plan(load_operands(arguments, parse(arguments.source), {}, draw=False))
+    planned = kernel.plan(load_operands(arguments, parse(arguments.source), {}, draw=False)[0])
     if arguments.json:
         print(json.dumps(planned.to_dict(), indent=2))
     else:
         print(planned.source if arguments.code else planned)
 
 
+def convert(arguments: argparse.Namespace) -> None:
+    if (arguments.output is None) == (arguments.named_output is None):
+        raise InvalidValue("name one file to write, as in: tcompiler convert in.csv out.npz")
+    source, path = arguments.input, arguments.output or arguments.named_output or ""
+    check_writable(path, layout=arguments.layout)
+    if arguments.save_labels is not None:
+        check_labels_writable(arguments.save_labels)
+    if arguments.dtype not in (None, *ELEMENT_TYPES):
+        raise InvalidValue(f"--dtype is one of {', '.join(ELEMENT_TYPES)}")
+    tensor = read_file(source, file_options(arguments, {"": source})[""], arguments.shape)
+    labels, kind = getattr(tensor, "labels", None), named_by(path)
+    if arguments.save_labels is not None:
+        if labels is None:
+            raise InvalidValue(f"{source} has no labels; leave out --save-labels")
+        if arguments.format == "dense" or not (kind and kind.holds_labels):
+            tensor = tensor.with_labels(None)
+    if arguments.dtype is not None:
+        tensor = in_type(tensor, arguments.dtype)
+    if arguments.format is not None:
+        tensor = in_format(tensor, arguments.format, source)
+    write(path, tensor, layout=arguments.layout)
+    if arguments.save_labels is not None and labels is not None:
+        write_labels(arguments.save_labels, labels)
+    print(f"{path}: {report.heading(tensor)}", file=sys.stderr)
+
+
 def info(arguments: argparse.Namespace) -> None:
-    options = {
-        "shape": arguments.shape,
-        "index_base": arguments.index_base,
-        "order": arguments.order,
-    }
+    options = file_options(arguments, {path: path for path in arguments.files})
     for path in arguments.files:
-        print(report.describe_file(path, read(path, **options)))
+        print(report.describe_file(path, read_file(path, options[path], arguments.shape)))
     if not arguments.files:
         cpu = processor()
         print(f"tcompiler {__version__}")

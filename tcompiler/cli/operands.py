@@ -5,20 +5,19 @@ import contextlib
 import math
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tcompiler.cli.files import file_options, in_type, read_file
+from tcompiler.cli.labels import result_labels
 from tcompiler.errors import InvalidValue
-from tcompiler.io import read
 from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
 from tcompiler.ir.expr import Access, Program, accesses
 from tcompiler.ir.printing import show
 from tcompiler.kernel.operands import check_names
 from tcompiler.kernel.spec import Spec
-from tcompiler.native.memory import require
-from tcompiler.storage.tensor import SparseTensor, copies_of
+from tcompiler.native.memory import Array, require
 
 T = TypeVar("T")
 
@@ -33,8 +32,11 @@ def by_name(pairs: Iterable[tuple[str, T]], what: str) -> dict[str, T]:
 
 def load_operands(
     arguments: argparse.Namespace, program: Program, seconds: dict[str, float], *, draw: bool
-) -> dict[str, Any]:
-    """Every operand; without `draw`, a `Spec` for each random one. `seconds` receives the times."""
+) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
+    """Every operand, and the labels of the results that have them.
+
+    Without `draw`, a random operand is a `Spec`. `seconds` receives the times.
+    """
     texts, sizes = by_name(arguments.operands, "operand"), by_name(arguments.size, "--size")
     uses, shapes = operands_of(program), by_name(arguments.shape, "--shape")
     check_names(texts, uses)
@@ -45,16 +47,18 @@ def load_operands(
                 f"{flag} names {min(unknown)}; the program has {', '.join(sorted(allowed))}"
             )
     operands: dict[str, Any] = {}
+    paths = {n: text for n, text in texts.items() if _number(text) is None and text != "random"}
+    options = file_options(arguments, paths)
     for name, text in texts.items():
-        if (number := _number(text)) is not None:
-            operands[name] = number
-        elif text != "random":
+        if name in paths:
             start = time.perf_counter()
-            options = {"index_base": arguments.index_base, "order": arguments.order}
-            operands[name] = _in_type(
-                read(text, shape=shapes.get(name), **options), arguments.dtype
-            )
+            tensor = read_file(text, options[name], shapes.get(name))
+            is_real = arguments.dtype and tensor.dtype.kind == "f"
+            operands[name] = in_type(tensor, arguments.dtype) if is_real else tensor
             seconds[f"read {name}"] = time.perf_counter() - start
+        elif text != "random":
+            operands[name] = _number(text)
+    labels = result_labels(program, operands)
     shapes |= {name: np.shape(operand) for name, operand in operands.items()}
     rng, start = np.random.default_rng(arguments.seed), time.perf_counter()
     for name, shape in _complete_shapes(program, shapes, sizes).items():
@@ -63,7 +67,7 @@ def load_operands(
                 name, shape, program, shapes, arguments.dtype, rng if draw else None
             )
             seconds["make random operands"] = time.perf_counter() - start
-    return operands
+    return operands, labels
 
 
 def _number(text: str) -> int | float | complex | None:
@@ -71,15 +75,6 @@ def _number(text: str) -> int | float | complex | None:
         with contextlib.suppress(ValueError):
             return kind(text) if "_" not in text and text.strip() != "j" else None
     return None
-
-
-def _in_type(tensor: Any, dtype: str | None) -> Any:
-    if dtype is None or tensor.dtype.kind != "f" or tensor.dtype == dtype:
-        return tensor
-    if not isinstance(tensor, SparseTensor):
-        return tensor.astype(dtype)
-    layout = copies_of(tensor).primary
-    return SparseTensor(replace(layout, values=layout.values.astype(dtype)))
 
 
 def _complete_shapes(

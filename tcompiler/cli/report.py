@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.io.problems import quoted
 from tcompiler.native.memory import Array, format_bytes
 from tcompiler.planner.reasons import format_seconds
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 _ENTRIES_SHOWN = 10
+_LABELS_SHOWN = 6
 _CHUNK = 1 << 20
 
 
-def _heading(tensor: Any) -> str:
+def heading(tensor: Any) -> str:
     shape = " x ".join(map(str, tensor.shape)) or "scalar"
     if isinstance(tensor, SparseTensor):
         return f"sparse {shape} {tensor.dtype}, {tensor.nnz:,} entries"
@@ -39,7 +41,7 @@ def describe_result(name: str, tensor: Any, *, with_values: bool) -> str:
         return f"{name} = {tensor}"
     sparse = isinstance(tensor, SparseTensor)
     values = copies_of(tensor).primary.values if sparse else tensor
-    lines = [f"{name}: {_heading(tensor)}; {_figures(values)}"]
+    lines = [f"{name}: {heading(tensor)}; {_figures(values)}"]
     if with_values and sparse:
         lines += _first_entries(name, tensor)
     elif with_values:
@@ -67,7 +69,7 @@ def _first_entries(name: str, tensor: SparseTensor) -> list[str]:
 
 
 def describe_file(path: str, tensor: Any) -> str:
-    lines = [f"{path}: {_heading(tensor)}"]
+    lines = [f"{path}: {heading(tensor)}"]
     if not isinstance(tensor, SparseTensor):
         lines.append(
             f"  {format_bytes(tensor.nbytes)} in memory, {np.count_nonzero(tensor):,} nonzeros"
@@ -79,15 +81,27 @@ def describe_file(path: str, tensor: Any) -> str:
         f"  {format_bytes(size)} in memory, density {density:.3g}",
         f"  {_figures(tensor.values)}",
     ]
+    labels = [*(tensor.labels or {}).items()]
     for mode, (extent, column) in enumerate(zip(tensor.shape, tensor.coords, strict=True)):
         counts = np.unique(column, return_counts=True)[1]
         lines.append(
             f"  mode {mode}: extent {extent:,}, {len(counts):,} slices in use, "
             f"the fullest with {counts.max(initial=0):,} entries"
         )
+        if labels:
+            lines.append(f"    {quoted(labels[mode][0])}: {_some_labels(labels[mode][1])}")
     return "\n".join(lines)
 
 
-def describe_times(heading: str, seconds: Mapping[str, float]) -> str:
+def _some_labels(labels: Array) -> str:
+    """The first few and the last."""
+    shown = labels if len(labels) <= _LABELS_SHOWN else labels[[*range(_LABELS_SHOWN - 2), -1]]
+    texts = [str(label) if labels.dtype.kind in "biufM" else quoted(str(label)) for label in shown]
+    if len(shown) < len(labels):
+        texts.insert(-1, "...")
+    return ", ".join(texts)
+
+
+def describe_times(title: str, seconds: Mapping[str, float]) -> str:
     rows = {**seconds, "in all": sum(seconds.values())}
-    return "\n".join([heading, *(f"  {format_seconds(t):>9}  {what}" for what, t in rows.items())])
+    return "\n".join([title, *(f"  {format_seconds(t):>9}  {what}" for what, t in rows.items())])

@@ -19,11 +19,18 @@ class Entries:
     """The entries read so far. With `base` None, coordinates count from 1 unless one is 0."""
 
     def __init__(
-        self, source: Source, modes: int, dtype: DType, shape: Shape | None, base: int | None
+        self,
+        source: Source,
+        modes: int,
+        dtype: DType,
+        shape: Shape | None,
+        base: int | tuple[int, ...] | None,
     ) -> None:
         self.count = 0
         self._source, self._shape, self._base = source, shape, base
-        self._assumed_base = 1 if base is None else int(base)
+        if isinstance(base, tuple) and len(base) != modes:
+            raise Defect(f"index_base has {len(base)} items, and the file has {modes} modes")
+        self._bases = np.broadcast_to(np.array(1 if base is None else base, np.int64), modes)
         self._sizes = np.array(shape or [MAX_EXTENT] * modes, np.int64)
         self._extents = [0] * modes
         self._arrays: list[Array] = [np.empty(0, coordinate_type(0)) for _ in range(modes)]
@@ -40,14 +47,14 @@ class Entries:
         if self.count > len(self._arrays[-1]):
             self._grow(start)
         for mode, column in enumerate(rows.coordinates):
-            extent = max(self._extents[mode], int(highest[mode]) + 1 - self._assumed_base)
+            extent = max(self._extents[mode], int(highest[mode]) + 1 - int(self._bases[mode]))
             self._extents[mode] = extent
             needed = coordinate_type(self._shape[mode] if self._shape else extent)
             if needed != self._arrays[mode].dtype:
                 self._move(mode, start, len(self._arrays[mode]), needed)
             target = self._arrays[mode][start : self.count]
             target[:] = column
-            target -= self._assumed_base
+            target -= int(self._bases[mode])
         self._arrays[-1][start : self.count] = rows.values
 
     def finish(self) -> SparseTensor:
@@ -61,17 +68,13 @@ class Entries:
         if 0 in self._evidence:
             line = self._evidence[0][0]
             warn(self._source.name, f"line {line} has a coordinate 0, so it is read as 0-based")
-        tensor = from_entries(self._arrays, shape)
-        if repeats := self.count - tensor.nnz:
-            noun = "entry" if repeats == 1 else "entries"
-            warn(self._source.name, f"summed {repeats:,} duplicate {noun}")
-        return tensor
+        return summed(self._arrays, shape, self._source.name)
 
     def _check(self, rows: Rows, lowest: Array, highest: Array) -> None:
-        first = 0 if self._base is None else self._assumed_base
-        last = self._sizes - (1 - self._assumed_base)
+        first = self._bases * (self._base is not None)
+        last = self._sizes - (1 - self._bases)
         if (lowest < first).any() or (highest > last).any():
-            outside = (rows.coordinates < first) | (rows.coordinates > last[:, None])
+            outside = (rows.coordinates < first[:, None]) | (rows.coordinates > last[:, None])
             line, mode, coordinate = _first(rows, outside)
             raise Defect(self._why_outside(mode, coordinate), line)
         if self._base is not None:
@@ -90,10 +93,11 @@ class Entries:
 
     def _why_outside(self, mode: int, coordinate: int) -> str:
         subject = f"coordinate {coordinate} in mode {mode}"
-        if coordinate == 0 and self._assumed_base == 1:
+        if coordinate == 0 and self._bases[mode] == 1:
             return (
                 f"{subject}, but coordinates in this file count from 1; "
-                "if all modes count from 0, pass index_base=0 (--index-base 0)"
+                "if all modes count from 0, pass index_base=0 (--index-base 0), "
+                "or else one base for each mode"
             )
         if self._shape:
             return f"{subject} is outside its size {self._shape[mode]}; correct it or the shape"
@@ -113,6 +117,24 @@ class Entries:
         larger = np.empty(capacity, dtype)
         larger[:filled] = self._arrays[slot][:filled]
         self._arrays[slot] = larger
+
+
+def summed(arrays: list[Array], shape: Shape, name: str) -> SparseTensor:
+    """As `from_entries`, but duplicates are reported, and their sums may not overflow."""
+    values, estimate = arrays[-1], None
+    count, limits = len(values), np.iinfo(values.dtype) if values.dtype.kind in "iu" else None
+    if limits and count * max(int(values.max(initial=0)), -int(values.min(initial=0))) > limits.max:
+        estimate = [*arrays[:-1], values.astype(np.float64)]
+    del values
+    tensor = from_entries(arrays, shape)
+    if not (repeats := count - tensor.nnz):
+        return tensor
+    if limits and estimate:
+        error = np.abs(from_entries(estimate, shape).values - tensor.values)
+        if (error > limits.max / 2).any():
+            raise Defect(f"duplicate entries add up to more than {tensor.dtype} holds; use reals")
+    warn(name, f"summed {repeats:,} duplicate {'entry' if repeats == 1 else 'entries'}")
+    return tensor
 
 
 def _first(rows: Rows, flags: Array) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ from tcompiler.io.problems import Defect, quoted
 
 BLANKS = b" "
 EXACT_FLOAT_LIMIT = 1 << 53
-VALUE_NAME = rb"val(?:ues?)?"
+VALUE_NAME = rb"val(?:ues?)?|counts?"
 
 _NUMBER = re.compile(rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[ed][+-]?\d++)?|inf(?:inity)?|nan)", re.I)
 _INTEGER = re.compile(rb"[+-]?\d{1,100}")
@@ -91,5 +91,5 @@ def _why_not_a_number(field: bytes, line: bytes) -> str:
         return f"{quoted(field)} is an unfinished number; the file may be cut off, so check it"
     cause = f"{quoted(field)} is not a number; correct it, or start the line with # to skip it"
     if field[:1].isalpha() and separator_of(line) != BLANKS:
-        cause += " (a CSV of labelled events cannot be read yet: number the labels from 1)"
+        cause += " (for a CSV of labelled events, pass columns= or --columns)"
     return cause

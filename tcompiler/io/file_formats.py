@@ -1,66 +1,96 @@
 """The table of file formats. A new format is one module and one row."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import BinaryIO, TypeAlias
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
-from tcompiler.io import npy, tns
-from tcompiler.io.fields import VALUE_NAME
-from tcompiler.io.options import Options, Tensor
+from tcompiler.io import mat, matrix_market, npy, npz, tns
+from tcompiler.io.compression import split_suffix
+from tcompiler.io.events import reading as events
+from tcompiler.io.events.writing import write as write_events
+from tcompiler.io.options import TABLE_OPTIONS, Options, Tensor
+from tcompiler.io.problems import Defect
+from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head
-
-Writer: TypeAlias = Callable[[BinaryIO, Tensor], None]
 
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A format is known by how its files start or, where no format's start fits, by its suffix.
-
-    One without a reader is listed so that it is refused by name, with `advice`.
-    """
+    """A format is known by how its files start or, where no format's start fits, by its suffix."""
 
     name: str
     start: bytes | None
-    suffixes: tuple[str, ...] = ()
-    read: Callable[[Source, Options], Tensor] | None = None
-    writers: Mapping[str, Writer] = field(default_factory=dict)
+    suffixes: tuple[str, ...]
+    read: Callable[[Source, Options], Tensor]
+    write: Callable[[Sink, Tensor], None]
+    # The options of `read` that would mean nothing for most other formats.
+    own_options: tuple[str, ...] = ()
+    layouts: Collection[str] = ()
+    is_text: bool = False
     holds_sparse: bool = True
-    advice: str = "convert it to .tns or .npy"
+    holds_labels: bool = False
 
 
 _TNS = FileFormat(
-    "tensor text",
-    # Column names that end in "value" tell a list of entries from a table of events.
-    rb'(?i)[^\r\n\0]*[,;\t] *"?%s"? *[\r\n]' % VALUE_NAME,
-    read=tns.read,
-    writers={".tns": tns.write, ".tns.gz": tns.write_gzipped},
+    "tensor text", None, (".tns",), tns.read, tns.write, (), tns.LAYOUTS, is_text=True
+)
+_TABLE = FileFormat(
+    "table",
+    None,
+    events.SUFFIXES,
+    events.read,
+    write_events,
+    TABLE_OPTIONS,
+    is_text=True,
+    holds_labels=True,
 )
 FILE_FORMATS = (
-    FileFormat("NumPy", rb"\x93NUMPY", (".npy",), npy.read, {".npy": npy.write}, False),
-    FileFormat("Matrix Market", rb"(?i)\s*%+ ?MatrixMarket\s", (".mtx", ".ttx")),
-    FileFormat(".npz or other zip", rb"PK[\x03\x05]", (".npz",), advice="unpack it first"),
-    FileFormat("MATLAB .mat", rb"MATLAB \d", (".mat",)),
-    FileFormat("HDF5", rb"\x89HDF"),
-    FileFormat("Parquet", rb"PAR1"),
-    FileFormat("GenTen or SPLATT binary", rb"sptn|dntn", (".bin",)),
-    FileFormat("bzip2, xz or zstd", rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd", advice="unpack it first"),
-    FileFormat("tar", rb"(?s).{257}ustar[ \0]", advice="unpack it first"),
-    _TNS,
+    FileFormat("NumPy", rb"\x93NUMPY", (".npy",), npy.read, npy.write, holds_sparse=False),
     FileFormat(
-        "CSV event",
-        None,
-        (".csv", ".tsv"),
-        advice="if each row is coordinates and then a value, rename the file to .tns",
+        ".npz", rb"PK[\x03\x05]", (".npz",), npz.read, npz.write, ("variable",), holds_labels=True
     ),
+    FileFormat("MATLAB", rb"MATLAB \d", (".mat",), mat.read, mat.write, ("variable",), ["toolbox"]),
+    FileFormat(
+        "Matrix Market",
+        rb"(?:\s|[#%].*+\n)*?" + matrix_market.BANNER,
+        (".mtx", ".ttx"),
+        matrix_market.read,
+        matrix_market.write,
+        is_text=True,
+    ),
+    _TNS,
+    _TABLE,
 )
+# How other files start, so that they are refused by name.
+_UNREADABLE = {
+    rb"\x89HDF": "HDF5 files cannot be read; convert it to .npz, or in MATLAB use save -v7",
+    rb"PAR1[\x15\0]": "Parquet files cannot be read; save the table as CSV",
+    rb"\xd0\xcf\x11\xe0": "Excel files cannot be read; save the table as CSV",
+    rb"(?:sptn|dntn)[\0-\x08]": "GenTen's binary files cannot be read; save it as text",
+    rb"\x80[\x02-\x05]": "a pickle is never loaded, as it can run code; save it as .npz",
+    rb"\x28\xb5\x2f\xfd": "zstd files cannot be read; unpack it first",
+    rb"(?s).{257}ustar[ \0]": "tar archives cannot be read; unpack it first",
+}
 
 
-def recognise(source: Source) -> FileFormat:
-    heads = (source.head[:512], readable_head(source))
-    for candidate in FILE_FORMATS:
-        if candidate.start and any(re.match(candidate.start, head) for head in heads):
-            return candidate
-    name = source.name.lower().removesuffix(".gz")
-    return next((f for f in FILE_FORMATS if name.endswith(f.suffixes)), _TNS)
+def named_by(name: str) -> FileFormat | None:
+    plain = split_suffix(name)[0]
+    return next((kind for kind in FILE_FORMATS if plain.endswith(kind.suffixes)), None)
+
+
+def recognise(source: Source, options: Options) -> FileFormat:
+    text = readable_head(source, options.encoding)
+    for kind in FILE_FORMATS:
+        if kind.start and re.match(kind.start, text if kind.is_text else source.head):
+            return kind
+    for start, cause in _UNREADABLE.items():
+        if re.match(start, source.head):
+            raise Defect(cause)
+    if source.name.lower().endswith(".bin") and b"\0" in text:
+        raise Defect("SPLATT's binary files cannot be read; save it as .tns")
+    named = named_by(source.name)
+    if named not in (None, _TNS, _TABLE):
+        assert named is not None
+        return named
+    return _TABLE if events.is_table(source, options) else _TNS

@@ -10,6 +10,7 @@ from numpy.lib import format as numpy_format
 
 from tcompiler.io.options import Options, Shape, Tensor
 from tcompiler.io.problems import Defect
+from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.native.memory import Array, DType, allocate
 from tcompiler.storage.elements import MAX_MODES, element_type
@@ -18,12 +19,21 @@ _MOST_BYTES = np.iinfo(np.intp).max
 
 
 def read(source: Source, options: Options) -> Array:
+    return read_array(source, options)
+
+
+def read_array(source: Source, tensor_options: Options | None = None) -> Array:
+    """An array of any plain type or, given options, one that is a tensor and agrees with them."""
     head = io.BytesIO(source.head)
     shape, fortran_order, stored = _header(head)
     if stored.hasobject:
         raise Defect("the array holds Python objects, which are never loaded; save it as numbers")
-    dtype = element_type(stored, "the array")
-    options.confirm(shape)
+    if tensor_options:
+        element_type(stored, "the array")
+        tensor_options.confirm(shape)
+    if stored.kind == "V" or not stored.itemsize:
+        raise Defect(f"the array has element type {stored}; save plain numbers or text")
+    dtype = stored.newbyteorder("=")
     size, found = math.prod(shape) * dtype.itemsize, -head.tell()
     if size - found > source.most_bytes:
         raise _wrong_length(shape, size, "fewer")
@@ -41,8 +51,8 @@ def read(source: Source, options: Options) -> Array:
     return array.T if fortran_order else array
 
 
-def write(file: BinaryIO, tensor: Tensor) -> None:
-    np.save(file, tensor, allow_pickle=False)
+def write(sink: Sink, tensor: Tensor) -> None:
+    np.save(sink.file, tensor, allow_pickle=False)
 
 
 def _header(head: BinaryIO) -> tuple[Shape, bool, DType]:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 from tcompiler.errors import Error, FileFailure, InvalidType, InvalidValue, MissingFile, OutOfMemory
@@ -11,6 +11,7 @@ from tcompiler.errors import Error, FileFailure, InvalidType, InvalidValue, Miss
 PathName: TypeAlias = str | os.PathLike[str]
 
 _QUOTED_BYTES = 40
+_NAMES_LISTED = 20
 
 
 class Defect(Exception):
@@ -56,7 +57,18 @@ def warn(name: str, message: str) -> None:
     logging.getLogger("tcompiler").warning("%s: %s", name, message)
 
 
-def quoted(text: bytes) -> str:
+def listed(names: Collection[str]) -> str:
+    shown = [quoted(name) for name in list(names)[:_NAMES_LISTED]]
+    more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+    return (", ".join(shown) or "nothing") + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def quoted(text: bytes | str) -> str:
     """A short, printable excerpt of a file."""
+    text = text.encode(errors="replace") if isinstance(text, str) else text
     excerpt = text[:_QUOTED_BYTES].decode(errors="replace")
     return repr(excerpt + "..." * (len(text) > _QUOTED_BYTES))

@@ -1,38 +1,39 @@
-"""The bytes of a file, in chunks, decompressed if need be. Nothing seeks, so pipes work too."""
+"""The bytes of a file, in chunks, decompressed if need be. Pipes work too."""
 
+import io
 import itertools
 import math
-import os
-import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import IO
 
+from tcompiler.io.compression import DAMAGE, Compression, compression_of
 from tcompiler.io.problems import Defect
+from tcompiler.native.memory import require
 
 # A chunk and the numbers parsed from it stay in the cache, yet dwarf the Python spent on them.
 CHUNK_BYTES = 512 << 10
-GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
-_GZIP_MAGIC = b"\x1f\x8b"
 # zlib copies the unused input at the end of every member, and members can be tiny.
 _COMPRESSED_CHUNK_BYTES = 64 << 10
-_DEFLATE_BEST_RATIO = 1032
 _CHUNKS_CHECKED_FOR_DAMAGE = 64
+_MEMORY_CHECK_BYTES = 64 << 20
 
 
 class Source:
-    """An open file. `head` is its first chunk, and `chunks` gives them all, once."""
+    """An open file. `head` is its first chunk, and `chunks` gives them all, once.
 
-    def __init__(self, name: str, file: BinaryIO) -> None:
+    `stored_bytes` is the length of the file, or 0 for a pipe.
+    """
+
+    def __init__(self, name: str, file: IO[bytes], stored_bytes: int) -> None:
         self.name = name
-        self._file = file
-        self._stored_bytes = os.fstat(file.fileno()).st_size
+        self._file, self._stored_bytes = file, stored_bytes
         self._expansion = 1.0
         first = file.read(_COMPRESSED_CHUNK_BYTES)
-        self._compressed = first.startswith(_GZIP_MAGIC)
-        step = _COMPRESSED_CHUNK_BYTES if self._compressed else CHUNK_BYTES
+        self._compression = kind = compression_of(first)
+        step = _COMPRESSED_CHUNK_BYTES if kind else CHUNK_BYTES
         rest = itertools.chain([first], iter(lambda: file.read(step), b""))
-        self.chunks: Iterator[bytes] = self._inflate(rest) if self._compressed else rest
+        self.chunks: Iterator[bytes] = self._expand(rest, kind) if kind else rest
         self.head = next(self.chunks, b"")
         self.chunks = itertools.chain([self.head], self.chunks)
 
@@ -44,29 +45,47 @@ class Source:
     @property
     def most_bytes(self) -> float:
         """A bound on the length of the content."""
-        return self._stored_bytes * (_DEFLATE_BEST_RATIO if self._compressed else 1) or math.inf
+        ratio = self._compression.best_ratio if self._compression else 1
+        return self._stored_bytes * ratio or math.inf
 
     def check_for_damage(self) -> None:
-        """Read on towards the checksum: damage to a gzip file first shows as nonsense text."""
-        if self._compressed:
+        """Read on towards the checksum: damage to a compressed file first shows as nonsense."""
+        if self._compression:
             for _ in itertools.islice(self.chunks, _CHUNKS_CHECKED_FOR_DAMAGE):
                 pass
 
-    def _inflate(self, stored: Iterator[bytes]) -> Iterator[bytes]:
+    def seekable(self) -> IO[bytes]:
+        """The content, instead of `chunks`: the file itself if possible, or else a copy."""
+        if self._file.seekable() and not self._compression:
+            self._file.seek(0)
+            return self._file
+        copy, checked = io.BytesIO(), 0
+        for chunk in self.chunks:
+            copy.write(chunk)
+            if copy.tell() > checked + _MEMORY_CHECK_BYTES:
+                require(checked := copy.tell(), "unpacking more of the file")
+        copy.seek(0)
+        return copy
+
+    def _expand(self, stored: Iterator[bytes], kind: Compression) -> Iterator[bytes]:
         member = None
         pieces: list[bytes] = []
         room, consumed, produced = _chunk_bytes(0), 0, 0
         for data in stored:
             consumed += len(data)
+            # A member that filled the last chunk may have more to give, with no more input.
+            holds_more = False
             # Zeros may pad a member, as tape archives do.
-            while data := data if member else data.lstrip(b"\0"):
-                member = member or zlib.decompressobj(GZIP_WINDOW)
+            while (data := data if member else data.lstrip(b"\0")) or holds_more:
+                member = member or kind.decompressor()
                 try:
                     pieces.append(member.decompress(data, room))
-                except zlib.error as error:
-                    raise Defect(f"the gzip data is damaged ({error}); get a new copy") from None
+                except DAMAGE as error:
+                    cause = f"the {kind.name} data is damaged ({error}); get a new copy"
+                    raise Defect(cause) from None
                 room -= len(pieces[-1])
-                data = member.unused_data if member.eof else member.unconsumed_tail
+                data = member.unused_data if member.eof else getattr(member, "unconsumed_tail", b"")
+                holds_more = not room and not member.eof
                 member = None if member.eof else member
                 if not room:
                     produced += _chunk_bytes(produced)
@@ -74,7 +93,7 @@ class Source:
                     yield b"".join(pieces)
                     pieces, room = [], _chunk_bytes(produced)
         if member:
-            raise Defect("the gzip data is truncated; download or copy the file again")
+            raise Defect(f"the {kind.name} data is truncated; download or copy the file again")
         yield b"".join(pieces)
 
 

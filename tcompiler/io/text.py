@@ -1,6 +1,7 @@
 """A text file as lines: one at a time for headers, and in blocks for bodies."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "UTF-16",
     codecs.BOM_UTF8: "UTF-8-sig",
 }
+_HEAD_BYTES = 32 << 10
 _VISIBLE = re.compile(rb"\S")
 
 
@@ -32,11 +34,11 @@ class Line(NamedTuple):
 class Text:
     """A cursor in a text file. Whatever the file has, lines are UTF-8 and end in a line feed."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, encoding: str | None) -> None:
         self.source = source
         self.lines_passed = 0
         self.ends_mid_line = False
-        self._blocks = self._whole_lines(_as_utf8(source))
+        self._blocks = self._whole_lines(_as_utf8(source, encoding))
         self._block, self._offset = b"", 0
 
     def peek(self, count: int = 1, *, comments: bool = False) -> list[Line]:
@@ -56,17 +58,26 @@ class Text:
                 break
         return lines
 
+    def ahead(self, length: int) -> bytes:
+        """The coming lines as they are, up to the one that reaches `length` bytes."""
+        while len(self._block) - self._offset < length:
+            if not (more := self._next_block(self.lines_passed + self._block.count(b"\n") + 1)):
+                break
+            self._block += more
+        end = self._block.find(b"\n", self._offset + length) + 1
+        return self._block[self._offset : end or None]
+
     def skip_comments(self) -> Iterator[Line]:
         """Move to the next line with content, giving the comments on the way."""
         while (lines := self.peek(comments=True)) and is_comment(lines[0].text):
-            self._pass(lines[0])
+            self.move_past(lines[0].number)
             yield lines[0]
 
     def take(self, expected: str) -> Line:
         """Move past the next line with content."""
         if not (lines := self.peek()):
             raise Defect(f"the file ends before {expected}; it may be cut off, so get a new copy")
-        self._pass(lines[0])
+        self.move_past(lines[0].number)
         return lines[0]
 
     def blocks(self, until: re.Pattern[bytes] | None = None) -> Iterator[bytes]:
@@ -80,10 +91,11 @@ class Text:
             yield block
             block = b""
 
-    def _pass(self, line: Line) -> None:
-        for _ in range(line.number - self.lines_passed):
+    def move_past(self, line: int) -> None:
+        """Move past a line that `peek` or `ahead` has shown."""
+        for _ in range(line - self.lines_passed):
             self._offset = self._block.index(b"\n", self._offset) + 1
-        self.lines_passed = line.number
+        self.lines_passed = line
         if 2 * self._offset > len(self._block):
             self._block, self._offset = self._block[self._offset :], 0
 
@@ -119,18 +131,29 @@ class Text:
             yield partial + b"\n"
 
 
-def readable_head(source: Source) -> bytes:
+@contextlib.contextmanager
+def reading_text(source: Source, encoding: str | None) -> Iterator[Text]:
+    """A cursor in the file. A defect gets a line number, unless damage underneath explains it."""
+    text = Text(source, encoding)
+    try:
+        yield text
+    except Defect as defect:
+        source.check_for_damage()
+        raise Defect(str(defect), defect.line or max(text.lines_passed, 1)) from None
+
+
+def readable_head(source: Source, encoding: str | None) -> bytes:
     """The start of a file in UTF-8, for recognising it."""
-    start = source.head[:4096]
-    return start.decode(_encoding(start) or "UTF-8", "replace").encode()
+    start = source.head[:_HEAD_BYTES]
+    return start.decode(_encoding(start) or encoding or "UTF-8", "replace").encode(errors="replace")
 
 
 def _encoding(head: bytes) -> str | None:
     return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
 
 
-def _as_utf8(source: Source) -> Iterator[bytes]:
-    encoding = _encoding(source.head)
+def _as_utf8(source: Source, given: str | None) -> Iterator[bytes]:
+    encoding = _encoding(source.head) or given
     if encoding in (None, "UTF-8-sig"):
         yield next(source.chunks).removeprefix(codecs.BOM_UTF8)
         yield from source.chunks

@@ -5,11 +5,7 @@ from typing import NamedTuple
 
 from tcompiler.io import fields
 from tcompiler.io.entries import Entries
-from tcompiler.io.options import Options, Shape
-from tcompiler.io.problems import Defect, quoted, warn
-from tcompiler.io.rows import RowParser, fields_a_value
-from tcompiler.io.text import Text
-from tcompiler.io.tns_header import (
+from tcompiler.io.headers import (
     DEFAULT_TYPE,
     Stamp,
     check_modes,
@@ -17,6 +13,10 @@ from tcompiler.io.tns_header import (
     take_integers,
     take_shape,
 )
+from tcompiler.io.options import Options, Shape
+from tcompiler.io.problems import Defect, quoted, warn
+from tcompiler.io.rows import RowParser, fields_a_value
+from tcompiler.io.text import Text
 from tcompiler.storage.tensor import SparseTensor
 
 _STATED_BASES = {b"": None, b"indices-start-at-zero": 0, b"indices-start-at-one": 1}
@@ -36,7 +36,7 @@ def read_sparse(text: Text, options: Options, stamp: Stamp | None) -> SparseTens
     elif (header := _take_header(text, options)).shape:
         options.confirm(header.shape)
     shape = options.shape if header.shape is None else header.shape
-    named = _skip_names(text)
+    named = skip_names(text)
 
     separator = fields.BLANKS
     if first := text.peek():
@@ -89,7 +89,7 @@ def _take_header(text: Text, options: Options) -> _Header:
     return _Header(take_integers(text, check_modes(modes), "the sizes"), *rest)
 
 
-def _skip_names(text: Text) -> bool:
+def skip_names(text: Text) -> bool:
     """Move past a row of column names, if there is one. Any other first row must be numbers."""
     lines = text.peek(2)
     if not lines:

@@ -5,57 +5,77 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile
-from tcompiler.io.file_formats import FILE_FORMATS, Writer
+from tcompiler.io.compression import COMPRESSIONS, split_suffix
+from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, named_by
 from tcompiler.io.options import Tensor
-from tcompiler.io.problems import PathName, file_name, naming
+from tcompiler.io.problems import PathName, file_name, listed, naming, warn
+from tcompiler.io.sink import Sink
+from tcompiler.storage import foreign
 from tcompiler.storage.elements import element_type
+from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
 
 
-def write(path: PathName, tensor: SparseTensor | ArrayLike) -> None:
-    """Write a tensor in the format that the suffix names: `.tns`, `.tns.gz` or `.npy`.
+def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
+    """Write a tensor, ours or another library's, whole or not at all, as the suffix says.
 
-    Reading it back gives the same shape, element type and values. A failure changes nothing.
+    The suffixes are `.npz`, `.npy`, `.mat`, and the text formats `.tns`, `.mtx`, `.ttx`, `.csv` and
+    `.tsv`, which `.gz`, `.bz2` or `.xz` may follow. Only `.npz` keeps everything. `layout` makes a
+    `.tns` file just as another tool expects it: "frostt", "b-csf", "mlir" or "toolbox".
     """
     name = file_name(path)
     with naming(name, "write"):
-        writer = _writer(name, sparse=isinstance(tensor, SparseTensor))
         checked = _checked(tensor)
-        with _replacing(_destination(name)) as file:
-            writer(file, checked)
+        kind = _format(name, isinstance(checked, SparseTensor), layout)
+        plain, compression = split_suffix(name)
+        with replacing(name) as file:
+            kind.write(Sink(name, file, plain[plain.rindex(".") :], compression, layout), checked)
+    if isinstance(checked, SparseTensor) and not kind.holds_labels and checked.labels is not None:
+        warn(name, "this format has no place for the labels; .npz and .csv keep them")
 
 
-def check_writable(path: PathName, *, sparse: bool = False) -> None:
+def check_writable(path: PathName, *, sparse: bool = False, layout: str | None = None) -> None:
     """Refuse now what `write` would refuse later about this path. Nothing is created."""
     name = file_name(path)
     with naming(name, "write"):
-        _writer(name, sparse=sparse)
-        _destination(name)
+        _format(name, sparse, layout)
+        destination(name)
 
 
-def _writer(name: str, *, sparse: bool) -> Writer:
-    for kind in FILE_FORMATS:
-        for suffix, writer in kind.writers.items():
-            if not name.lower().endswith(suffix):
-                continue
-            if sparse and not kind.holds_sparse:
-                raise InvalidType(
-                    f"{suffix} holds only dense arrays; call to_dense() first, or write to .tns"
-                )
-            return writer
-    known = ", ".join(sorted(suffix for kind in FILE_FORMATS for suffix in kind.writers))
-    raise InvalidValue(f"the suffix names no format that can be written; use one of {known}")
+def _format(name: str, sparse: bool, layout: str | None) -> FileFormat:
+    kind = named_by(name)
+    if kind is None or (split_suffix(name)[1] and not kind.is_text):
+        binary, text = (
+            ", ".join(s for each in FILE_FORMATS if each.is_text == is_text for s in each.suffixes)
+            for is_text in (False, True)
+        )
+        packed = ", ".join(each.suffix for each in COMPRESSIONS)
+        raise InvalidValue(
+            f"the suffix names no format that can be written; use one of {binary}, "
+            f"or one of {text}, alone or followed by one of {packed}"
+        )
+    if sparse and not kind.holds_sparse:
+        raise InvalidType(
+            f"{kind.suffixes[0]} holds only dense arrays; call to_dense() first (--format dense), "
+            "or write to .npz or .tns"
+        )
+    if layout is not None and layout not in list(kind.layouts):
+        known = f"use one of {listed(kind.layouts)}" if kind.layouts else "leave out layout="
+        raise InvalidValue(f"a {kind.name} file has no layout {layout!r}; {known}")
+    return kind
 
 
-def _checked(tensor: SparseTensor | ArrayLike) -> Tensor:
+def _checked(tensor: Any) -> Tensor:
     if isinstance(tensor, SparseTensor):
         return tensor
+    tensor = foreign.view(tensor, "the tensor")
+    if isinstance(tensor, Layout):
+        return SparseTensor(tensor)
     if np.ma.is_masked(tensor):
         raise InvalidType("a file cannot hold a mask; call filled() first")
     try:
@@ -65,7 +85,7 @@ def _checked(tensor: SparseTensor | ArrayLike) -> Tensor:
     return array.astype(element_type(array.dtype, f"the {type(tensor).__name__}"), copy=False)
 
 
-def _destination(name: str) -> Path:
+def destination(name: str) -> Path:
     # A link stays a link: it is the file behind it that is replaced.
     target = Path(os.path.realpath(name))
     if not target.parent.is_dir():
@@ -79,8 +99,9 @@ def _destination(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
+def replacing(name: str) -> Iterator[BinaryIO]:
     """A new file that takes the target's place once it is complete and on the disk."""
+    target = destination(name)
     # Not from tempfile, whose files only their owner may read.
     temporary = target.with_name(f".tcompiler-{os.urandom(8).hex()}.part")
     try:

@@ -1,4 +1,4 @@
-"""The lines above the body of a `.tns` file: counts, sizes, and this package's own comment."""
+"""The lines above the body of a text file: counts, sizes, and this package's own comment."""
 
 import re
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tcompiler.storage.tensor import checked_shape
 DEFAULT_TYPE = np.dtype(np.float64)
 
 _VERSION = 1
-_ANY_VERSION = re.compile(rb"#\s*tcompiler\s+version=(\d{1,9})\b")
+_ANY_VERSION = re.compile(rb"[#%]\s*tcompiler\s+version=(\d{1,9})\b")
 _THIS_VERSION = re.compile(
     rb"\s+shape=\(((?:\d{1,19},)*\d{1,19}|)\)"
     rb"\s+dtype=(bool|u?int(?:8|16|32|64)|float(?:32|64)|complex(?:64|128))"
@@ -31,11 +31,23 @@ class Stamp(NamedTuple):
     dtype: DType
     entries: int
 
-    def line(self) -> bytes:
+    def line(self, mark: str = "#") -> bytes:
         return (
-            f"# tcompiler version={_VERSION} shape=({','.join(map(str, self.shape))}) "
+            f"{mark} tcompiler version={_VERSION} shape=({','.join(map(str, self.shape))}) "
             f"dtype={self.dtype.name} entries={self.entries}\n"
         ).encode()
+
+
+def sizes_line(shape: Shape) -> str:
+    return " ".join(map(str, shape))
+
+
+def check_version(version: int, newest: int) -> None:
+    if version > newest:
+        raise Defect(
+            f"the file has format version {version}, and this tcompiler reads version "
+            f"{newest}; upgrade tcompiler"
+        )
 
 
 def find_stamp(text: Text) -> Stamp | None:
@@ -47,11 +59,7 @@ def find_stamp(text: Text) -> Stamp | None:
 def _parse_stamp(line: Line) -> Stamp:
     opening = _ANY_VERSION.match(line.text)
     assert opening is not None
-    if (version := int(opening[1])) > _VERSION:
-        raise Defect(
-            f"the file has format version {version}, and this tcompiler reads version "
-            f"{_VERSION}; upgrade tcompiler"
-        )
+    check_version(int(opening[1]), _VERSION)
     if not (match := _THIS_VERSION.fullmatch(line.text, opening.end())):
         example = Stamp((2, 3), DEFAULT_TYPE, 4).line().strip().decode()
         raise Defect(f"the tcompiler comment is damaged; it should read like {example!r}")
@@ -92,7 +100,9 @@ def take_shape(text: Text, fewest_modes: int = 1) -> Shape:
     return take_integers(text, check_modes(modes, fewest_modes), "the sizes")
 
 
-def check_total(expected: int | None, found: int, what: str) -> None:
+def check_total(
+    expected: int | None, found: int, what: str, if_more: str = "correct the header"
+) -> None:
     if expected is not None and expected != found:
-        remedy = "the file may be cut off" if found < expected else "correct the header"
+        remedy = "the file may be cut off" if found < expected else if_more
         raise Defect(f"expected {expected:,} {what} and found {found:,}; {remedy}")

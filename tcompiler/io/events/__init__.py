@@ -1,0 +1,1 @@
+"""Tables of events: CSV files whose columns hold labels, counted or summed into a tensor."""

@@ -1,0 +1,200 @@
+"""The top of a table: its separator, its row of names, and which columns to use."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tcompiler.io import fields
+from tcompiler.io.events.labels import tidy
+from tcompiler.io.options import Options
+from tcompiler.io.problems import Defect, counted, listed, quoted, warn
+from tcompiler.io.text import Text
+from tcompiler.storage.elements import MAX_MODES
+
+_SEPARATORS = "\t;,|"
+_SAMPLE_BYTES, _SAMPLE_ROWS = 64 << 10, 200
+
+
+class Heading(NamedTuple):
+    """`modes` and `value` are places in `names`. A row may have empty cells up to `widest`."""
+
+    separator: str
+    names: list[str]
+    widest: int
+    modes: list[int]
+    value: int | None
+
+
+class _Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#") and self.cells[0] != "#"
+
+
+def take_heading(text: Text, options: Options) -> Heading:
+    """Move past the names, and whatever titles and comments lie above them."""
+    sample = text.ahead(_SAMPLE_BYTES).decode(errors="replace")
+    if sample.count("\0") > len(sample) / 4 or "\0" in sample.partition("\n")[0].rstrip("\0")[:2]:
+        raise Defect(
+            "this is binary data, or UTF-16 without a byte-order mark; save it as UTF-8 text, "
+            "or pass encoding= (--encoding)"
+        )
+    separators = options.separator or _SEPARATORS + " " * bool(options.columns or options.names)
+    if hint := re.match(r'"?sep=([\t -!#-~])"?\n', sample):
+        separators, sample = options.separator or hint[1], sample[hint.end() - 1 :]
+        text.move_past(1)
+    readings = {separator: _rows(sample, separator) for separator in separators}
+    separator = max(readings, key=lambda mark: _merit(readings[mark], mark, options))
+    rows = readings[separator]
+    if not rows and not options.names:
+        raise Defect(
+            "the table is empty, or a quote in its first row is not closed; check the file"
+        )
+    if options.names:
+        cells = [*options.names]
+    else:
+        header = _header(rows, options, text.source.name)
+        text.move_past(header.last_line)
+        cells = [header.cells[0].removeprefix("#").strip() or header.cells[0], *header.cells[1:]]
+    names = cells[: max((n + 1 for n, name in enumerate(cells) if name), default=1)]
+    widest = max(len(cells), _usual_width(rows))
+    return Heading(separator, names, widest, *_choose(names, options, text.source.name))
+
+
+def place_of(name: str, names: Sequence[str]) -> int:
+    """Where a column is. Letter case matters only between columns that differ in nothing else."""
+    places = _places(name, names)
+    if len(places) > 1:
+        raise Defect(f"{len(places)} columns are named {quoted(name)}; rename all but one")
+    if not places:
+        raise Defect(f"there is no column {quoted(name)}; the columns are {listed(names)}")
+    return places[0]
+
+
+def _places(name: str, names: Sequence[str]) -> list[int]:
+    name = tidy(name).strip()
+    exact = [n for n, other in enumerate(names) if other == name]
+    return exact or [n for n, other in enumerate(names) if other.casefold() == name.casefold()]
+
+
+def _rows(sample: str, separator: str) -> list[_Row]:
+    """The first rows that hold any text."""
+    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=separator != " ")
+    rows, line = [], 0
+    try:
+        for cells in itertools.islice(filter(None, reader), _SAMPLE_ROWS):
+            tidied = [tidy(cell).replace("\0", "").strip() for cell in cells]
+            line = reader.line_num
+            if any(tidied):
+                rows.append(_Row(line - sum(cell.count("\n") for cell in cells), line, tidied))
+    except csv.Error:
+        # The parser of the body says what is wrong there.
+        pass
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    """Of widths that are equally common, the first that is not a title's."""
+    counts = Counter(len(row.cells) for row in rows if not row.is_comment)
+    return max(counts, key=lambda width: (counts[width], width > 1), default=1)
+
+
+def _named_row(rows: list[_Row], options: Options) -> _Row | None:
+    """The first row that has all the columns that the caller names."""
+    wanted = [*(options.columns or ()), *filter(None, [options.value])]
+    width = _usual_width(rows)
+    for row in rows if wanted and not options.names else ():
+        cells = [row.cells[0].removeprefix("#").strip(), *row.cells]
+        if all(_places(name, cells) for name in wanted):
+            return row
+        # Below a full row come the events, whose labels may happen to be those names.
+        if len(row.cells) == width and all(row.cells[1:]) and not row.is_comment:
+            break
+    return None
+
+
+def _merit(rows: list[_Row], separator: str, options: Options) -> tuple[bool, bool, float]:
+    """How well a separator explains the sample. Of equals, the first of `_SEPARATORS` wins."""
+    width, named = _usual_width(rows), _named_row(rows, options)
+    if options.names:
+        fits = width == len(options.names)
+    else:
+        fits = named is not None and (separator != " " or len(named.cells) == width > 1)
+    splits = width > 1 and separator != " "
+    share = sum(len(row.cells) == width for row in rows) / max(len(rows), 1)
+    return fits, splits, share * (fits or splits)
+
+
+def _header(rows: list[_Row], options: Options, file: str) -> _Row:
+    if named := _named_row(rows, options):
+        return named
+    starts = {row.first_line for row in rows}
+    rows = [row for row in rows if not row.is_comment] or rows
+    width = _usual_width(rows)
+    fullest = max(
+        sum(map(bool, row.cells)) for row in rows if len(row.cells) == width or width == 1
+    )
+
+    def is_title(row: _Row) -> bool:
+        # The first name may be empty, above a column of row numbers.
+        count = 1 + sum(map(bool, row.cells[1:])) if row.cells[1:2] != [""] else 1
+        stands_apart = len(row.cells) < width and row.last_line + 1 not in starts
+        return count < fullest and (count == 1 or stands_apart)
+
+    header = next((row for row in rows if not is_title(row)), rows[0])
+    if numbers := [cell for cell in header.cells if fields.is_number(cell.encode())]:
+        raise Defect(
+            f"expected the names of the columns and found the number {numbers[0][:40]}; "
+            "if the table has no such row, pass names= (--names), or else columns= (--columns)",
+            header.first_line,
+        )
+    if titles := rows.index(header):
+        above = counted(titles, "row")
+        warn(file, f"line {header.first_line} is taken as the names; skipped {above} above it")
+    return header
+
+
+def _choose(names: list[str], options: Options, file: str) -> tuple[list[int], int | None]:
+    value = None if options.value is None else place_of(options.value, names)
+    if options.columns:
+        modes = [place_of(name, names) for name in options.columns]
+    else:
+        modes = [place_of(name, names) for name in names if name]
+        if not all(names):
+            warn(file, f"column {names.index('') + 1} has no name, so it is left out")
+    if value is None:
+        headed = [n for n in range(len(names)) if is_value_name(names[n])]
+        if len(headed) == 1 and not options.columns and len(modes) > 1:
+            (value,) = headed
+        elif unused := [n for n in headed if n not in modes]:
+            name = quoted(names[unused[0]])
+            warn(file, f"rows are counted; to sum column {name}, pass value= (--value)")
+    if value is not None and not options.columns:
+        modes.remove(value)
+    used = modes if value is None else [*modes, value]
+    for place in used:
+        if used.count(place) > 1:
+            raise Defect(f"column {quoted(names[place])} is chosen twice; use each column once")
+        if "\N{REPLACEMENT CHARACTER}" in names[place]:
+            raise Defect(
+                f"the name of column {place + 1} is not UTF-8 text; pass the encoding of the file, "
+                'such as encoding="cp1252" (--encoding cp1252)'
+            )
+    if not 1 <= len(modes) <= MAX_MODES:
+        raise Defect(
+            f"this gives {len(modes):,} modes, and the limit is 1 to {MAX_MODES}; "
+            "choose the columns of labels with columns= (--columns)"
+        )
+    return modes, value
+
+
+def is_value_name(name: str) -> bool:
+    return bool(re.fullmatch(fields.VALUE_NAME, name.encode(errors="replace"), re.I))

@@ -1,0 +1,250 @@
+"""Reading a table of events. Threads split blocks of it, and one numbers the labels in order."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tcompiler.io import fields
+from tcompiler.io.compression import split_suffix
+from tcompiler.io.events import cells
+from tcompiler.io.events.amounts import parse_amounts
+from tcompiler.io.events.cells import Cells, Splitter
+from tcompiler.io.events.heading import Heading, place_of, take_heading
+from tcompiler.io.events.labels import Labels, given_labels, missing_cell, sorted_labels
+from tcompiler.io.events.vocabulary import Vocabulary
+from tcompiler.io.options import TABLE_OPTIONS, Options
+from tcompiler.io.pipeline import map_ahead
+from tcompiler.io.problems import Defect, counted, quoted, warn
+from tcompiler.io.source import Source
+from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
+from tcompiler.native.memory import Array, require
+from tcompiler.storage.convert import check_count
+from tcompiler.storage.elements import coordinate_type
+from tcompiler.storage.tensor import SparseTensor, from_entries
+
+SUFFIXES = (".csv", ".tsv")
+
+_KEYWORD = re.compile(rb"(?i)(?:sp|k)?tensor(?: indices\S*)?|(?:fac)?matrix")
+# Quoted labels beside a bare value are text, whatever they spell.
+_QUOTED_LABELS = re.compile(rb'(?m)\A[^\n]*\n"[^\n]*"[,;\t][^"\n]+$')
+_BLOCKS_BETWEEN_CHECKS = 256
+
+
+class _Block(NamedTuple):
+    """The events of a block. Lines count from 1 in it; `rest` is a row that goes on in the next."""
+
+    columns: list[Cells]
+    values: Array | None
+    lines: Array
+    dropped: int
+    line_count: int
+    rest: bytes
+
+
+def is_table(source: Source, options: Options) -> bool:
+    """Whether a text file holds labels, as opposed to the coordinates of a `.tns` file."""
+    if options.given(TABLE_OPTIONS):
+        return True
+    name, head = split_suffix(source.name)[0], readable_head(source, options.encoding)
+    if name.endswith(".tns") or options.given(("shape", "index_base")):
+        return False
+    stripped = (line.strip() for line in head.splitlines())
+    lines = [line for line in stripped if line and not fields.is_comment(line)][:2]
+    if not lines or _KEYWORD.fullmatch(lines[0]) or not _has_text(lines[0]):
+        return False
+    if _has_text(lines[-1]) or _QUOTED_LABELS.match(head):
+        return name.endswith(SUFFIXES) or bool(
+            re.search(rb"[,;\t|]", lines[0]) and b"\0" not in head
+        )
+    lists_entries = re.fullmatch(fields.VALUE_NAME, fields.split(lines[0])[-1], re.I)
+    return name.endswith(SUFFIXES) and not lists_entries
+
+
+def _has_text(line: bytes) -> bool:
+    return not all(fields.is_number(word) for word in re.findall(rb'[^\s,;"]+', line))
+
+
+def read(source: Source, options: Options) -> SparseTensor:
+    with reading_text(source, options.encoding) as text:
+        heading = take_heading(text, options)
+        events = _Events(heading, options, source.name)
+        for block in _blocks(text, _Parser(heading, options)):
+            events.add(block)
+    tensor = events.finish()
+    labels = tensor.labels or {}
+    if not options.given(("columns", "labels")):
+        numeric = [name for name, array in labels.items() if array.dtype.kind in "if"]
+        says_so = options.value or _QUOTED_LABELS.match(readable_head(source, options.encoding))
+        if len(numeric) == tensor.ndim and not says_so:
+            raise Defect(
+                "every column holds numbers. If they are labels, pass columns= (--columns), and "
+                "value= (--value) to sum a column; if each row is coordinates and then a value, "
+                "pass index_base= (--index-base), with nothing above the names"
+            )
+        if numeric and heading.value is None:
+            advice = "to sum it, pass value= (--value)"
+            warn(source.name, f"column {quoted(numeric[-1])} is read as labels; {advice}")
+    if options.shape not in (None, tensor.shape):
+        raise Defect(f"the labels give shape {tensor.shape}, not {options.shape}; pass labels=")
+    return tensor
+
+
+class _Parser:
+    def __init__(self, heading: Heading, options: Options) -> None:
+        self._heading, self._options = heading, options
+        self._chosen = heading.modes + ([] if heading.value is None else [heading.value])
+        self._split = Splitter(heading.separator, len(heading.names), heading.widest, self._chosen)
+
+    def __call__(self, block: bytes) -> _Block:
+        split, heading = self._split(block), self._heading
+        columns, lines, values = split.columns, split.lines + 1, None
+        absent = [column.starts == column.ends for column in columns]
+        if heading.value is not None:
+            name, decimal = heading.names[heading.value], self._options.decimal or "."
+            values, absent[-1] = parse_amounts(columns.pop(), lines, name, decimal)
+        incomplete = np.logical_or.reduce(absent)
+        if dropped := int(np.count_nonzero(incomplete)):
+            if self._options.missing != "drop":
+                row = int(incomplete.argmax())
+                place = next(p for p, flags in zip(self._chosen, absent, strict=True) if flags[row])
+                raise missing_cell(heading.names[place], int(lines[row]))
+            columns, lines = [column.select(~incomplete) for column in columns], lines[~incomplete]
+            values = None if values is None else values[~incomplete]
+        rest = block[split.stop_byte :]
+        if split.status in (cells.BAD_QUOTE, cells.RAGGED):
+            raise Defect(self._why_stopped(split, rest.partition(b"\n")[0]), split.stop_line + 1)
+        return _Block(columns, values, lines, dropped, split.stop_line, rest)
+
+    def _why_stopped(self, split: cells.Split, line: bytes) -> str:
+        if split.status == cells.BAD_QUOTE:
+            return (
+                f"text follows a closing quote in {quoted(line)}; double each quote inside a cell"
+            )
+        expected = len(self._heading.names)
+        remedy = "check the row; the file may be cut off"
+        if split.width > expected:
+            remedy = f"quote a cell that holds {self._heading.separator!r}, or name every column"
+        return f"expected {expected} cells and found {split.width} in {quoted(line)}; {remedy}"
+
+
+def _blocks(text: Text, parse: _Parser) -> Iterator[_Block]:
+    """The blocks in order, with the file's own line numbers."""
+
+    def attempt(block: bytes) -> tuple[bytes, _Block | Defect]:
+        try:
+            return block, parse(block)
+        except Defect as defect:
+            return block, defect
+
+    rest = b""
+    with contextlib.closing(map_ahead(attempt, text.blocks())) as attempts:
+        for block, parsed in attempts:
+            # A thread takes its block to begin with a row, which is wrong inside a quoted cell.
+            if rest:
+                _, parsed = attempt(rest + block)
+            if isinstance(parsed, Defect):
+                raise Defect(str(parsed), text.lines_passed + (parsed.line or 1))
+            yield parsed._replace(lines=parsed.lines + text.lines_passed)
+            text.lines_passed += parsed.line_count
+            if len(rest := parsed.rest) > MAX_LINE_BYTES:
+                break
+    if rest:
+        cause = "a quote in this row is not closed; close it, or check that the file is whole"
+        raise Defect(cause, text.lines_passed + 1)
+
+
+class _Events:
+    """The rows so far, each as the numbers of its words."""
+
+    def __init__(self, heading: Heading, options: Options, file: str) -> None:
+        self._options, self._file = options, file
+        self._names = [heading.names[place] for place in heading.modes]
+        self._vocabularies = [Vocabulary() for _ in self._names]
+        together = [place_of(name, self._names) for name in options.same_labels or ()]
+        for mode in together:
+            self._vocabularies[mode] = self._vocabularies[together[0]]
+        self._given: dict[Vocabulary, Array] = {}
+        for name, labels in (options.labels or {}).items():
+            vocabulary = self._vocabularies[place_of(name, self._names)]
+            if not np.array_equal(self._given.setdefault(vocabulary, labels), labels):
+                raise Defect("the columns of same_labels are given different labels")
+        self._numbers: list[list[Array]] = [[] for _ in self._names]
+        self._values: list[Array] = []
+        self._rows = self._dropped = self._last_line = 0
+
+    def add(self, block: _Block) -> None:
+        self._dropped += block.dropped
+        if not len(block.lines):
+            return
+        self._rows, self._last_line = self._rows + len(block.lines), int(block.lines[-1])
+        check_count(self._rows)
+        if len(self._numbers[0]) % _BLOCKS_BETWEEN_CHECKS == 0:
+            require(self._rows * (4 * len(self._names) + 8), f"sorting {self._rows:,} rows")
+        for mode, column in enumerate(block.columns):
+            self._numbers[mode].append(self._vocabularies[mode].number(column, block.lines))
+        if block.values is not None:
+            self._values.append(block.values)
+
+    def finish(self) -> SparseTensor:
+        if not self._rows and not all(v in self._given for v in self._vocabularies):
+            rows = "complete rows" if self._dropped else "rows"
+            raise Defect(f"the table has no {rows}, so its shape is unknown; pass labels=")
+        found: dict[Vocabulary, Labels] = {}
+        arrays, labels = [], {}
+        for mode, (name, words) in enumerate(zip(self._names, self._vocabularies, strict=True)):
+            if words not in found:
+                found[words] = self._labels(words, name)
+            labels[name] = found[words].labels
+            places = found[words].places.astype(coordinate_type(len(labels[name])))
+            arrays.append(_joined(self._numbers[mode], places))
+        arrays.append(np.concatenate(self._values) if self._values else np.ones(self._rows))
+        self._values.clear()
+        if any((each.places < 0).any() for each in found.values()):
+            self._drop_unknown(arrays, labels)
+        if self._dropped:
+            rows = counted(self._dropped, "row")
+            warn(self._file, f"left out {rows} with a missing cell or an unknown label")
+        return from_entries(arrays, tuple(map(len, labels.values()))).with_labels(labels)
+
+    def _drop_unknown(self, arrays: list[Array], labels: dict[str, Array]) -> None:
+        """Leave out the rows with a coordinate of -1, and the labels that only they have."""
+        known = np.logical_and.reduce([column >= 0 for column in arrays[:-1]])
+        self._dropped += self._rows - int(np.count_nonzero(known))
+        arrays[:] = [array[known] for array in arrays]
+        for words in set(self._vocabularies) - self._given.keys():
+            modes = [mode for mode, other in enumerate(self._vocabularies) if other is words]
+            used = np.zeros(len(labels[self._names[modes[0]]]), bool)
+            for mode in modes:
+                used[arrays[mode]] = True
+            for mode in modes:
+                arrays[mode] = (np.cumsum(used, dtype=arrays[mode].dtype) - 1)[arrays[mode]]
+                labels[self._names[mode]] = labels[self._names[mode]][used]
+
+    def _labels(self, words: Vocabulary, name: str) -> Labels:
+        drop = self._options.missing == "drop"
+        if words in self._given:
+            return given_labels(words, name, self._given[words], drop)
+        found = sorted_labels(words, name, drop, self._file)
+        if found.labels.dtype.kind == "U":
+            last = str(found.labels[found.places[-1]])
+            if words.lines[-1] == self._last_line and re.fullmatch(r"(?i)(grand )?totals?:?", last):
+                warn(
+                    self._file, f"line {self._last_line} looks like totals, yet counts as an event"
+                )
+            if not self._options.names and name in found.labels:
+                advice = "if the table has no row of names, pass names= (--names)"
+                warn(self._file, f"{quoted(name)} is both a column's name and its label; {advice}")
+        return found
+
+
+def _joined(parts: list[Array], places: Array) -> Array:
+    """The coordinates of a column. `parts` is emptied on the way, to keep memory low."""
+    column = np.empty(end := sum(map(len, parts)), places.dtype)
+    while parts:
+        part = parts.pop()
+        np.take(places, part, out=column[end - len(part) : end], mode="clip")
+        end -= len(part)
+    return column

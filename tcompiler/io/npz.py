@@ -1,0 +1,146 @@
+"""`.npz` archives: ours, SciPy's, pydata/sparse's, and plain arrays. Nothing is ever unpickled.
+
+Ours is a COO archive that both of those libraries open, with a description and the labels added.
+"""
+
+import json
+import lzma
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from tcompiler.errors import InvalidType
+from tcompiler.io import npy, npz_sparse
+from tcompiler.io.headers import check_version
+from tcompiler.io.options import Options, Tensor
+from tcompiler.io.problems import Defect, listed
+from tcompiler.io.sink import Sink
+from tcompiler.io.source import Source
+from tcompiler.native.memory import Array
+from tcompiler.storage.elements import element_type
+from tcompiler.storage.tensor import SparseTensor
+
+_VERSION = 1
+_DESCRIPTION = "tcompiler"
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, OSError, OverflowError, NotImplementedError, UnicodeError),
+)
+
+
+class Archive:
+    """The arrays of a zip file, by name, each read when it is asked for."""
+
+    def __init__(self, archive: zipfile.ZipFile, length: int) -> None:
+        self._archive, self._length = archive, length
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        self._members = {member.filename.removesuffix(".npy"): member for member in members}
+        self.names = list(self._members)
+
+    def __call__(self, name: str) -> Array:
+        if (member := self._members.get(name)) is None:
+            raise Defect(f"the array {name!r} is missing; save the tensor again")
+        if member.flag_bits & 1:
+            raise Defect("the archive is encrypted; unpack it first")
+        ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}.get(member.compress_type)
+        length = min(member.file_size, self._length * (ratio or member.file_size))
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile("a member lies outside the file")
+        with self._archive.open(member) as file:
+            try:
+                return npy.read_array(Source(name, file, length))
+            except Defect as defect:
+                raise Defect(f"in {name!r}, {defect}") from None
+
+
+def read(source: Source, options: Options) -> Tensor:
+    file = source.seekable()
+    length = file.seek(0, 2)
+    try:
+        with zipfile.ZipFile(file) as opened:
+            archive = Archive(opened, length)
+            if not archive.names:
+                raise Defect(_why_no_arrays(opened.namelist()))
+            tensor = _tensor(archive, options)
+    except _DAMAGE as error:
+        cause = f"the .npz archive is damaged or truncated ({error}); get a new copy"
+        raise Defect(cause) from None
+    options.confirm(tensor.shape)
+    return tensor
+
+
+def write(sink: Sink, tensor: Tensor) -> None:
+    description: dict[str, Any] = {"version": _VERSION, "format": "dense", "modes": None}
+    arrays: dict[str, Any] = {"data": tensor}
+    if isinstance(tensor, SparseTensor):
+        labels = tensor.labels
+        description |= {"format": tensor.format, "modes": labels and list(labels)}
+        arrays = {
+            "format": "coo",
+            "shape": np.array(tensor.shape, np.int64),
+            "coords": np.stack(tensor.coords),
+            "data": tensor.values,
+            "fill_value": tensor.dtype.type(0),
+            "_is_array": True,
+        }
+        for mode, (name, array) in enumerate((labels or {}).items()):
+            arrays[f"labels_{mode}"] = _without_objects(name, array)
+    arrays = {_DESCRIPTION: json.dumps(description)} | arrays
+    with zipfile.ZipFile(sink.file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                numpy_format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def _why_no_arrays(names: list[str]) -> str:
+    if "xl/workbook.xml" in names or "content.xml" in names:
+        return "this is a spreadsheet or another document; save the table as CSV"
+    return f"the zip archive holds no .npy array, only {listed(names)}; unpack it first"
+
+
+def _tensor(archive: Archive, options: Options) -> Tensor:
+    names = set(archive.names)
+    if options.variable is None and _DESCRIPTION in names:
+        return _ours(archive)
+    if options.variable is None and {"shape", "data"} <= names:
+        if "fill_value" in names:
+            return npz_sparse.from_pydata(archive, names)
+        if "format" in names:
+            return npz_sparse.from_scipy(archive, names)
+    return _dense(archive, options.choose(archive.names))
+
+
+def _dense(archive: Archive, name: str) -> Array:
+    array = archive(name)
+    element_type(array.dtype, f"the array {name!r}")
+    return array
+
+
+def _ours(archive: Archive) -> Tensor:
+    try:
+        description = json.loads(npz_sparse.text_of(archive(_DESCRIPTION)))
+        check_version(description["version"], _VERSION)
+        format, modes = description["format"], description["modes"]
+        names = None if modes is None else list(modes)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise Defect("the tcompiler description is damaged; save the tensor again") from None
+    if format == "dense":
+        return _dense(archive, "data")
+    tensor = npz_sparse.from_coordinates(archive, format)
+    if names is None:
+        return tensor
+    return tensor.with_labels({str(name): archive(f"labels_{n}") for n, name in enumerate(names)})
+
+
+def _without_objects(name: str, labels: Array) -> Array:
+    if labels.dtype.kind not in "OT":
+        return labels
+    items = labels.tolist()
+    if {type(item) for item in items} not in (set(), {str}, {int}, {float}) or (
+        (plain := np.array(items)).tolist() != items or plain.dtype.hasobject
+    ):
+        raise InvalidType(f"the labels of {name!r} are Python objects; make them text or numbers")
+    return plain

@@ -1,0 +1,46 @@
+"""Where a writer puts a file, and the printing of text bodies."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, NamedTuple
+
+from tcompiler.io.compression import Compression
+from tcompiler.io.pipeline import map_ahead
+from tcompiler.io.printer import print_rows
+from tcompiler.native.memory import Array
+
+_FIELDS_A_BLOCK = 1 << 17
+
+
+class Sink(NamedTuple):
+    """A new file, and what its name and the caller ask of it."""
+
+    name: str
+    file: BinaryIO
+    suffix: str
+    compression: Compression | None
+    layout: str | None
+
+    def write_rows(
+        self,
+        header: bytes,
+        coordinates: Sequence[Array],
+        values: Array,
+        printer: Callable[[Sequence[Array], Array], bytes] | None = None,
+    ) -> None:
+        """A line for each of `values`, in C order.
+
+        Each block is a compressed member of its own, so that threads make them side by side.
+        """
+        step = _FIELDS_A_BLOCK // (len(coordinates) + 1)
+
+        def block(start: int) -> bytes:
+            span = slice(start, start + step)
+            part = values.reshape(-1)[span] if values.flags.c_contiguous else values.flat[span]
+            rows = (printer or print_rows)([column[span] for column in coordinates], part)
+            text = rows if start else header + rows
+            return self.compression.compress(text) if self.compression else text
+
+        starts = iter(range(0, max(values.size, 1), step))
+        with contextlib.closing(map_ahead(block, starts)) as blocks:
+            self.file.writelines(blocks)
