@@ -95,6 +95,11 @@ def test_pydata_archives(read, axes):
     assert np.array_equal(read(npz(**older)).to_dense(), CUBE)
 
 
+def test_duplicates_in_an_archive_are_summed_and_reported(read, caplog):
+    assert entries(read(npz(**COO | {"row": [1, 1], "col": [2, 2], "data": [3, 4]}))) == {(1, 2): 7}
+    assert caplog.messages[0].endswith("summed 1 duplicate entry")
+
+
 def test_plain_arrays_in_an_archive(read):
     assert np.array_equal(read(gzip.compress(npz(a=CUBE.astype(">f4", order="F")))), CUBE)
     assert np.array_equal(read(npz(a=CUBE, b=MATRIX, c=[None]), variable="b"), MATRIX)

@@ -133,8 +133,13 @@ def summed(arrays: list[Array], shape: Shape, name: str) -> SparseTensor:
         error = np.abs(from_entries(estimate, shape).values - tensor.values)
         if (error > limits.max / 2).any():
             raise Defect(f"duplicate entries add up to more than {tensor.dtype} holds; use reals")
-    warn(name, f"summed {repeats:,} duplicate {'entry' if repeats == 1 else 'entries'}")
+    report_duplicates(name, repeats)
     return tensor
+
+
+def report_duplicates(name: str, repeats: int) -> None:
+    if repeats > 0:
+        warn(name, f"summed {repeats:,} duplicate {'entry' if repeats == 1 else 'entries'}")
 
 
 def _first(rows: Rows, flags: Array) -> tuple[int, int, int]:

@@ -15,7 +15,8 @@ VALUE_NAME = rb"val(?:ues?)?|counts?"
 _NUMBER = re.compile(rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[ed][+-]?\d++)?|inf(?:inity)?|nan)", re.I)
 _INTEGER = re.compile(rb"[+-]?\d{1,100}")
 # A semicolon starts a comment, unless the line is an entry that lacks its first field.
-_COMMENT = re.compile(rb"[#%]|//|;(?! *\d+ *;[-+.,;\deEdD ]*$)")
+# A spreadsheet saves an empty row as bare separators.
+_COMMENT = re.compile(rb"[#%]|//|[,; ]+$|;(?! *\d+ *;[-+.,;\deEdD ]*$)")
 _DECIMAL_COMMA = re.compile(rb"(?:[^,]*[^,\s][\s;]+)?[+-]?[\d.]*\d,\d+(?:[ed][+-]?\d+)?", re.I)
 _FORTRAN_EXPONENT = bytes.maketrans(b"dD", b"ee")
 

@@ -95,7 +95,7 @@ def _take_banner(text: Text) -> _Banner:
     if line is None:
         raise Defect(f"the Matrix Market banner is missing; start with a line such as {example}", 1)
     words = re.findall(r"[\w-]+", line.text.decode(errors="replace").lower())[1:]
-    choices = (_MODES, ("coordinate", "array"), _TYPES, _SYMMETRIES)
+    choices = ([*_MODES], ["coordinate", "array"], [*_TYPES], [*_SYMMETRIES])
     if len(words) != len(choices):
         raise Defect(f"the banner has {len(words) + 1} words; it should read like {example}")
     for word, what, known in zip(words, _Banner._fields, choices, strict=True):

@@ -14,6 +14,7 @@ from numpy.lib import format as numpy_format
 
 from tcompiler.errors import InvalidType
 from tcompiler.io import npy, npz_sparse
+from tcompiler.io.entries import report_duplicates
 from tcompiler.io.headers import check_version
 from tcompiler.io.options import Options, Tensor
 from tcompiler.io.problems import Defect, listed
@@ -21,7 +22,7 @@ from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import element_type
-from tcompiler.storage.tensor import SparseTensor
+from tcompiler.storage.tensor import SparseTensor, sparse
 
 _VERSION = 1
 _DESCRIPTION = "tcompiler"
@@ -64,7 +65,7 @@ def read(source: Source, options: Options) -> Tensor:
             archive = Archive(opened, length)
             if not archive.names:
                 raise Defect(_why_no_arrays(opened.namelist()))
-            tensor = _tensor(archive, options)
+            tensor = _tensor(archive, options, source.name)
     except _DAMAGE as error:
         cause = f"the .npz archive is damaged or truncated ({error}); get a new copy"
         raise Defect(cause) from None
@@ -101,15 +102,15 @@ def _why_no_arrays(names: list[str]) -> str:
     return f"the zip archive holds no .npy array, only {listed(names)}; unpack it first"
 
 
-def _tensor(archive: Archive, options: Options) -> Tensor:
+def _tensor(archive: Archive, options: Options, file: str) -> Tensor:
     names = set(archive.names)
     if options.variable is None and _DESCRIPTION in names:
         return _ours(archive)
-    if options.variable is None and {"shape", "data"} <= names:
-        if "fill_value" in names:
-            return npz_sparse.from_pydata(archive, names)
-        if "format" in names:
-            return npz_sparse.from_scipy(archive, names)
+    if options.variable is None and {"shape", "data"} <= names and {"fill_value", "format"} & names:
+        entries = npz_sparse.from_pydata if "fill_value" in names else npz_sparse.from_scipy
+        tensor = sparse(*(listing := entries(archive, names)))
+        report_duplicates(file, len(listing.values) - tensor.nnz)
+        return tensor
     return _dense(archive, options.choose(archive.names))
 
 
@@ -129,10 +130,13 @@ def _ours(archive: Archive) -> Tensor:
         raise Defect("the tcompiler description is damaged; save the tensor again") from None
     if format == "dense":
         return _dense(archive, "data")
-    tensor = npz_sparse.from_coordinates(archive, format)
-    if names is None:
-        return tensor
-    return tensor.with_labels({str(name): archive(f"labels_{n}") for n, name in enumerate(names)})
+    tensor = sparse(*npz_sparse.from_coordinates(archive))
+    if names is not None:
+        labels = {str(name): archive(f"labels_{n}") for n, name in enumerate(names)}
+        tensor = tensor.with_labels(labels)
+    # Last, as a dense level takes memory by the shape, which the labels have now confirmed.
+    restored: Tensor = tensor.to_format(format)
+    return restored
 
 
 def _without_objects(name: str, labels: Array) -> Array:

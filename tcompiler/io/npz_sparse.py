@@ -1,8 +1,8 @@
-"""Sparse tensors from the arrays that SciPy and pydata/sparse save. Every index is checked."""
+"""The entries in the arrays that SciPy and pydata/sparse save."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,9 +10,18 @@ from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES
-from tcompiler.storage.tensor import SparseTensor, checked_shape, sparse
+from tcompiler.storage.tensor import checked_shape
 
 Load: TypeAlias = Callable[[str], Array]
+
+
+class Listing(NamedTuple):
+    """The arguments of `sparse`, which checks the range of the coordinates."""
+
+    columns: Sequence[Array]
+    values: Array
+    shape: Shape
+    format: str | None
 
 
 def text_of(array: Array) -> str:
@@ -22,29 +31,29 @@ def text_of(array: Array) -> str:
     return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
 
-def from_coordinates(load: Load, format: str | None = None) -> SparseTensor:
+def from_coordinates(load: Load) -> Listing:
     shape, coords = _shape(load), _integers(load, "coords", 2)
-    return _tensor(list(coords), load("data"), shape, format)
+    return _listing(list(coords), load("data"), shape)
 
 
-def from_scipy(load: Load, names: set[str]) -> SparseTensor:
+def from_scipy(load: Load, names: set[str]) -> Listing:
     kind, shape = text_of(load("format")), _shape(load)
     if kind == "coo" and "coords" in names:
         return from_coordinates(load)
     if kind == "coo":
-        return _tensor([_integers(load, "row"), _integers(load, "col")], load("data"), shape)
+        return _listing([_integers(load, "row"), _integers(load, "col")], load("data"), shape)
     if kind == "csr" and len(shape) == 1:
         _, places, values = _compressed(load, 1)
-        return _tensor([places], values, shape)
+        return _listing([places], values, shape)
     if kind not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
         raise Defect(f"SciPy has no format {kind[:20]!r} of {len(shape)} modes; save it as COO")
     if kind in ("bsr", "dia"):
         return (_from_blocks if kind == "bsr" else _from_diagonals)(load, shape)
     major, minor, values = _compressed(load, shape[kind == "csc"])
-    return _tensor([major, minor] if kind == "csr" else [minor, major], values, shape, kind)
+    return _listing([major, minor] if kind == "csr" else [minor, major], values, shape, kind)
 
 
-def from_pydata(load: Load, names: set[str]) -> SparseTensor:
+def from_pydata(load: Load, names: set[str]) -> Listing:
     fill = load("fill_value")
     if fill.size != 1 or fill.dtype.kind not in "biufc" or fill.item() != 0:
         raise Defect(
@@ -55,7 +64,7 @@ def from_pydata(load: Load, names: set[str]) -> SparseTensor:
         return from_coordinates(load)
     shape = _shape(load)
     if len(shape) == 1:
-        return _tensor([_integers(load, "indices")], load("data"), shape)
+        return _listing([_integers(load, "indices")], load("data"), shape)
     compressed = _integers(load, "compressed_axes").tolist()
     others = [mode for mode in range(len(shape)) if mode not in compressed]
     if sorted(compressed + others) != list(range(len(shape))) or not (compressed and others):
@@ -67,7 +76,7 @@ def from_pydata(load: Load, names: set[str]) -> SparseTensor:
         for mode in reversed(modes[1:]):
             rest, columns[mode] = np.divmod(rest.astype(np.int64), max(shape[mode], 1))
         columns[modes[0]] = rest
-    return _tensor([columns[mode] for mode in range(len(shape))], values, shape)
+    return _listing([columns[mode] for mode in range(len(shape))], values, shape)
 
 
 def expand_pointers(pointers: Array, count: int, room: int) -> Array:
@@ -105,15 +114,15 @@ def _integers(load: Load, name: str, ndim: int = 1) -> Array:
     return array if array.size else array.astype(np.int64)
 
 
-def _tensor(
+def _listing(
     columns: Sequence[Array], values: Array, shape: Shape, format: str | None = None
-) -> SparseTensor:
+) -> Listing:
     if values.ndim != 1 or [len(column) for column in columns] != [len(values)] * len(shape):
         raise Defect(
             f"the indices do not fit shape {shape} and 'data' of shape {values.shape}; "
             "save the tensor again"
         )
-    return sparse(columns, values, shape, format)
+    return Listing(columns, values, shape, format)
 
 
 def _compressed(load: Load, count: int) -> tuple[Array, Array, Array]:
@@ -125,7 +134,7 @@ def _compressed(load: Load, count: int) -> tuple[Array, Array, Array]:
     return major, minor[: len(major)], values[: len(major)]
 
 
-def _from_blocks(load: Load, shape: Shape) -> SparseTensor:
+def _from_blocks(load: Load, shape: Shape) -> Listing:
     data = load("data")
     block = data.shape[1:]
     if len(block) != 2 or 0 in block or shape[0] % block[0] or shape[1] % block[1]:
@@ -141,10 +150,10 @@ def _from_blocks(load: Load, shape: Shape) -> SparseTensor:
         index.astype(np.int64)[which] * size + offset
         for index, size, offset in zip((rows, columns), block, within, strict=True)
     ]
-    return _tensor(coords, blocks.reshape(-1), shape)
+    return _listing(coords, blocks.reshape(-1), shape)
 
 
-def _from_diagonals(load: Load, shape: Shape) -> SparseTensor:
+def _from_diagonals(load: Load, shape: Shape) -> Listing:
     """Zeros are left out, as SciPy does: in this format they are mostly padding."""
     data, offsets = load("data"), _integers(load, "offsets")
     if data.ndim != 2 or len(data) != len(offsets) or int(offsets.max(initial=0)) > MAX_EXTENT:
@@ -152,4 +161,4 @@ def _from_diagonals(load: Load, shape: Shape) -> SparseTensor:
     diagonals, columns = np.nonzero(data[:, : shape[1]])
     rows = columns - offsets.astype(np.int64)[diagonals]
     inside = (rows >= 0) & (rows < shape[0])
-    return _tensor([rows[inside], columns[inside]], data[diagonals, columns][inside], shape)
+    return _listing([rows[inside], columns[inside]], data[diagonals, columns][inside], shape)

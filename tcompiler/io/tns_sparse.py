@@ -20,6 +20,7 @@ from tcompiler.io.text import Text
 from tcompiler.storage.tensor import SparseTensor
 
 _STATED_BASES = {b"": None, b"indices-start-at-zero": 0, b"indices-start-at-one": 1}
+_INDEX_NAME = re.compile(rb"(?i)(?:[a-z]|row|col|column|mode|dim|index|idx|coord|sub)s?[ _]?\d*")
 
 
 class _Header(NamedTuple):
@@ -109,4 +110,7 @@ def skip_names(text: Text) -> bool:
         raise Defect("the column of values is not the last; move it after the coordinates")
     if not last:
         warn(text.source.name, f"the last column, {quoted(names[-1])}, is read as the values")
+    elif not all(_INDEX_NAME.fullmatch(name) for name in names[:-1]):
+        advice = "if it holds labels, pass columns= (--columns)"
+        warn(text.source.name, f"the table is read as coordinates; {advice}")
     return True

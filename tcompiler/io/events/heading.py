@@ -163,6 +163,8 @@ def _header(rows: list[_Row], options: Options, file: str) -> _Row:
 
 
 def _choose(names: list[str], options: Options, file: str) -> tuple[list[int], int | None]:
+    # Before any search among the names, of which there may be very many.
+    _check_modes(len(options.columns or [*filter(None, names)][1:]) or 1)
     value = None if options.value is None else place_of(options.value, names)
     if options.columns:
         modes = [place_of(name, names) for name in options.columns]
@@ -188,12 +190,16 @@ def _choose(names: list[str], options: Options, file: str) -> tuple[list[int], i
                 f"the name of column {place + 1} is not UTF-8 text; pass the encoding of the file, "
                 'such as encoding="cp1252" (--encoding cp1252)'
             )
-    if not 1 <= len(modes) <= MAX_MODES:
+    _check_modes(len(modes))
+    return modes, value
+
+
+def _check_modes(count: int) -> None:
+    if not 1 <= count <= MAX_MODES:
         raise Defect(
-            f"this gives {len(modes):,} modes, and the limit is 1 to {MAX_MODES}; "
+            f"this gives {count:,} modes, and the limit is 1 to {MAX_MODES}; "
             "choose the columns of labels with columns= (--columns)"
         )
-    return modes, value
 
 
 def is_value_name(name: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tcompiler.io import fields
 from tcompiler.io.compression import split_suffix
+from tcompiler.io.entries import report_duplicates
 from tcompiler.io.events import cells
 from tcompiler.io.events.amounts import parse_amounts
 from tcompiler.io.events.cells import Cells, Splitter
@@ -23,7 +24,7 @@ from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import coordinate_type
-from tcompiler.storage.tensor import SparseTensor, from_entries
+from tcompiler.storage.tensor import SparseTensor, from_entries, sparse
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -49,7 +50,7 @@ def is_table(source: Source, options: Options) -> bool:
     if options.given(TABLE_OPTIONS):
         return True
     name, head = split_suffix(source.name)[0], readable_head(source, options.encoding)
-    if name.endswith(".tns") or options.given(("shape", "index_base")):
+    if name.endswith(".tns"):
         return False
     stripped = (line.strip() for line in head.splitlines())
     lines = [line for line in stripped if line and not fields.is_comment(line)][:2]
@@ -60,7 +61,7 @@ def is_table(source: Source, options: Options) -> bool:
             re.search(rb"[,;\t|]", lines[0]) and b"\0" not in head
         )
     lists_entries = re.fullmatch(fields.VALUE_NAME, fields.split(lines[0])[-1], re.I)
-    return name.endswith(SUFFIXES) and not lists_entries
+    return name.endswith(SUFFIXES) and not (lists_entries or options.given(("shape", "index_base")))
 
 
 def _has_text(line: bytes) -> bool:
@@ -79,17 +80,41 @@ def read(source: Source, options: Options) -> SparseTensor:
         numeric = [name for name, array in labels.items() if array.dtype.kind in "if"]
         says_so = options.value or _QUOTED_LABELS.match(readable_head(source, options.encoding))
         if len(numeric) == tensor.ndim and not says_so:
-            raise Defect(
-                "every column holds numbers. If they are labels, pass columns= (--columns), and "
-                "value= (--value) to sum a column; if each row is coordinates and then a value, "
-                "pass index_base= (--index-base), with nothing above the names"
-            )
+            if heading.value is None:
+                raise Defect(
+                    "every column holds numbers. If they are labels, pass columns= (--columns), "
+                    "and value= (--value) to sum a column; if they are coordinates, name the "
+                    "column of values 'value', or pass index_base= (--index-base)"
+                )
+            report_duplicates(source.name, events.rows - tensor.nnz)
+            return _at_coordinates(tensor, options, source.name)
         if numeric and heading.value is None:
             advice = "to sum it, pass value= (--value)"
             warn(source.name, f"column {quoted(numeric[-1])} is read as labels; {advice}")
     if options.shape not in (None, tensor.shape):
         raise Defect(f"the labels give shape {tensor.shape}, not {options.shape}; pass labels=")
     return tensor
+
+
+def _at_coordinates(tensor: SparseTensor, options: Options, file: str) -> SparseTensor:
+    """Entries that were saved as a spreadsheet saves them: the labels are their coordinates."""
+    given = 1 if options.index_base is None else options.index_base
+    bases = given if isinstance(given, tuple) else (given,) * tensor.ndim
+    if len(bases) != tensor.ndim:
+        raise Defect(f"index_base has {len(bases)} items, and the file has {tensor.ndim} modes")
+    advice = "if it holds labels, pass columns= (--columns)"
+    columns = []
+    for (name, labels), places, base in zip(
+        (tensor.labels or {}).items(), tensor.coords, bases, strict=True
+    ):
+        if labels.dtype.kind != "i" or labels[0] < base:
+            raise Defect(
+                f"the coordinates in column {quoted(name)} are not whole numbers from {base} up; "
+                f"if they count from 0, pass index_base=0 (--index-base 0), or {advice}"
+            )
+        columns.append(labels[places] - base)
+    warn(file, f"the table is read as coordinates; {advice}")
+    return sparse(columns, tensor.values, options.shape)
 
 
 class _Parser:
@@ -173,23 +198,23 @@ class _Events:
                 raise Defect("the columns of same_labels are given different labels")
         self._numbers: list[list[Array]] = [[] for _ in self._names]
         self._values: list[Array] = []
-        self._rows = self._dropped = self._last_line = 0
+        self.rows = self._dropped = self._last_line = 0
 
     def add(self, block: _Block) -> None:
         self._dropped += block.dropped
         if not len(block.lines):
             return
-        self._rows, self._last_line = self._rows + len(block.lines), int(block.lines[-1])
-        check_count(self._rows)
+        self.rows, self._last_line = self.rows + len(block.lines), int(block.lines[-1])
+        check_count(self.rows)
         if len(self._numbers[0]) % _BLOCKS_BETWEEN_CHECKS == 0:
-            require(self._rows * (4 * len(self._names) + 8), f"sorting {self._rows:,} rows")
+            require(self.rows * (4 * len(self._names) + 8), f"sorting {self.rows:,} rows")
         for mode, column in enumerate(block.columns):
             self._numbers[mode].append(self._vocabularies[mode].number(column, block.lines))
         if block.values is not None:
             self._values.append(block.values)
 
     def finish(self) -> SparseTensor:
-        if not self._rows and not all(v in self._given for v in self._vocabularies):
+        if not self.rows and not all(v in self._given for v in self._vocabularies):
             rows = "complete rows" if self._dropped else "rows"
             raise Defect(f"the table has no {rows}, so its shape is unknown; pass labels=")
         found: dict[Vocabulary, Labels] = {}
@@ -200,7 +225,7 @@ class _Events:
             labels[name] = found[words].labels
             places = found[words].places.astype(coordinate_type(len(labels[name])))
             arrays.append(_joined(self._numbers[mode], places))
-        arrays.append(np.concatenate(self._values) if self._values else np.ones(self._rows))
+        arrays.append(np.concatenate(self._values) if self._values else np.ones(self.rows))
         self._values.clear()
         if any((each.places < 0).any() for each in found.values()):
             self._drop_unknown(arrays, labels)
@@ -212,7 +237,7 @@ class _Events:
     def _drop_unknown(self, arrays: list[Array], labels: dict[str, Array]) -> None:
         """Leave out the rows with a coordinate of -1, and the labels that only they have."""
         known = np.logical_and.reduce([column >= 0 for column in arrays[:-1]])
-        self._dropped += self._rows - int(np.count_nonzero(known))
+        self._dropped += self.rows - int(np.count_nonzero(known))
         arrays[:] = [array[known] for array in arrays]
         for words in set(self._vocabularies) - self._given.keys():
             modes = [mode for mode, other in enumerate(self._vocabularies) if other is words]
