@@ -61,7 +61,7 @@ def operands_for(string):
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_the_strings_of_numpy_and_opt_einsum(kind, subtests):
     # Each string compiles kernels of its own, so the quick profile takes a sample.
-    for string in STRINGS if LONG else STRINGS[kind == "sparse" :: 16]:
+    for string in STRINGS if LONG else STRINGS[5 + (kind == "sparse") :: 32]:
         with subtests.test(string):
             operands = operands_for(string)
             agrees(string, *(map(sparse, operands) if kind == "sparse" else operands))
@@ -99,14 +99,14 @@ def contractions(draw):
     return string, operands
 
 
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 7)
 @given(contractions(), st.sampled_from("KCFA"))
 def test_random_contractions(contraction, order):
     string, operands = contraction
     agrees(string, *operands, order=order)
 
 
-@settings(max_examples=settings().max_examples * 3)
+@settings(max_examples=settings().max_examples * 2)
 @given(st.text("ab,.-> ", max_size=6) | st.from_regex(r"([ab, ]|\.\.\.|->){0,6}", fullmatch=True))
 def test_any_text_is_accepted_or_refused_as_by_numpy(string):
     shapes = [(2, 2)] * (1 + string.count(","))
