@@ -202,7 +202,7 @@ def test_bad_thread_counts(threads):
             "bytes",
         ),
         ("Y[i,j,a,b] = X[i,j,k] * v[a] * v[b]", MemoryError, "bytes"),
-        ("s = sum[i,j,k](exp(X[i,j,k] * v[i]))", ValueError, "days"),
+        ("s = sum[i,j,k](exp(X[i,j,k] + v[i] * v[j] * v[k]))", ValueError, "days"),
     ],
 )
 def test_work_that_cannot_be_done_is_refused_at_once(source, kind, cause):

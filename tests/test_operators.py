@@ -18,6 +18,7 @@ SAMPLES = {
     "c": [0, 1, -1j, 2, -3, 0.3 - 2j, -1.5 + 0.5j, 4 + 1j],
 }
 DTYPES = list(dict.fromkeys(EVERY_TYPE))
+WRITTEN = {name: operator for name, operator in OPERATORS.items() if not operator.internal}
 
 
 def spelled(name):
@@ -31,7 +32,7 @@ def spelled(name):
 def test_native_forms(dtype):
     samples = SAMPLES[np.dtype(dtype).kind]
     columns = np.array(list(itertools.product(samples, repeat=3)), dtype).T.copy()
-    for name, operator in OPERATORS.items():
+    for name, operator in WRITTEN.items():
         operands, source = (
             dict(zip("abc"[: operator.arity], columns, strict=False)),
             f"y[n] = {spelled(name)}",
@@ -69,7 +70,7 @@ def test_stable_functions_stay_finite():
     assert (sigmoid.tolist(), softplus.tolist()) == ([0, 0.5, 1], [0, np.log(2), 800])
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", WRITTEN)
 def test_behaviour_at_zero(name):
     """Each argument present or absent, in every combination."""
     arity = OPERATORS[name].arity
@@ -80,7 +81,7 @@ def test_behaviour_at_zero(name):
     assert_matches_reference(f"y[n] = ({spelled(name)}) * (0 / 0)", operands)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", WRITTEN)
 def test_derivatives(name):
     operator, point, step = OPERATORS[name], {"a": 0.7, "b": 1.9, "c": -0.4}, 1e-6
     for argument, derivative in zip("abc", operator.derivatives, strict=False):

@@ -36,6 +36,8 @@ class Operator:
     special: tuple[tuple[str, str], ...] = ()
     takes_complex: bool = True
     nanoseconds: float = 0.15
+    # Only the planner writes it.
+    internal: bool = False
 
     @property
     def arity(self) -> int:
@@ -143,9 +145,18 @@ OPERATORS: dict[str, Operator] = {
         np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiu", takes_complex=False
     ),
     "where": Operator(np.where, "b if a else c", ("0", "a != 0", "a == 0"), AtZero.CHOICE),
+    "stored": Operator(np.ones_like, "1", ("0",), AtZero.QUOTIENT, nanoseconds=0, internal=True),
+    # The sum of `a` terms that are all `b`.
+    "repeated": Operator(
+        lambda a, b: np.where(a, a * b, 0),
+        "a * b if a != 0 else a",
+        ("b", "a"),
+        AtZero.PRODUCT,
+        internal=True,
+    ),
 }
 
-FUNCTIONS = {name for name, operator in OPERATORS.items() if operator.symbol is None}
+FUNCTIONS = {name for name, op in OPERATORS.items() if op.symbol is None and not op.internal}
 
 # Each reduction, and the operator that it folds with.
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

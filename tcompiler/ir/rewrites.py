@@ -5,13 +5,23 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tcompiler.ir.expr import Access, Apply, Const, Expr, Reduce, Subscript, map_children, type_of
+from tcompiler.ir.expr import (
+    Access,
+    Apply,
+    Const,
+    Expr,
+    Number,
+    Reduce,
+    Subscript,
+    map_children,
+    type_of,
+)
 from tcompiler.native.memory import DType
 
 
 def fresh_name(stem: str, taken: Iterable[str]) -> str:
     """`stem` with enough primes to be new. No name that a user writes has one."""
-    names = set(taken)
+    names = taken if isinstance(taken, dict) else set(taken)
     candidates = (stem + "'" * n if n < 3 else f"{stem}'{n}" for n in range(len(names) + 1))
     return next(name for name in candidates if name not in names)
 
@@ -37,6 +47,17 @@ def _substitute_one(
         assert isinstance(gather, Access)
         return gather
     return values.get(subscript, subscript) if isinstance(subscript, str) else subscript
+
+
+def with_new_indices(expr: Expr, extents: dict[str, int], known: Mapping[str, int]) -> Expr:
+    """`expr` with a new name for each bound index, entered in `extents` with its `known` extent."""
+
+    def rename(index: str) -> str:
+        name = fresh_name(index.partition("'")[0], extents)
+        extents[name] = known[index]
+        return name
+
+    return substitute(expr, {}, rename)
 
 
 def rename_tensors(expr: Expr, names: Mapping[str, str]) -> Expr:
@@ -100,7 +121,33 @@ def multiply(factors: Iterable[Factor], dtype: DType) -> Expr:
     """The product, in the order given, except that it starts with the first numerator."""
     rest = list(factors)
     first = next((n for n, factor in enumerate(rest) if not factor.divides), None)
-    product = Const(dtype.type(1).item(), dtype) if first is None else rest.pop(first).expr
+    product = literal(1, dtype) if first is None else rest.pop(first).expr
     for factor in rest:
         product = Apply("div" if factor.divides else "mul", (product, factor.expr), dtype)
     return product
+
+
+def operands(expr: Expr) -> list[Expr]:
+    """The factors of a product, or else the children, but for an access's subscripts."""
+    if is_product(expr):
+        return [factor.expr for factor in as_product(expr).factors]
+    return [] if isinstance(expr, Access) else list(expr.children)
+
+
+def reduces(expr: Expr) -> bool:
+    """Whether `expr` is a reduction, perhaps times other factors."""
+    return isinstance(expr, Reduce) or (is_product(expr) and bool(as_product(expr).indices))
+
+
+def apply(op: str, *args: Expr) -> Expr:
+    """An operator whose result has the type of its last argument."""
+    return Apply(op, args, type_of(args[-1]))
+
+
+def literal(value: Number, dtype: DType) -> Const:
+    return Const(dtype.type(value).item(), dtype)
+
+
+def stored(expr: Expr, dtype: DType) -> Expr:
+    """One where `expr` is present, and absent elsewhere."""
+    return Apply("stored", (expr,), dtype)

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, map_children
+from tcompiler.ir.polynomials import doubled
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import Factor, Product, as_product, is_product
 from tcompiler.planner.plan import Tensor, absence_of
@@ -13,7 +12,6 @@ from tcompiler.storage.statistics import count_cells
 # A running sum in single precision is off by up to 0.3% at the first of these lengths. It is kept
 # that long only where widening would halve the speed, which is in vector lanes.
 _LONGEST_IN_LANES, _LONGEST_ALONE = 1 << 19, 1 << 13
-_DOUBLED = {"float32": np.dtype(np.float64), "complex64": np.dtype(np.complex128)}
 
 
 def split_mixed_sums(expr: Expr, tensors: Mapping[str, Tensor]) -> Expr:
@@ -41,10 +39,10 @@ def widen_long_sums(expr: Expr, tensors: Mapping[str, Tensor], extents: Mapping[
     factors = [
         Factor(widen_long_sums(f.expr, tensors, extents), f.divides) for f in product.factors
     ]
-    double = _DOUBLED.get(product.dtype.name)
+    double = doubled(product.dtype)
     spanned = expr.free.union(product.indices)
     alone = any(tensors[a.name].format and a.free >= spanned for a in accesses(expr))
-    if double and _most_terms(product, tensors, extents) > (
+    if double != product.dtype and _most_terms(product, tensors, extents) > (
         _LONGEST_ALONE if alone else _LONGEST_IN_LANES
     ):
         widened = tuple(Factor(cast(f.expr, double), f.divides) for f in factors)

@@ -1,58 +1,57 @@
-"""Which parts of an assignment to compute first, into temporaries, and which to fuse."""
+"""Which parts of an assignment to compute first, into temporaries, and which to fuse.
+
+An expression that is too large to price, or that one nest would spend far too much work on, is cut
+as its best order of contraction says. Finer choices are made by pricing nests.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
-from tcompiler.ir import rewrites
-from tcompiler.ir.expr import Access, Cast, Expr, Reduce, accesses, type_of
-from tcompiler.ir.rewrites import Factor, Product, as_product, fresh_name, is_product
+from tcompiler.errors import InvalidValue
+from tcompiler.ir.expr import Access, Cast, Expr, type_of, walk
+from tcompiler.ir.rewrites import Factor, Product, as_product, is_product, operands, reduces, stored
 from tcompiler.planner import traffic
-from tcompiler.planner.plan import Tensor
-from tcompiler.planner.problem import Destination, Problem
+from tcompiler.planner.density import FULL, Pattern
+from tcompiler.planner.ordering import Tree
+from tcompiler.planner.parts import Part, eliminations, separate, subset, with_any
+from tcompiler.planner.problem import Problem
 from tcompiler.planner.search import Found, best_nest
+from tcompiler.planner.workload import Workload
 from tcompiler.storage.statistics import count_cells
 
-# Past these sizes, parts are chosen by their extents alone, as pricing each would take too long.
+# Past these sizes, pricing each part would take too long.
 _PRICED_NODES = 60
 _PRICED_SUMS = 4
 _SECONDS_A_CELL = 1e-10
 _MARGIN = 0.85
-
-
-@dataclass(frozen=True)
-class _Part:
-    """`expr` can be computed first. It then joins `rest`, and they stand in place of `whole`."""
-
-    expr: Expr
-    whole: Expr
-    rest: Product | None = None
-
-
-def stored_size(expr: Expr, tensors: Mapping[str, Tensor]) -> float:
-    """How many elements the tensors that `expr` reads hold."""
-    read = [tensors[name] for name in {access.name for access in accesses(expr)}]
-    return sum(t.statistics.entries if t.statistics else count_cells(t.shape) for t in read)
-
-
-def temporary(problem: Problem) -> Problem:
-    """`problem` with a result that only later steps read, stored in whichever way suits it."""
-    varying = problem.varying_modes or ()
-    cells = count_cells(problem.destination.shape[mode] for mode in varying)
-    sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, problem.setting.tensors) + 1
-    return replace(problem, destination=replace(problem.destination, sparse=sparse, masked=True))
+_TINY_CELLS, _TINY_LOOPS = 2048, 8
+# A nest is wasteful if its flops are this many times the rough count, and this many more.
+_WASTE, _FEW_FLOPS = 8, 100_000
 
 
 def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     """The nests that compute `problem`. The caller enters each result in the setting at once."""
-    while problem.may_factor and (part := _part_by_extents(problem)):
-        first, problem = _separate(problem, part)
-        yield from plan_nests(first)
-        fused = None
-    fused = fused or best_nest(problem)
+    while problem.may_factor and (cuts := _evident_cuts(problem)):
+        problem, fused = (yield from _cut(problem, cuts)), None
+    try:
+        fused = fused or best_nest(problem)
+    except InvalidValue:
+        # Too many loops for one nest.
+        if not (problem.may_factor and (cuts := _Outline(problem).one_cut(math.inf))):
+            raise
+        yield from plan_nests((yield from _cut(problem, cuts)))
+        return
+    repeats = problem.may_factor and _repeats_work(fused)
+    if repeats and fused.best.cost.flops > _FEW_FLOPS:
+        outline = _Outline(problem)
+        wasteful = fused.best.cost.flops > _WASTE * outline.load.work(problem.expr)
+        if wasteful and (cuts := outline.one_cut(fused.best.total)):
+            yield from plan_nests((yield from _cut(problem, cuts)))
+            return
     best, best_total, effort = None, fused.best.total * _MARGIN, fused.nests_priced
     priceable = problem.may_factor and problem.expr.weight <= _PRICED_NODES
-    parts = _parts(problem, problem.expr, _repeats_work(fused)) if priceable else []
+    parts = _parts(problem, problem.expr, repeats) if priceable else []
     # Small temporaries first: they win most often, and the patience may run out.
     for part in sorted(parts, key=lambda part: _cells(problem, part)):
         if not problem.repays(best_total, effort):
@@ -64,12 +63,150 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     if best is None:
         yield fused
         return
-    first, rest = _separate(problem, best[0])
+    first, rest = separate(problem, best[0])
     yield from plan_nests(first, best[1])
     yield from plan_nests(rest)
 
 
-def _cells(problem: Problem, part: _Part) -> float:
+@dataclass(frozen=True)
+class _Cuts:
+    """Subtrees of `product`, which equals `whole`, to compute in turn; with none, all of it."""
+
+    whole: Expr
+    product: Product | None = None
+    root: Tree | None = None
+    trees: tuple[Tree, ...] = ()
+
+
+def _evident_cuts(problem: Problem) -> _Cuts | None:
+    if _is_large(problem):
+        return _Outline(problem).cuts()
+    several = sum(map(_count_reductions, operands(problem.expr))) > 1
+    return _Outline(problem).side_reduction() if several else None
+
+
+def _count_reductions(expr: Expr) -> int:
+    """The outermost ones."""
+    return 1 if reduces(expr) else sum(map(_count_reductions, operands(expr)))
+
+
+def _cut(problem: Problem, cuts: _Cuts) -> Generator[Found, None, Problem]:
+    """The nests of the parts, and then the problem that is left."""
+    whole, product = cuts.whole, cuts.product
+    if product is None:
+        first, problem = separate(problem, Part(whole, whole))
+        yield from plan_nests(first)
+        return problem
+    members = [1 << n for n in range(len(product.factors))]
+    for tree in cuts.trees:
+        part = subset(whole, {n for n, bits in enumerate(members) if bits & tree.members}, product)
+        assert part is not None
+        first, problem = separate(problem, part)
+        yield from plan_nests(first)
+        whole = part.stand_in(first.destination.target)
+        product = as_product(whole)
+        # The temporary is the first factor. Denominators keep their places behind it.
+        members = [tree.members, *(bits for bits in members if not bits & tree.members)]
+    return problem
+
+
+class _Outline:
+    """The temporaries that the rough count of work relies on."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.byte_price = problem, problem.setting.byte_price
+        self.load = Workload(problem.setting.tensors, problem.extents)
+        self.room = problem.setting.machine.memory_bytes / 2
+
+    def cuts(self) -> _Cuts | None:
+        """In one product, every sum that would gain nothing by staying in a sparse nest."""
+        for cuts in self.candidates(self.problem.expr, FULL):
+            if cuts.product is None:
+                return cuts
+            if trees := self.needed(cuts):
+                return replace(cuts, trees=trees)
+        return None
+
+    def needed(self, cuts: _Cuts) -> tuple[Tree, ...]:
+        """Not those whose parent's nest would be tiny with them: a step has its own cost."""
+        assert cuts.root is not None
+        offered, chosen = set(filter(_stands_alone, cuts.trees)), set[Tree]()
+        spans: dict[Tree, frozenset[str]] = {}
+        for node in cuts.root.nodes():
+            span = node.free.union(*(spans[child] for child in node.children))
+            if len(span) > _TINY_LOOPS or self.load.cells(span) > _TINY_CELLS:
+                chosen |= offered.intersection(node.children)
+                inside = (c.free if c in chosen else spans[c] for c in node.children)
+                span = node.free.union(*inside)
+            spans[node] = span
+        return tuple(tree for tree in cuts.trees if tree in chosen)
+
+    def side_reduction(self) -> _Cuts | None:
+        """The smallest of the long reductions, which would each want other formats and threads."""
+        load = self.load
+        found = [c.whole for c in self.candidates(self.problem.expr, FULL) if c.product is None]
+        long = [x for x in found if load.work(x) > _WASTE * load.entries(x) + _FEW_FLOPS]
+        return _Cuts(min(long, key=load.entries)) if long and not self.byte_price else None
+
+    def one_cut(self, seconds: float) -> _Cuts | None:
+        """The smallest temporary, unless under a memory limit it is worth more than `seconds`."""
+        options: list[tuple[bool, float, _Cuts]] = []
+        for cuts in self.candidates(self.problem.expr, FULL):
+            if cuts.product is None:
+                options.append((False, self.load.entries(cuts.whole), cuts))
+            options += [
+                (not _stands_alone(t), t.size, replace(cuts, trees=(t,))) for t in cuts.trees
+            ]
+        _, size, best = min(options, key=lambda option: option[:2], default=(False, 0, None))
+        return best if 8 * size * self.byte_price <= seconds else None
+
+    def candidates(self, expr: Expr, mask: Pattern) -> Iterator[_Cuts]:
+        """Whole inner reductions, then subtrees of products; only those that fit in memory."""
+        load, most = self.load, self.room / type_of(expr).itemsize
+        inner = list(load.masked_operands(expr, mask))
+        for operand, needed in inner:
+            alone = reduces(operand) and load.work(operand) <= 2 * load.work(operand, needed)
+            if alone and load.entries(operand) <= most:
+                yield _Cuts(operand)
+            else:
+                yield from self.candidates(operand, needed)
+        if is_product(expr) and (product := as_product(expr)).indices:
+            tree = load.order(product.factors, expr.free)
+            count = len(product.factors)
+            if mask.indices and (masked := load.order(product.factors, expr.free, mask)):
+                tree = masked if 2 * masked.work < tree.work else tree
+                if tree is masked and mask.source and mask.source.free == mask.indices:
+                    flag = Factor(stored(mask.source, product.dtype))
+                    product = replace(product, factors=(*product.factors, flag))
+            everything, legal = (1 << count) - 1, (1 << len(product.factors)) - 1
+            trees = [
+                node
+                for node in tree.nodes()
+                if node.sums and node.size <= most
+                if node.members & everything not in (0, everything) and node.members <= legal
+            ]
+            if trees:
+                yield _Cuts(expr, product, tree, tuple(trees))
+
+
+def _stands_alone(tree: Tree) -> bool:
+    """Not if it has a dense row for each entry of one sparse operand: a nest need not store it."""
+    leaves = [node for node in tree.nodes() if not node.children]
+    several = sum(bool(leaf.pattern.indices) for leaf in leaves) > 1
+    return not tree.pattern.indices or several or tree.size <= sum(leaf.size for leaf in leaves)
+
+
+def _is_large(problem: Problem) -> bool:
+    if problem.expr.weight > _PRICED_NODES:
+        return True
+    if len(problem.extents) <= _PRICED_SUMS:
+        return False
+    walked = problem.sparse[0].free if problem.sparse else frozenset()
+    sums = (as_product(node).indices for node in walk(problem.expr) if is_product(node))
+    return any(len(set(indices) - walked) > _PRICED_SUMS for indices in sums)
+
+
+def _cells(problem: Problem, part: Part) -> float:
     return count_cells(problem.extents[index] for index in part.expr.free)
 
 
@@ -80,9 +217,9 @@ def _repeats_work(found: Found) -> bool:
     return lead is None or any(not (x.whole or lead.free.issuperset(x.indices)) for x in loops)
 
 
-def _price_part(problem: Problem, part: _Part, limit: float) -> tuple[list[Found], float]:
+def _price_part(problem: Problem, part: Part, limit: float) -> tuple[list[Found], float]:
     """The nests of a part and of the rest, and their price; infinite if it must exceed `limit`."""
-    first, rest = _separate(problem, part)
+    first, rest = separate(problem, part)
     setting, name = problem.setting, first.destination.target.name
     if not first.destination.sparse and _cells(problem, part) * _SECONDS_A_CELL > limit:
         return [], math.inf
@@ -97,96 +234,17 @@ def _price_part(problem: Problem, part: _Part, limit: float) -> tuple[list[Found
     return [found, then], total + then.best.total
 
 
-def _separate(problem: Problem, part: _Part) -> tuple[Problem, Problem]:
-    """The problem of computing `part`, and what is then left."""
-    results = problem.destination.target.subscripts
-    # In the result's order, so that the same index is contiguous in both.
-    indices = sorted(
-        (index for index in problem.owners if index in part.expr.free),
-        key=lambda index: results.index(index) if index in results else -1,
-    )
-    reserved = problem.reserved | {problem.destination.target.name}
-    name = fresh_name("T'", [*problem.setting.tensors, *reserved])
-    target = Access(name, tuple(indices), type_of(part.expr))
-    destination = Destination(target, tuple(problem.extents[index] for index in indices))
-    first = replace(problem, destination=destination, expr=part.expr, reserved=reserved)
-    stand_in: Expr = target
-    if part.rest:
-        stand_in = replace(part.rest, factors=(Factor(target), *part.rest.factors)).expr()
-    rest = rewrites.replace(problem.expr, {part.whole: stand_in})
-    return temporary(first), replace(problem, expr=rest)
-
-
-def _subset(expr: Expr, chosen: list[Factor]) -> _Part | None:
-    """Some factors of a product, summed over the indices that no other factor has."""
-    product = as_product(expr)
-    others = tuple(factor for factor in product.factors if factor not in chosen)
-    if not others or all(factor.divides for factor in chosen):
-        return None
-    inside = frozenset().union(*(factor.expr.free for factor in chosen))
-    outside = frozenset().union(*(factor.expr.free for factor in others))
-    summed = tuple(index for index in product.indices if index in inside - outside)
-    if len(chosen) == 1 and not summed:
-        return None
-    left = tuple(index for index in product.indices if index not in summed)
-    part = Product(summed, tuple(chosen), product.dtype).expr()
-    return _Part(part, expr, Product(left, others, product.dtype))
-
-
-def _eliminations(expr: Expr) -> Iterator[_Part]:
-    """For each summed index, the factors that have it."""
-    product = as_product(expr)
-    for index in product.indices:
-        if part := _subset(expr, [f for f in product.factors if index in f.expr.free]):
-            yield part
-
-
-def _operands(expr: Expr) -> list[Expr]:
-    if is_product(expr):
-        return [factor.expr for factor in as_product(expr).factors]
-    return [] if isinstance(expr, Access) else list(expr.children)
-
-
-def _parts(problem: Problem, expr: Expr, contract: bool) -> list[_Part]:
-    parts: list[_Part] = []
+def _parts(problem: Problem, expr: Expr, contract: bool) -> list[Part]:
+    found: list[Part | None] = []
     if expr is problem.expr and problem.scaled:
-        product = as_product(expr)
-        summed = [f for f in product.factors if not f.expr.free.isdisjoint(product.indices)]
-        parts += filter(None, [_subset(expr, summed)])
+        found.append(with_any(expr, as_product(expr).indices))
     if is_product(expr) and contract:
-        parts += _eliminations(expr)
-        factors = as_product(expr).factors
-        for index in (index for index in problem.owners if index in expr.free):
-            if part := _subset(expr, [f for f in factors if index not in f.expr.free]):
-                parts.append(part)
-    for operand in _operands(expr):
+        found += eliminations(expr)
+        found += [with_any(expr, [i], wanted=False) for i in problem.owners if i in expr.free]
+    for operand in operands(expr):
         around = expr.free.union(as_product(expr).indices)
-        trivial = not _operands(operand) or (isinstance(operand, Cast) and operand.weight == 2)
-        if not trivial and (_reduces(operand) or operand.free < around):
-            parts.append(_Part(operand, operand))
-        parts += _parts(problem, operand, contract)
-    return list({part.expr: part for part in parts}.values())
-
-
-def _reduces(expr: Expr) -> bool:
-    return isinstance(expr, Reduce) or (is_product(expr) and bool(as_product(expr).indices))
-
-
-def _part_by_extents(problem: Problem) -> _Part | None:
-    """In an expression too large to price: the smallest result of a sum that is worth keeping."""
-    walked = problem.sparse[0].free if problem.sparse else frozenset()
-    parts, pending = list[_Part](), [(problem.expr, problem.destination.target.free)]
-    while pending:
-        node, around = pending.pop()
-        if len(set(as_product(node).indices) - walked) > _PRICED_SUMS:
-            parts += _eliminations(node)
-        if problem.expr.weight > _PRICED_NODES and _reduces(node) and node.free < around:
-            parts += [_Part(node, node)] * (node is not problem.expr)
-        bound = node.indices if isinstance(node, Reduce) else ()
-        inside = around.union(bound, as_product(node).indices)
-        pending += [(operand, inside) for operand in _operands(node)]
-    tensors = problem.setting.tensors
-    if problem.sparse:
-        # Work on the nonzeros alone can be far less than any dense temporary.
-        parts = [part for part in parts if _cells(problem, part) <= stored_size(part.expr, tensors)]
-    return min(parts, key=lambda part: _cells(problem, part), default=None)
+        trivial = isinstance(operand, Access) or operand.weight <= 1 + isinstance(operand, Cast)
+        if not trivial and (reduces(operand) or operand.free < around):
+            found.append(Part(operand, operand))
+        found += _parts(problem, operand, contract)
+    return list({part.expr: part for part in found if part}.values())

@@ -5,14 +5,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tcompiler.errors import InvalidType, OutOfMemory
-from tcompiler.ir.expr import Access, Expr, Program, Reduce, accesses, map_children, walk
+from tcompiler.ir.canonical import Key
+from tcompiler.ir.expr import Access, Expr, Program, Reduce, accesses, map_children, type_of, walk
 from tcompiler.ir.promotion import Type
-from tcompiler.ir.rewrites import fresh_name, rename_tensors, substitute
+from tcompiler.ir.rewrites import (
+    apply,
+    fresh_name,
+    literal,
+    rename_tensors,
+    substitute,
+    with_new_indices,
+)
 from tcompiler.native.memory import format_bytes
-from tcompiler.planner import algebra
+from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
-from tcompiler.planner.fusion import stored_size, temporary
-from tcompiler.planner.plan import CheckRange, Machine, Plan, Scalar, Tensor, written_name
+from tcompiler.planner.density import Densities
+from tcompiler.planner.distribution import Distribution, may_gain
+from tcompiler.planner.parts import stored_size, temporary
+from tcompiler.planner.plan import (
+    CheckRange,
+    Convert,
+    Machine,
+    Nest,
+    Plan,
+    Scalar,
+    Tensor,
+    absence_of,
+    written_name,
+)
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
 from tcompiler.storage.formats import Format, csf
@@ -23,6 +43,17 @@ _BYTE_PRICES = (0.0, 1e-9, 1e-7, 1e3)
 # A plan that is not for a first call is kept, and is worth this many calls' planning.
 _PLAN_REUSES = 2000
 _MOST_INLINED_NODES = 200
+# A statement with this many entries for each that it reads is written out at any number of uses.
+_VAST = 100
+_SMALL_DIAGONAL = 1 << 16
+_NESTS_PRICED_A_STEP = 25
+_MOST_TRIALS = 8
+_SHARING_MARGIN = 0.98
+_DISTRIBUTED = (
+    "In {}, reductions are distributed: products are multiplied out and absent entries are "
+    "counted, so that the whole shape is never visited. Floating-point sums are done in double "
+    "precision, and a sum of squares is kept non-negative."
+)
 _ASKED = "formats asks for it"
 
 
@@ -40,9 +71,7 @@ def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machin
     """The plan for these operands. A Python number is given as a sample of its type."""
     needed = []
     for byte_price in _BYTE_PRICES:
-        tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
-        calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
-        plan = _Planner(request, operands, Setting(machine, tensors, byte_price, calls)).plan()
+        plan = _best_plan(request, operands, machine, byte_price)
         if request.memory_limit is None or plan.temporary_bytes <= request.memory_limit:
             return plan
         needed.append(plan.temporary_bytes)
@@ -53,9 +82,44 @@ def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machin
     )
 
 
+def _best_plan(
+    request: Request, operands: Mapping[str, Tensor | Type], machine: Machine, byte_price: float
+) -> Plan:
+    """The program is planned again for each repeated part, which is shared if that is quicker."""
+
+    def planner(shared: frozenset[Key]) -> _Planner:
+        tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
+        calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
+        return _Planner(request, operands, Setting(machine, tensors, byte_price, calls), shared)
+
+    shared = frozenset[Key]()
+    first = planner(shared)
+    best, effort = first.plan(), _NESTS_PRICED_A_STEP * len(first.steps.steps)
+    if byte_price or not first.problems or not first.problems[0].repays(_seconds(best), effort):
+        return best
+    for trials, keys in enumerate(sharing.proposals(first.problems)[:_MOST_TRIALS], start=1):
+        if not first.problems[0].repays(_seconds(best), effort * trials):
+            break
+        rival = planner(shared | keys).plan()
+        if _seconds(rival) < _seconds(best) * _SHARING_MARGIN:
+            best, shared = rival, shared | keys
+    return best
+
+
+def _seconds(plan: Plan) -> float:
+    """The time of a call, with its share of the conversions that later calls reuse."""
+    nests = (step.cost.seconds for step in plan.steps if isinstance(step, Nest))
+    copies = (step for step in plan.steps if isinstance(step, Convert))
+    return sum(nests) + sum(s.cost.seconds / plan.tensors[s.source].calls for s in copies)
+
+
 class _Planner:
     def __init__(
-        self, request: Request, operands: Mapping[str, Tensor | Type], setting: Setting
+        self,
+        request: Request,
+        operands: Mapping[str, Tensor | Type],
+        setting: Setting,
+        shared: frozenset[Key],
     ) -> None:
         self.request, self.operands, self.setting = request, operands, setting
         self.tensors = setting.tensors
@@ -63,6 +127,9 @@ class _Planner:
         # Tensors that are read under another name, in the format that the user chose.
         self.aliases: dict[str, str] = {}
         self.inlined: dict[str, Assignment] = {}
+        self.shared = sharing.Shared(shared, self.steps.compute)
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
 
     def plan(self) -> Plan:
         request = self.request
@@ -92,16 +159,20 @@ class _Planner:
             if name in formats:
                 self.compute(step, formats[name] is not None, uses[name] > 0)
                 converted[name] = self.fix_format(name, formats[name])
-            elif name in indexing or name in results.values() or not step.target.is_plain:
+            elif name in indexing or name in results.values():
                 self.compute(step, step.sparse and name not in indexing, uses[name] > 0)
+            elif _is_mostly_zeros(step) and absence_of(step.expr, self.tensors) is None:
+                self.keep_diagonal(step)
+            elif not step.target.is_plain:
+                self.compute(step, step.sparse, uses[name] > 0)
             elif self.worth_inlining(step, uses[name]):
                 self.inlined[name] = step
             else:
                 problem = self.problem(step, Destination(step.target, step.shape))
-                self.steps.compute(temporary(problem))
+                self.solve(temporary(problem))
         results = {name: converted.get(stored, stored) for name, stored in results.items()}
-        operands = tuple(self.operands)
-        return Plan(self.setting.machine, self.tensors, operands, tuple(self.steps.steps), results)
+        operands, steps, notes = tuple(self.operands), tuple(self.steps.steps), tuple(self.notes)
+        return Plan(self.setting.machine, self.tensors, operands, steps, results, notes)
 
     def operand(self, name: str) -> Tensor | Type:
         given = self.operands[name]
@@ -124,13 +195,15 @@ class _Planner:
             self.tensors[converted] = replace(self.tensors[converted], fixed=True)
         return converted
 
+    def define(self, scalars: Mapping[Access, Expr]) -> None:
+        for scalar, value in scalars.items():
+            if scalar.name not in self.tensors:
+                self.tensors[scalar.name] = Tensor((), type_of(scalar))
+                self.steps.steps.append(Scalar(scalar.name, value))
+
     def prepare(self, step: Assignment, shapes: Mapping[str, tuple[int, ...]]) -> None:
         """The Python arithmetic and the range checks that come before an assignment."""
-        for scalar, value in step.scalars.items():
-            if scalar.name not in self.tensors:
-                assert scalar.dtype is not None
-                self.tensors[scalar.name] = Tensor((), scalar.dtype)
-                self.steps.steps.append(Scalar(scalar.name, value))
+        self.define(step.scalars)
         # An inner gather is checked before the one that reads through it.
         for access in sorted(dict.fromkeys([step.target, *_reads(step)]), key=lambda a: a.depth):
             for mode, subscript in enumerate(access.subscripts):
@@ -169,33 +242,64 @@ class _Planner:
         expr = rename_tensors(inline(unique(step.expr, step)), self.aliases)
         target = map_children(step.target, lambda gather: rename_tensors(gather, self.aliases))
         assert isinstance(target, Access)
-        split = algebra.split_mixed_sums(expr, self.tensors)
-        if split is not expr:
-            # The terms of a split sum bind the same indices, until they are named again.
-            whole = replace(step, extents=dict(extents))
-            extents = {index: step.extents[index] for index in step.target.free}
-            expr = unique(split, whole)
         return replace(step, target=target, expr=expr, extents=extents)
 
     def worth_inlining(self, step: Assignment, uses: int) -> bool:
         """Whether to leave a statement to its readers' nests, which may still store parts of it."""
         if not accesses(step.expr):
             return False
-        expands = count_cells(step.shape) > stored_size(step.expr, self.tensors)
+        cells = count_cells(step.shape)
+        expands = cells > stored_size(step.expr, self.tensors)
         elementwise = not any(isinstance(node, Reduce) for node in walk(step.expr))
-        small = uses * step.expr.weight <= _MOST_INLINED_NODES
-        return small and (expands or (elementwise and uses == 1))
+        if uses * step.expr.weight <= _MOST_INLINED_NODES:
+            return expands or (elementwise and uses == 1)
+        entries = Densities(self.tensors, step.extents).entries(step.expr)
+        vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _SMALL_DIAGONAL)
+        return vast and step.expr.weight <= _MOST_INLINED_NODES
+
+    def keep_diagonal(self, step: Assignment) -> None:
+        """Store the diagonal alone. Readers add a zero, as the other elements are not absent."""
+        dtype, modes = type_of(step.expr), {f"m{n}": size for n, size in enumerate(step.shape)}
+        diagonal = replace(step.target, name=f"{step.target.name}=")
+        self.compute(replace(step, target=diagonal), sparse=True, read_later=True)
+        whole = replace(step.target, subscripts=tuple(modes))
+        entry = replace(whole, name=diagonal.name)
+        # Taking zero away keeps the sign of a zero, but is not defined for bool.
+        expr = apply("add" if dtype.kind == "b" else "sub", entry, literal(0, dtype))
+        self.inlined[whole.name] = replace(step, target=whole, expr=expr, extents=modes)
 
     def problem(self, step: Assignment, destination: Destination) -> Problem:
-        expr = algebra.widen_long_sums(step.expr, self.tensors, step.extents)
-        return Problem(self.setting, destination, expr, step.extents)
+        expr, extents = step.expr, dict(step.extents)
+        if all(extents.values()) and may_gain(expr):
+            distribution = Distribution(dict(self.tensors), extents)
+            if (expr := distribution.rewritten(expr)) is not step.expr:
+                read = set(accesses(expr))
+                self.define({s: value for s, value in distribution.numbers.items() if s in read})
+                self.notes.append(_DISTRIBUTED.format(written_name(step.target.name)))
+        expr = algebra.split_mixed_sums(expr, self.tensors)
+        if expr is not step.expr:
+            # The terms bind the same indices, until they are named again.
+            known, extents = extents, {index: extents[index] for index in step.target.free}
+            expr = with_new_indices(expr, extents, known)
+        expr = algebra.widen_long_sums(expr, self.tensors, extents)
+        return Problem(self.setting, destination, expr, extents)
+
+    def solve(self, problem: Problem) -> None:
+        self.problems.append(problem)
+        self.steps.compute(self.shared.reusing(problem))
 
     def compute(self, step: Assignment, sparse: bool, read_later: bool) -> None:
         destination = Destination(step.target, step.shape, sparse, masked=read_later)
         if step.initial:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
             destination = Destination(step.target, step.shape, continues=True)
-        self.steps.compute(self.problem(step, destination))
+        self.solve(self.problem(step, destination))
+
+
+def _is_mostly_zeros(step: Assignment) -> bool:
+    """Whether a dense result is a large one that is assigned along a diagonal alone."""
+    diagonal = not (step.target.is_plain or step.initial or step.sparse)
+    return diagonal and count_cells(step.shape) > _SMALL_DIAGONAL
 
 
 def _reads(step: Assignment) -> list[Access]:

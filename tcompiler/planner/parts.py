@@ -1,0 +1,91 @@
+"""Parts of an expression that could be computed first, and what is then left."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tcompiler.ir import rewrites
+from tcompiler.ir.expr import Access, Expr, accesses, type_of
+from tcompiler.ir.rewrites import Factor, Product, as_product, fresh_name
+from tcompiler.planner.plan import Tensor
+from tcompiler.planner.problem import Destination, Problem
+from tcompiler.storage.statistics import count_cells
+
+
+@dataclass(frozen=True)
+class Part:
+    """`expr` can be computed first. It then joins `rest`, and they stand in place of `whole`."""
+
+    expr: Expr
+    whole: Expr
+    rest: Product | None = None
+
+    def stand_in(self, value: Expr) -> Expr:
+        """What takes the place of `whole`, given the part's value."""
+        if self.rest is None:
+            return value
+        return replace(self.rest, factors=(Factor(value), *self.rest.factors)).expr()
+
+
+def stored_size(expr: Expr, tensors: Mapping[str, Tensor]) -> float:
+    """How many elements the tensors that `expr` reads hold."""
+    read = [tensors[name] for name in dict.fromkeys(access.name for access in accesses(expr))]
+    return sum(t.statistics.entries if t.statistics else count_cells(t.shape) for t in read)
+
+
+def temporary(problem: Problem) -> Problem:
+    """`problem` with a result that only later steps read, stored in whichever way suits it."""
+    varying = problem.varying_modes or ()
+    cells = count_cells(problem.destination.shape[mode] for mode in varying)
+    sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, problem.setting.tensors) + 1
+    return replace(problem, destination=replace(problem.destination, sparse=sparse, masked=True))
+
+
+def computing(problem: Problem, expr: Expr) -> Problem:
+    """The problem of computing `expr`, a part of `problem`, into a new temporary."""
+    results = problem.destination.target.subscripts
+    # In the result's order, so that the same index is contiguous in both.
+    indices = sorted(
+        (index for index in problem.owners if index in expr.free),
+        key=lambda index: results.index(index) if index in results else -1,
+    )
+    reserved = problem.reserved | {problem.destination.target.name}
+    name = fresh_name("T'", [*problem.setting.tensors, *reserved])
+    target = Access(name, tuple(indices), type_of(expr))
+    destination = Destination(target, tuple(problem.extents[index] for index in indices))
+    return temporary(replace(problem, destination=destination, expr=expr, reserved=reserved))
+
+
+def remainder(problem: Problem, part: Part, value: Access) -> Problem:
+    return replace(problem, expr=rewrites.replace(problem.expr, {part.whole: part.stand_in(value)}))
+
+
+def separate(problem: Problem, part: Part) -> tuple[Problem, Problem]:
+    """The problem of computing `part`, and what is then left."""
+    first = computing(problem, part.expr)
+    return first, remainder(problem, part, first.destination.target)
+
+
+def subset(whole: Expr, places: Collection[int], product: Product | None = None) -> Part | None:
+    """Some factors of `product`, which equals `whole`, summed over the indices they alone have."""
+    product = product or as_product(whole)
+    chosen = tuple(factor for n, factor in enumerate(product.factors) if n in places)
+    others = tuple(factor for n, factor in enumerate(product.factors) if n not in places)
+    inside = frozenset().union(*(factor.expr.free for factor in chosen))
+    outside = frozenset().union(*(factor.expr.free for factor in others))
+    summed = tuple(index for index in product.indices if index in inside and index not in outside)
+    if not others or (not summed and (len(chosen) == 1 or all(f.divides for f in chosen))):
+        return None
+    left = tuple(index for index in product.indices if index not in summed)
+    part = Product(summed, chosen, product.dtype).expr()
+    return Part(part, whole, Product(left, others, product.dtype))
+
+
+def with_any(whole: Expr, indices: Collection[str], wanted: bool = True) -> Part | None:
+    """The factors that have one of `indices`, or else those that have none."""
+    factors = enumerate(as_product(whole).factors)
+    return subset(whole, {n for n, f in factors if f.expr.free.isdisjoint(indices) != wanted})
+
+
+def eliminations(whole: Expr) -> Iterator[Part]:
+    """For each summed index, the factors that have it."""
+    return filter(None, (with_any(whole, [index]) for index in as_product(whole).indices))
