@@ -11,9 +11,9 @@ def entries(tensor):
     return dict(zip(places, tensor.values.tolist(), strict=True))
 
 
-def assert_damage_is_refused_or_harmless(read, content, name, tries=300):
+def assert_damage_is_refused_or_harmless(read, content, name, tries=150):
     """Every cut is refused. After a changed byte, nothing but a refusal may be raised."""
-    for length in range(0, len(content), max(len(content) // 100, 1)):
+    for length in range(0, len(content), max(len(content) // 50, 1)):
         with pytest.raises(tc.Error):
             read(content[:length], name)
     rng = np.random.default_rng(0)

@@ -108,6 +108,8 @@ def test_counting(read, content, name, options, expected):
     [
         ("i,j,value\n2,3,5\n", {}),
         ("2,3,5\n", {}),
+        (",i,j,value\n0,2,3,5\n", {}),
+        ('"","i","j","value"\n"1",2,3,5\n', {}),
         ("i,j,value\n2,3,5\n,,\n", {}),
         ("i,j,value,\n2,3,5,\n", {}),
         ("value,i,j\n2,2,3\n3,2,3\n", {}),

@@ -284,9 +284,12 @@ def test_many_blocks_unsorted_with_duplicates(read, monkeypatch, cores):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes here")
-def test_pipe(tmp_path):
+@pytest.mark.parametrize("name", ["x.tns", "x.npz", "x.mat", "x.mtx.xz", "x.csv"])
+def test_pipe(tmp_path, read, name):
+    tc.write(tmp_path / name, read(BODY))
+    content = (tmp_path / name).read_bytes()
     os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_text, args=[BODY], daemon=True).start()
+    threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
     assert entries(tc.read(pipe)) == ENTRIES
 
 

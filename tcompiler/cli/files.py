@@ -61,7 +61,7 @@ def _takes(path: str, option: str) -> bool:
 
 
 def in_type(tensor: Any, dtype: str) -> Any:
-    """`tensor` with another element type. Only a float may change, by rounding."""
+    """`tensor` with another element type. A float type may round, and nothing else may be lost."""
     is_sparse = isinstance(tensor, SparseTensor)
     old = copies_of(tensor).primary.values if is_sparse else tensor
     if old.dtype == dtype:

@@ -140,7 +140,7 @@ def _ours(archive: Archive) -> Tensor:
 
 
 def _without_objects(name: str, labels: Array) -> Array:
-    if labels.dtype.kind not in "OT":
+    if labels.dtype.kind not in "OTV":
         return labels
     items = labels.tolist()
     if {type(item) for item in items} not in (set(), {str}, {int}, {float}) or (

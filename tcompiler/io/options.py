@@ -50,7 +50,7 @@ class Options:
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise InvalidValue(f"separator is one ASCII character other than a quote, not {mark!r}")
         try:
-            "".encode(self.encoding or "UTF-8")
+            b"text".decode(self.encoding or "UTF-8", "replace")
         except (LookupError, ValueError):
             raise InvalidValue(f"{self.encoding!r} is not a known text encoding") from None
 

@@ -34,6 +34,9 @@ class MeteredFile(io.FileIO):
                 unit="B",
                 unit_scale=True,
                 leave=False,
+                # tqdm draws nothing on a terminal that gives no size, as in some containers.
+                ncols=_terminal_width() - 1,
+                nrows=24,
                 file=sys.stderr,
             )
         return count
@@ -42,3 +45,10 @@ class MeteredFile(io.FileIO):
         if self._bar is not None:
             self._bar.close()
         super().close()
+
+
+def _terminal_width() -> int:
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    except (OSError, ValueError):
+        return 80

@@ -30,7 +30,7 @@ SUFFIXES = (".csv", ".tsv")
 
 _KEYWORD = re.compile(rb"(?i)(?:sp|k)?tensor(?: indices\S*)?|(?:fac)?matrix")
 # Quoted labels beside a bare value are text, whatever they spell.
-_QUOTED_LABELS = re.compile(rb'(?m)\A[^\n]*\n"[^\n]*"[,;\t][^"\n]+$')
+_QUOTED_LABELS = re.compile(rb'(?m)\A[^\n]*\n"[^\n]*"[,;\t][^"\n,;\t]+$')
 _BLOCKS_BETWEEN_CHECKS = 256
 
 
@@ -60,7 +60,8 @@ def is_table(source: Source, options: Options) -> bool:
         return name.endswith(SUFFIXES) or bool(
             re.search(rb"[,;\t|]", lines[0]) and b"\0" not in head
         )
-    lists_entries = re.fullmatch(fields.VALUE_NAME, fields.split(lines[0])[-1], re.I)
+    names = fields.split(lines[0])
+    lists_entries = all(names) and re.fullmatch(fields.VALUE_NAME, names[-1], re.I)
     return name.endswith(SUFFIXES) and not (lists_entries or options.given(("shape", "index_base")))
 
 
