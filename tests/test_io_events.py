@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 from collections import Counter
 
 import numpy as np
@@ -222,8 +223,13 @@ def test_limits(read):
     ("content", "options", "said"),
     [
         (TABLE, CHOSEN, None),
-        (TABLE, {}, "column 'amount' is read as labels"),
-        ("Sales\n" + TABLE.replace("amount", "value"), {}, "line 2 is taken as the names"),
+        (TABLE, {}, "the modes are 'user', 'item', 'amount', and rows are counted"),
+        (
+            TABLE.replace("amount", "value"),
+            {},
+            "the modes are 'user', 'item', and 'value' is summed",
+        ),
+        ("Sales\na,b\nx,y\n", {}, "line 2 is taken as the names"),
         (TABLE.replace("amount", "count"), {"columns": "user"}, "rows are counted"),
         (TABLE + ",,1\n", CHOSEN | {"missing": "drop"}, "left out 1 row"),
         (TABLE + "Total,,9\n", {"columns": "user"}, "line 5 looks like totals"),
@@ -237,7 +243,10 @@ def test_limits(read):
 )
 def test_what_the_reader_says(read, caplog, content, options, said):
     read(content, "x.csv", **options)
-    assert [said in message for message in caplog.messages] == [True] * bool(said)
+    # Without options, the choice of columns is reported last.
+    guessed = not options and not re.search("the modes are|coordinates", said)
+    expected = [said] * bool(said) + ["the modes are"] * guessed
+    assert all(part in message for part, message in zip(expected, caplog.messages, strict=True))
 
 
 LABEL = st.text('ab1 ,;"\n\t#é', max_size=6).map(lambda text: f"<{text}>")

@@ -18,7 +18,7 @@ from tcompiler.io.events.labels import Labels, given_labels, missing_cell, sorte
 from tcompiler.io.events.vocabulary import Vocabulary
 from tcompiler.io.options import TABLE_OPTIONS, Options
 from tcompiler.io.pipeline import map_ahead
-from tcompiler.io.problems import Defect, counted, quoted, warn
+from tcompiler.io.problems import Defect, counted, listed, quoted, warn
 from tcompiler.io.source import Source
 from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
 from tcompiler.native.memory import Array, require
@@ -78,9 +78,9 @@ def read(source: Source, options: Options) -> SparseTensor:
     tensor = events.finish()
     labels = tensor.labels or {}
     if not options.given(("columns", "labels")):
-        numeric = [name for name, array in labels.items() if array.dtype.kind in "if"]
+        numeric = all(array.dtype.kind in "if" for array in labels.values())
         says_so = options.value or _QUOTED_LABELS.match(readable_head(source, options.encoding))
-        if len(numeric) == tensor.ndim and not says_so:
+        if numeric and not says_so:
             if heading.value is None:
                 raise Defect(
                     "every column holds numbers. If they are labels, pass columns= (--columns), "
@@ -89,9 +89,11 @@ def read(source: Source, options: Options) -> SparseTensor:
                 )
             report_duplicates(source.name, events.rows - tensor.nnz)
             return _at_coordinates(tensor, options, source.name)
-        if numeric and heading.value is None:
-            advice = "to sum it, pass value= (--value)"
-            warn(source.name, f"column {quoted(numeric[-1])} is read as labels; {advice}")
+        if not says_so:
+            summed = heading.value is not None and quoted(heading.names[heading.value])
+            use = f"{summed} is summed" if summed else "rows are counted"
+            advice = "to choose, pass columns= (--columns) and value= (--value)"
+            warn(source.name, f"the modes are {listed(labels)}, and {use}; {advice}")
     if options.shape not in (None, tensor.shape):
         raise Defect(f"the labels give shape {tensor.shape}, not {options.shape}; pass labels=")
     return tensor
