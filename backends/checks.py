@@ -9,7 +9,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, require
-from tcompiler.planner.plan import CheckRange, Nest, Plan, written_name
+from tcompiler.planner.plan import CheckRange, Delegating, Nest, Plan, written_by, written_name
 
 # Eleven days on one core.
 MAX_SECONDS = 1e6
@@ -17,17 +17,19 @@ MAX_SECONDS = 1e6
 _ESTIMATE_SLACK = 100
 
 
-def describe_result(nest: Nest, plan: Plan) -> str:
-    return f"{written_name(nest.target.name)}, of shape {plan.tensors[nest.target.name].shape},"
+def describe_result(step: Nest | Delegating, plan: Plan) -> str:
+    name = written_by(step) or ""
+    return f"{written_name(name)}, of shape {plan.tensors[name].shape},"
 
 
 def check_feasible(plan: Plan) -> None:
     """Refuse at once what would run out of memory or never end."""
     for step in plan.steps:
-        if isinstance(step, Nest):
-            what, result = describe_result(step, plan), plan.tensors[step.target.name]
+        if isinstance(step, Nest | Delegating):
+            what, result = describe_result(step, plan), plan.tensors[written_by(step) or ""]
+            threads = step.split.threads if isinstance(step, Nest) else 1
             require(int(step.cost.result_bytes), what, _ESTIMATE_SLACK if result.format else 1)
-            if step.cost.seconds * step.split.threads > MAX_SECONDS:
+            if step.cost.seconds * threads > MAX_SECONDS:
                 raise InvalidValue(
                     f"computing {what} would take about {step.cost.seconds / 86400:,.0f} days "
                     f"({step.cost.flops:.1e} operations); print the plan to see its loops"

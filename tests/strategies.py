@@ -40,6 +40,10 @@ def pick_format(random, ndim):
         kinds.append(random.choice(options))
     if kinds[1:2] == ["compressed"] and random.randint(0, 1):
         kinds[0] = "dense"
+    if ndim == 2 and random.randint(0, 3) == 3:
+        return (
+            f"{random.choice(['bsr', 'bsr', 'bsc'])}({random.randint(1, 4)},{random.randint(1, 4)})"
+        )
     return random.choice(["coo", "csf", f"csf({order})", f"{','.join(kinds)}({order})"])
 
 

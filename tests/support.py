@@ -16,15 +16,18 @@ from tcompiler.kernel.oracle import reference_values
 from tcompiler.loops import merges
 from tcompiler.native.host import processor
 from tcompiler.planner import (
+    blocking,
     cost,
     intersections,
     nest,
     packing,
     partition,
     problem,
+    program,
     results,
     scratch,
     search,
+    slicing,
 )
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
@@ -109,10 +112,33 @@ def arbitrary_planner(seed, vector_bytes=64):
         mock.patch.dict(merges._SKEW, dict.fromkeys(merges._SKEW, rng.choice([0, 1, 12]))),
         mock.patch.object(results, "_MOST_CELLS", rng.choice([0, 4096, 4096])),
         mock.patch.object(scratch, "_MOST_SPARE_BYTES", rng.choice([0, 1 << 20])),
+        mock.patch.multiple(blocking, _LEAST_FILL=0, _LEAST_ENTRIES=0, _MARGIN=rng.random() * 3),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
         mock.patch.object(
             kernel, "processor", return_value=replace(machine, cache_bytes=(8, 32, 128))
         ),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def arbitrary_slices(seed):
+    """Cut every assignment that can be cut, whatever memory it needs."""
+    rng = random.Random(seed)
+
+    def fitting(problem, index, budget, plan_alone, nested):
+        width = rng.randint(1, problem.extents[index] - 1)
+        step, result = slicing._step(
+            problem, index, width, plan_alone, rng.choice([None, None, -1])
+        )
+        return replace(step, cost=replace(step.cost, seconds=rng.random())), result
+
+    def plan_within(limit, setting, make):
+        return make(replace(setting, budget=-1, limited=True))
+
+    with (
+        mock.patch.object(slicing, "_fitting", fitting),
+        mock.patch.object(program, "plan_within", plan_within),
     ):
         yield
 

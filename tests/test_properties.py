@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import contractions, formats, programs, sparse_algebra
-from support import arbitrary_planner, assert_matches_reference
+from support import arbitrary_planner, arbitrary_slices, assert_matches_reference
 
 import tcompiler as tc
 
@@ -38,6 +38,12 @@ def test_every_plan_of_a_program(case, target, seed, vector_bytes):
 def test_every_plan_over_several_sparse_operands(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
+
+
+@given(programs | sparse_algebra | contractions, targets, seeds)
+def test_every_slicing(case, target, seed):
+    with arbitrary_slices(seed):
+        assert_matches_reference(*case, target=target)
 
 
 @given(contractions, targets, st.data())

@@ -1,6 +1,7 @@
 """Running a plan, step by step."""
 
 import time
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,23 +11,35 @@ import numpy as np
 from tcompiler.backends.checks import check_feasible, check_range
 from tcompiler.backends.cpu.launch import Launch, Memory
 from tcompiler.backends.cpu.source import print_module
+from tcompiler.backends.cpu.views import run_blocked, run_sliced
+from tcompiler.ir.limits import stack_room
 from tcompiler.ir.numbers import as_element, evaluate_number
 from tcompiler.ir.printing import show
 from tcompiler.loops.lower import lower
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import CheckRange, Convert, Nest, Plan, Scalar
+from tcompiler.planner.plan import (
+    Blocked,
+    CheckRange,
+    Convert,
+    Nest,
+    Plan,
+    Scalar,
+    Sliced,
+    plans_of,
+)
 from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
 
 
-def generated_source(plan: Plan) -> str:
+def generated_source(plan: Plan, within: str = "") -> str:
     """The modules that a plan's nests compile to."""
-    return "\n\n".join(
-        f"# Step {number}\n{print_module(function, plan.machine.processor.vector_bytes)}"
-        for number, step in enumerate(plan.steps, start=1)
-        if isinstance(step, Nest)
-        for function in lower(step, plan.tensors)
-    )
+    modules = []
+    for number, step in enumerate(plan.steps, start=1):
+        modules += [generated_source(inner, f"{within}{number}.") for inner in plans_of(step)]
+        for function in lower(step, plan.tensors) if isinstance(step, Nest) else ():
+            module = print_module(function, plan.machine.processor.vector_bytes)
+            modules.append(f"# Step {within}{number}\n{module}")
+    return "\n\n".join(modules)
 
 
 class Executable:
@@ -37,12 +50,14 @@ class Executable:
         self.plan = plan
         launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
         self._steps = list(zip(plan.steps, launches, plan.last_uses(), strict=True))
+        self._inner: dict[int, Executable] = {}
 
     def run(
         self,
         operands: Mapping[str, Any],
         into: Mapping[str, Array],
         seconds: list[float] | None = None,
+        masks: Mapping[str, Array] | None = None,
     ) -> dict[str, Any]:
         """Each result, as an array or a layout.
 
@@ -50,7 +65,7 @@ class Executable:
         to compute results in, laid out as planned. `seconds` receives each step's time.
         """
         values = {n: v.primary if isinstance(v, Copies) else v for n, v in operands.items()}
-        memory = Memory(values, {})
+        memory = Memory(values, dict(masks or {}))
         for step, launch, dead in self._steps:
             start = time.perf_counter()
             match step:
@@ -60,6 +75,13 @@ class Executable:
                     values[step.name] = self._converted(
                         step, operands.get(step.source, values[step.source]), memory
                     )
+                case Blocked():
+                    given = ChainMap(_with_copies(operands), values)
+                    values[step.result.source] = run_blocked(step, memory, given, self._run_inner)
+                case Sliced():
+                    given = ChainMap(_with_copies(operands), values)
+                    name, run = step.result.source, self._run_inner
+                    values[name] = run_sliced(step, self.plan, memory, given, run, into.get(name))
                 case Scalar():
                     values[step.name] = self._number(step, values)
                 case CheckRange():
@@ -69,6 +91,15 @@ class Executable:
             if seconds is not None:
                 seconds.append(time.perf_counter() - start)
         return {name: values[stored] for name, stored in self.plan.results.items()}
+
+    def _run_inner(
+        self, plan: Plan, operands: Mapping[str, Any], masks: Mapping[str, Array]
+    ) -> Any:
+        if id(plan) not in self._inner:
+            with stack_room():
+                self._inner[id(plan)] = Executable(plan)
+        (result,) = self._inner[id(plan)].run(operands, {}, masks=masks).values()
+        return result
 
     def _converted(self, step: Convert, source: Any, memory: Memory) -> Any:
         format, threads = self.plan.tensors[step.name].format, self.plan.machine.threads
@@ -87,3 +118,7 @@ class Executable:
     def _number(self, step: Scalar, values: Mapping[str, Any]) -> Any:
         number, tensor = evaluate_number(step.expr, values, {}), self.plan.tensors.get(step.name)
         return as_element(number, tensor.dtype, show(step.expr)) if tensor else number
+
+
+def _with_copies(operands: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in operands.items() if isinstance(value, Copies)}

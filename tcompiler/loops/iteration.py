@@ -41,6 +41,8 @@ class Iteration:
             self._panels(loop, body)
         elif self.where.nest.split.by_length and loop == self.where.nest.split.loops[0]:
             self._roots_by_length(loop, body)
+        elif loop.unrolled and not self._task_range(loop):
+            self._written_out(loop, body)
         elif not loop.drivers:
             self._every_coordinate(loop, body)
         elif len(loop.drivers) > 1:
@@ -149,6 +151,12 @@ class Iteration:
                 self.bind_cell(loop.indices, counter)
             body(0)
         self.code.emit(For(counter, start, stop, 1, tuple(scope.statements)))
+
+    def _written_out(self, loop: Loop, body: Body) -> None:
+        for coordinate in range(self.where.nest.extents[loop.indices[0]]):
+            with self.code.inside(Scope({loop.indices[0]: number(coordinate)})) as scope:
+                body(0)
+            self.code.scopes[-1].statements += scope.statements
 
     def _whole_steps(self, start: Value, stop: Value, step: int) -> Value:
         """Where a loop from `start` ends if it takes only whole steps."""

@@ -105,7 +105,7 @@ class Cursors:
         assert tensor.format is not None
         if access == choice.lead and choice.format and self._follows_loops(access, choice.format):
             return choice.format
-        for held in (tensor.format, *tensor.copies):
+        for held in tensor.walkable:
             searchable = len(held.levels) == len(tensor.shape) and not held.tiling
             if searchable and self._follows_loops(access, held):
                 return held

@@ -91,6 +91,8 @@ class Estimate:
         cut = self.nest.split.loops[:1] == (loop,)
         inside = _Scope(loop, scope.runs * loop.trips, scope.parallel or cut, scope.depth + 1)
         self.scopes.update(dict.fromkeys(loop.indices, inside))
+        if loop.unrolled:
+            return inside
         # The fuller a level, or the closer to one child a node, the more alike its loops are.
         fill = loop.trips / max(count_cells(self.nest.extents[i] for i in loop.indices), 1)
         uneven = bool(loop.drivers) * min(1.0, 1.5 * abs(loop.trips - 1)) * max(1 - fill, 0.0)

@@ -6,12 +6,16 @@ from typing import Any
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import format_bytes
 from tcompiler.planner.plan import (
+    Blocked,
     CheckRange,
     Convert,
+    Costed,
+    Delegating,
     Loop,
     Nest,
     Plan,
     Scalar,
+    Sliced,
     Step,
     Tensor,
 )
@@ -29,21 +33,18 @@ def title(step: Step, plan: Plan) -> str:
         case Convert():
             format = plan.tensors[step.name].format or "dense"
             return f"Convert {step.source} to {format}, as {step.name}"
+        case Blocked():
+            return f"Compute {step.result.source} block by block"
+        case Sliced():
+            slices = -(-step.extent // step.width)
+            return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
     if step.packs:
         return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
     return f"Compute {step.target.name}"
 
 
-def _timed(plan: Plan) -> list[Nest | Convert]:
-    return [step for step in plan.steps if isinstance(step, Nest | Convert)]
-
-
-def total_seconds(plan: Plan) -> float:
-    return sum(step.cost.seconds for step in _timed(plan))
-
-
 def total_flops(plan: Plan) -> int:
-    return round(sum(step.cost.flops for step in _timed(plan)))
+    return round(plan.flops)
 
 
 def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
@@ -75,6 +76,30 @@ def _nest_lines(nest: Nest) -> list[str]:
     return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in nest.inner.values()]
 
 
+def _step_lines(plan: Plan) -> list[str]:
+    lines = []
+    for number, step in enumerate(plan.steps, start=1):
+        heading = f"{number}. {title(step, plan)}"
+        if not isinstance(step, Costed):
+            lines.append(heading)
+            continue
+        lines.append(f"{heading}  (about {format_seconds(step.cost.seconds)})")
+        if isinstance(step, Nest) and not step.packs:
+            lines += [f"     {line}" for line in _nest_lines(step)]
+        if isinstance(step, Delegating):
+            lines += [
+                f"     {name}: {describe_tensor(step.plan.tensors[name])}, a view of {view.source}"
+                for name, view in step.views.items()
+                if any(view.widths)
+            ]
+            lines += [f"     {line}" for line in _step_lines(step.plan)]
+        for reason in step.reasons:
+            lines += textwrap.wrap(
+                reason, _WIDTH, initial_indent="   - ", subsequent_indent="     "
+            )
+    return lines
+
+
 def as_text(plan: Plan) -> str:
     machine = plan.machine
     lines = [
@@ -88,20 +113,9 @@ def as_text(plan: Plan) -> str:
         lines.append(f"  {name} (result): {describe_tensor(plan.tensors[stored], estimated=True)}")
     for note in plan.notes:
         lines += textwrap.wrap(note, _WIDTH, initial_indent="Note: ", subsequent_indent="  ")
-    for number, step in enumerate(plan.steps, start=1):
-        heading = f"{number}. {title(step, plan)}"
-        if not isinstance(step, Nest | Convert):
-            lines.append(heading)
-            continue
-        lines.append(f"{heading}  (about {format_seconds(step.cost.seconds)})")
-        if isinstance(step, Nest) and not step.packs:
-            lines += [f"     {line}" for line in _nest_lines(step)]
-        for reason in step.reasons:
-            lines += textwrap.wrap(
-                reason, _WIDTH, initial_indent="   - ", subsequent_indent="     "
-            )
+    lines += _step_lines(plan)
     lines.append(
-        f"In all: about {format_seconds(total_seconds(plan))}, {total_flops(plan):,} flops, "
+        f"In all: about {format_seconds(plan.seconds)}, {total_flops(plan):,} flops, "
         f"{format_bytes(plan.temporary_bytes)} of temporaries and copies"
     )
     return "\n".join(lines)
@@ -128,7 +142,9 @@ def _loop_data(loop: Loop) -> dict[str, Any]:
 
 def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
     data: dict[str, Any] = {"kind": type(step).__name__.lower(), "title": title(step, plan)}
-    if isinstance(step, Nest | Convert):
+    if isinstance(step, Delegating):
+        data["steps"] = [_step_data(inner, step.plan) for inner in step.plan.steps]
+    if isinstance(step, Costed):
         data |= {"seconds": float(step.cost.seconds), "flops": round(step.cost.flops)}
         data["reasons"] = list(step.reasons)
     if isinstance(step, Convert):
@@ -154,7 +170,7 @@ def as_data(plan: Plan) -> dict[str, Any]:
         "results": dict(plan.results),
         "notes": list(plan.notes),
         "steps": [_step_data(step, plan) for step in plan.steps],
-        "seconds": float(total_seconds(plan)),
+        "seconds": float(plan.seconds),
         "flops": total_flops(plan),
         "temporary_bytes": plan.temporary_bytes,
     }

@@ -14,6 +14,7 @@ from tcompiler.storage.statistics import count_cells
 
 # A map pays if it is asked this often for each coordinate that is put in it.
 _READS_TO_MAP = 1.5
+_MOST_UNROLLED = 8
 
 # A set of accesses, in the order that they are written.
 Needs = dict[Access, None]
@@ -28,7 +29,10 @@ def scalar_loop(
     terms: dict[Access, Needs] = {}
     needed = [access for access in _needed(problem, expr, terms) if access in cursors.formats]
     if not cover:
-        return Loop(unit, trips=cells, required=_searched(cursors, unit, needed, []))
+        in_block = any(unit == a.along(f.block).subscripts[:1] for a, f in cursors.formats.items())
+        unrolled = in_block and 0 < cells <= _MOST_UNROLLED and _is_innermost(cursors, unit, expr)
+        required = _searched(cursors, unit, needed, [])
+        return Loop(unit, trips=cells, unrolled=unrolled, required=required)
     if len(cover) > 1:
         trips = min(sum(_length(cursors, cursor, around) for cursor in cover), cells)
         drivers = tuple(cursor.access for cursor in cover)
@@ -53,6 +57,11 @@ def scalar_loop(
     )
     offered = _length(cursors, driver, around)
     return Loop(unit, (driver.access,), trips=trips, required=required, offered=offered)
+
+
+def _is_innermost(cursors: Cursors, unit: Unit, expr: Expr) -> bool:
+    indices = frozenset().union(*(node.free for node in walk(expr)))
+    return all(cursors.depth_of((index,)) <= cursors.depth_of(unit) for index in indices)
 
 
 def _length(cursors: Cursors, cursor: Cursor, around: Mapping[Unit, Loop]) -> float:
@@ -116,8 +125,7 @@ def _beside_maps(
     around: Mapping[Unit, Loop],
 ) -> Cursor | None:
     """The level to walk, if all the others stay the same for long enough to repay a map."""
-    depth = cursors.depth_of(unit)
-    innermost = all(cursors.depth_of((index,)) <= depth for n in walk(expr) for index in n.free)
+    depth, innermost = cursors.depth_of(unit), _is_innermost(cursors, unit, expr)
     if not innermost or not suits_dense_scratch(problem, problem.extents[unit[0]]):
         return None
     walked = max(levels, key=cursors.starts_within)

@@ -49,6 +49,11 @@ class Tensor:
     fixed: bool = False
 
     @property
+    def walkable(self) -> tuple[Format, ...]:
+        """The formats at hand whose levels list entries, and not blocks of them."""
+        return tuple(held for held in (self.format, *self.copies) if held and not held.blocks)
+
+    @property
     def varying_modes(self) -> tuple[int, ...] | None:
         """The modes along which absence varies; None if no element can be absent."""
         if self.format is None:
@@ -99,6 +104,8 @@ class Loop:
     trips: float = 1.0
     # Independent partial sums, which hide the latency of adding.
     interleave: int = 1
+    # The loop is written out, trip by trip.
+    unrolled: bool = False
     required: tuple[Required, ...] = ()
     # About how many coordinates the drivers hold, of which `trips` are in the required levels too.
     offered: float = 0.0
@@ -243,7 +250,53 @@ class CheckRange:
     extent: int
 
 
-Step: TypeAlias = Nest | Convert | Scalar | CheckRange
+@dataclass(frozen=True)
+class View:
+    """A tensor, and for each of its modes the width that it is cut to; zero leaves one whole."""
+
+    source: str
+    widths: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A product with a blocked matrix, as a `plan` over tensors whose modes are split in two.
+
+    The plan takes padding for zeros. That differs from absence only by making a NaN, so if the
+    result holds one it is computed again by the `plain` plan.
+    """
+
+    result: View
+    views: Mapping[str, View]
+    plan: "Plan"
+    plain: "Plan"
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """`plan` is run on one slice of an index after another, and `last` on a narrower remainder.
+
+    Their results are slices of the result, or if none of its modes is cut, addends of it.
+    """
+
+    result: View
+    views: Mapping[str, View]
+    plan: "Plan"
+    last: "Plan | None"
+    index: str
+    extent: int
+    width: int
+    continues: bool = False
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
+
+
+# The steps that run plans of their own, and all that take time and memory.
+Delegating: TypeAlias = Blocked | Sliced
+Costed: TypeAlias = Nest | Convert | Blocked | Sliced
+Step: TypeAlias = Costed | Scalar | CheckRange
 
 
 @dataclass(frozen=True)
@@ -261,12 +314,25 @@ class Plan:
     notes: tuple[str, ...] = ()
 
     @property
+    def seconds(self) -> float:
+        return self.shared_seconds(1)
+
+    def shared_seconds(self, calls: int) -> float:
+        """The time of one call, if so many share its conversions."""
+        costed = (step for step in self.steps if isinstance(step, Costed))
+        return sum(s.cost.seconds / (calls if isinstance(s, Convert) else 1) for s in costed)
+
+    @property
+    def flops(self) -> float:
+        return sum(step.cost.flops for step in self.steps if isinstance(step, Costed))
+
+    @property
     def temporary_bytes(self) -> int:
         """The most that temporaries and converted copies take at one time."""
         live: dict[str, float] = {}
         peak = 0.0
         for step, dead in zip(self.steps, self.last_uses(), strict=True):
-            if isinstance(step, Nest | Convert):
+            if isinstance(step, Costed):
                 name = written_by(step) or ""
                 if name not in self.results.values():
                     live[name] = live.get(name, 0) + step.cost.result_bytes
@@ -299,6 +365,8 @@ def written_name(name: str) -> str:
 def written_by(step: Step) -> str | None:
     if isinstance(step, Nest):
         return step.target.name
+    if isinstance(step, Delegating):
+        return step.result.source
     return None if isinstance(step, CheckRange) else step.name
 
 
@@ -308,7 +376,20 @@ def read_by(step: Step) -> list[str]:
             return step.reads
         case Convert():
             return [step.source]
+        case Blocked():
+            return [*(view.source for view in step.views.values()), *step.plain.operands]
+        case Sliced():
+            return [view.source for view in step.views.values()] + [
+                step.result.source
+            ] * step.continues
     return [a.name for a in accesses(step.expr if isinstance(step, Scalar) else step.entries)]
+
+
+def plans_of(step: Step) -> list[Plan]:
+    """The plans that a step runs whatever its operands hold."""
+    if isinstance(step, Sliced):
+        return [step.plan, step.last] if step.last else [step.plan]
+    return [step.plan] if isinstance(step, Blocked) else []
 
 
 def verify(plan: Plan) -> None:
@@ -317,6 +398,8 @@ def verify(plan: Plan) -> None:
     for step in plan.steps:
         assert known.issuperset(read_by(step)), step
         known.add(written_by(step) or "")
+        for inner in plans_of(step):
+            verify(inner)
         if isinstance(step, Nest):
             bound = [index for loop in step.loops for index in loop.indices]
             assert len(bound) == len(set(bound)), step

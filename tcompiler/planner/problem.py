@@ -1,13 +1,13 @@
 """One assignment to plan as a single nest, and the choices that make it one."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import as_product, is_product
 from tcompiler.lazy import lazy
-from tcompiler.planner.plan import Machine, Tensor, absence_of
+from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
@@ -29,6 +29,11 @@ class Setting:
     byte_price: float = 0.0
     # How many calls are expected to share the cost of planning.
     calls: int = 1
+    # The bytes that one assignment may take before it is cut into slices; None if none is cut.
+    budget: float | None = None
+    slicings: int = 0
+    # There is a memory limit, so that no memory may be taken that was not planned for.
+    limited: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,10 @@ class Problem:
                 owners.update(dict.fromkeys(node.indices, next(numbers)))
             pending += [(child, next(numbers)) for child in reversed(children)]
         return owners
+
+
+# Plans a problem apart from its program, with the tensors that it reads as operands.
+PlanAlone = Callable[[Problem], Plan]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.density import Densities
 from tcompiler.planner.distribution import Distribution, may_gain
+from tcompiler.planner.fitting import plan_within
 from tcompiler.planner.parts import stored_size, temporary
 from tcompiler.planner.plan import (
     CheckRange,
@@ -38,8 +39,6 @@ from tcompiler.planner.steps import Steps
 from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
-# Seconds a byte: memory is free, then dear, then all that counts.
-_BYTE_PRICES = (0.0, 1e-9, 1e-7, 1e3)
 # A plan that is not for a first call is kept, and is worth this many calls' planning.
 _PLAN_REUSES = 2000
 _MOST_INLINED_NODES = 200
@@ -69,48 +68,36 @@ class Request:
 
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
     """The plan for these operands. A Python number is given as a sample of its type."""
-    needed = []
-    for byte_price in _BYTE_PRICES:
-        plan = _best_plan(request, operands, machine, byte_price)
-        if request.memory_limit is None or plan.temporary_bytes <= request.memory_limit:
-            return plan
-        needed.append(plan.temporary_bytes)
-    assert request.memory_limit is not None
-    raise OutOfMemory(
-        f"the leanest plan needs {format_bytes(min(needed))} ({min(needed):,} bytes) for "
-        f"temporaries and converted copies, and memory_limit allows {request.memory_limit:,} bytes"
+    tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
+    calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
+    return plan_within(
+        request.memory_limit,
+        Setting(machine, tensors, calls=calls),
+        lambda setting: _best_plan(request, operands, setting),
+        len(request.program.statements),
     )
 
 
-def _best_plan(
-    request: Request, operands: Mapping[str, Tensor | Type], machine: Machine, byte_price: float
-) -> Plan:
+def _best_plan(request: Request, operands: Mapping[str, Tensor | Type], setting: Setting) -> Plan:
     """The program is planned again for each repeated part, which is shared if that is quicker."""
 
     def planner(shared: frozenset[Key]) -> _Planner:
-        tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
-        calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
-        return _Planner(request, operands, Setting(machine, tensors, byte_price, calls), shared)
+        return _Planner(request, operands, replace(setting, tensors=dict(setting.tensors)), shared)
 
     shared = frozenset[Key]()
     first = planner(shared)
     best, effort = first.plan(), _NESTS_PRICED_A_STEP * len(first.steps.steps)
-    if byte_price or not first.problems or not first.problems[0].repays(_seconds(best), effort):
+    if setting.byte_price or setting.budget is not None or not first.problems:
+        return best
+    if not first.problems[0].repays(best.shared_seconds, effort):
         return best
     for trials, keys in enumerate(sharing.proposals(first.problems)[:_MOST_TRIALS], start=1):
-        if not first.problems[0].repays(_seconds(best), effort * trials):
+        if not first.problems[0].repays(best.shared_seconds, effort * trials):
             break
         rival = planner(shared | keys).plan()
-        if _seconds(rival) < _seconds(best) * _SHARING_MARGIN:
+        if rival.shared_seconds < best.shared_seconds * _SHARING_MARGIN:
             best, shared = rival, shared | keys
     return best
-
-
-def _seconds(plan: Plan) -> float:
-    """The time of a call, with its share of the conversions that later calls reuse."""
-    nests = (step.cost.seconds for step in plan.steps if isinstance(step, Nest))
-    copies = (step for step in plan.steps if isinstance(step, Convert))
-    return sum(nests) + sum(s.cost.seconds / plan.tensors[s.source].calls for s in copies)
 
 
 class _Planner:
@@ -249,9 +236,14 @@ class _Planner:
         if not accesses(step.expr):
             return False
         cells = count_cells(step.shape)
+        budget, written = self.setting.budget, uses * step.expr.weight
+        # Only whole assignments are sliced, so what is too large to store must be part of one.
+        too_large = budget is not None and cells * type_of(step.expr).itemsize > budget / 2
+        if too_large and written <= 10 * _MOST_INLINED_NODES:
+            return True
         expands = cells > stored_size(step.expr, self.tensors)
         elementwise = not any(isinstance(node, Reduce) for node in walk(step.expr))
-        if uses * step.expr.weight <= _MOST_INLINED_NODES:
+        if written <= _MOST_INLINED_NODES:
             return expands or (elementwise and uses == 1)
         entries = Densities(self.tensors, step.extents).entries(step.expr)
         vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _SMALL_DIAGONAL)

@@ -25,6 +25,8 @@ def format_seconds(seconds: float) -> str:
 def for_conversion(source: Tensor, format: Format) -> str:
     if format in source.copies:
         return "that copy exists already, so it costs nothing"
+    if format.blocks or (source.format and source.format.blocks):
+        return "this regroups every entry" + ", and the tensor keeps the copy" * (source.calls > 1)
     passes = traffic.passes_needed(source, format)
     if not passes:
         return "the entries are in that order already, so nothing is sorted"

@@ -13,7 +13,7 @@ _WORKSPACE_BYTES_A_CELL = 9.2
 
 
 def spare_bytes(setting: Setting) -> int:
-    return 0 if setting.byte_price else _MOST_SPARE_BYTES
+    return 0 if setting.limited else _MOST_SPARE_BYTES
 
 
 def leaf_bytes(result: Tensor) -> int:

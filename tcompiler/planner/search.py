@@ -99,7 +99,7 @@ class _Search:
         tensor = self.problem.tensor(lead)
         assert tensor.format is not None
         assert tensor.statistics is not None
-        for held in (tensor.format, *tensor.copies):
+        for held in tensor.walkable:
             best = _better(best, self.refined(self.start(lead, held)))
             if tensor.fixed and best and best.draft.formats[lead] == held:
                 return best

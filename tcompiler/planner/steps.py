@@ -1,15 +1,29 @@
 """Collecting a plan's steps: each chosen nest, after the conversions and copies that it needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr
 from tcompiler.planner import reasons, traffic
+from tcompiler.planner.blocking import blocked_step
 from tcompiler.planner.fusion import plan_nests
 from tcompiler.planner.packing import packed
-from tcompiler.planner.plan import Convert, Cost, Loop, Nest, Required, Step, Tensor, row_major
+from tcompiler.planner.plan import (
+    Blocked,
+    Convert,
+    Cost,
+    Loop,
+    Nest,
+    Plan,
+    Required,
+    Step,
+    Tensor,
+    row_major,
+)
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
+from tcompiler.planner.slicing import sliced_step
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import Projected, Statistics, count_cells
 
@@ -21,8 +35,28 @@ class Steps:
     _copies: dict[tuple[str, Format | int | None], str] = field(default_factory=dict)
 
     def compute(self, problem: Problem) -> None:
+        budget = self.setting.budget
+        too_large = budget is not None and _alone(problem).temporary_bytes > budget
+        if too_large and (sliced := sliced_step(problem, _alone_in_slices)):
+            self.steps.append(sliced[0])
+            self.setting.tensors[problem.destination.target.name] = sliced[1]
+        elif blocked := blocked_step(problem, _alone):
+            self._add_blocked(*blocked)
+        else:
+            self.compute_in_nests(problem)
+
+    def compute_in_nests(self, problem: Problem) -> None:
         for found in plan_nests(problem):
             self._add(found)
+
+    def _add_blocked(self, step: Blocked, matrix: Access, format: Format) -> None:
+        copy = self.convert(matrix.name, format, "its blocks are full enough to pay")
+        views = {
+            name: replace(view, source=copy) if view.source == matrix.name else view
+            for name, view in step.views.items()
+        }
+        self.steps.append(replace(step, views=views))
+        self.setting.tensors[step.result.source] = step.plain.tensors[step.result.source]
 
     def _new_name(self, source: str) -> str:
         # A star cannot be in the name of a statement or of a temporary that is still to come.
@@ -92,6 +126,24 @@ class Steps:
         nest = _reading(draft.nest, changes)
         self.steps.append(replace(nest, cost=cost, reasons=why, packs=bool(packing)))
         self.setting.tensors[draft.nest.target.name] = draft.result
+
+
+def _alone(
+    problem: Problem, compute: Callable[[Steps, Problem], None] = Steps.compute_in_nests
+) -> Plan:
+    """The plan of one problem, whose operands are the tensors that it reads."""
+    name, destination = problem.destination.target.name, problem.destination
+    read = {access.name: problem.tensor(access) for access in problem.accesses}
+    if destination.continues:
+        read[name] = problem.setting.tensors[name]
+    steps = Steps(replace(problem.setting, tensors=dict(read)))
+    compute(steps, replace(problem, setting=steps.setting))
+    setting = steps.setting
+    return Plan(setting.machine, setting.tensors, tuple(read), tuple(steps.steps), {name: name})
+
+
+def _alone_in_slices(problem: Problem) -> Plan:
+    return _alone(problem, Steps.compute)
 
 
 def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:

@@ -1,5 +1,6 @@
 """The price of touching memory, in nanoseconds, measured on one machine and used as ratios."""
 
+import math
 from collections.abc import Callable
 
 from tcompiler.native.host import Processor
@@ -18,6 +19,7 @@ _GATHER_WAIT = (0.0, 0.08, 0.3, 4.4)
 _SORT_PASS_AN_ARRAY = 2.5
 _REGROUP_AN_ENTRY = 0.35
 _REGROUP_A_NODE = 4.0
+_PASSES_TO_BLOCK = 3
 _CONVERSION_START = 60_000.0
 
 
@@ -55,6 +57,10 @@ def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
         spans = (abs(s) * (n - 1) for s, n in zip(tensor.strides, tensor.shape, strict=True))
         return (1 + sum(spans)) * tensor.dtype.itemsize if all(tensor.shape) else 0
     assert tensor.statistics is not None
+    if format.blocks:
+        each = math.prod(format.blocks) * (tensor.dtype.itemsize + 1) + POSITION.itemsize
+        rows = tensor.shape[format.order[0]] / format.blocks[0]
+        return tensor.statistics.block_count(format.block_sizes) * each + rows * POSITION.itemsize
     size, counts = tensor.statistics.entries * tensor.dtype.itemsize, level_counts(tensor, format)
     for depth, level in enumerate(format.spine):
         if not level.dense:
@@ -79,6 +85,8 @@ def conversion(tensor: Tensor, format: Format) -> tuple[float, float]:
     if format == tensor.format or format in tensor.copies:
         return 0.0, 0.0
     entries, passes = tensor.statistics.entries, passes_needed(tensor, format)
+    if format.blocks or tensor.format.blocks:
+        return sorting(entries, 5, passes + _PASSES_TO_BLOCK), tensor_bytes(tensor, format)
     upper_nodes = sum(level_counts(tensor, format)[1:-1])
     time = sorting(entries, len(tensor.shape) + 1, passes) + upper_nodes * _REGROUP_A_NODE
     size = tensor_bytes(tensor, format)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tcompiler.errors import InvalidValue
 from tcompiler.native.memory import Array, allocate, require
+from tcompiler.storage.blocks import BlockedLayout, grid_format, grid_shape
 from tcompiler.storage.elements import MAX_ENTRIES, POSITION, coordinate_type
 from tcompiler.storage.formats import Format, coo
 from tcompiler.storage.layout import Layout, LevelArrays
@@ -30,6 +31,8 @@ def assemble(arrays: list[Array], shape: tuple[int, ...], format: Format, thread
     `arrays` is the coordinates by mode, in range and of `coordinate_type`, and then the values.
     It is emptied, and its arrays may become the layout's.
     """
+    if format.blocks:
+        return convert(assemble(arrays, shape, coo(format.order), threads), format, threads)
     check_count(len(arrays[-1]))
     keys = sort_keys(format)
     natural = [Key(mode) for mode in range(len(shape))]
@@ -53,8 +56,27 @@ def convert(layout: Layout, format: Format, threads: int) -> Layout:
     columns, values = layout.entries()
     arrays = [*columns, values]
     del columns, values
+    if format.blocks:
+        return _in_blocks(arrays, layout.shape, format, threads)
     sort(arrays, keys_to_sort(sort_keys(format), sort_keys(layout.format)), layout.shape, threads)
     return compress(arrays, layout.shape, format)
+
+
+def _in_blocks(arrays: list[Array], shape: tuple[int, ...], format: Format, threads: int) -> Layout:
+    """A blocked layout of distinct entries in any order. Empties `arrays`."""
+    extents, levels = grid_shape(shape, format), grid_format(format)
+    parts = [np.divmod(arrays[mode], size) for mode, size in enumerate(format.block_sizes)]
+    columns = [*(part[0] for part in parts), *(part[1] for part in parts)]
+    kinds = map(coordinate_type, extents)
+    arrays[:2] = [
+        column.astype(kind, copy=False) for column, kind in zip(columns, kinds, strict=True)
+    ]
+    del parts, columns
+    sort(arrays, [Key(mode) for mode in format.order], extents, threads)
+    count, flags = len(arrays[-1]), [*arrays[:-1], np.ones(len(arrays[-1]), bool)]
+    grid = compress(arrays, extents, levels)
+    stored = None if grid.count == count else compress(flags, extents, levels).values
+    return BlockedLayout(shape, format, grid.levels, grid.values, grid.tile_starts, stored)
 
 
 def from_dense(array: Array, format: Format, threads: int) -> Layout:
@@ -67,6 +89,10 @@ def from_dense(array: Array, format: Format, threads: int) -> Layout:
 
 def to_dense(layout: Layout, what: str) -> Array:
     dense = allocate(layout.shape, layout.values.dtype, what, zeroed=True)
+    if layout.format.blocks:
+        columns, values = layout.entries()
+        dense[*columns] = values
+        return dense
     spine = [mode for level in layout.format.spine for mode in level.modes]
     leaves = tuple(layout.leaf_coordinates(mode) for mode in spine)
     dense.transpose(layout.format.order)[leaves] = layout.values

@@ -8,8 +8,10 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.lazy import lazy
 
 _NAMES = (
-    '"dense", "coo", "csr", "csc", "dcsr", "csf", "csf(2,0,1)" or "compressed,compressed,dense"'
+    '"dense", "coo", "csr", "csc", "dcsr", "csf", "csf(2,0,1)", "bsr(4,4)" '
+    'or "compressed,compressed,dense"'
 )
+MAX_BLOCK_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,16 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Format:
-    """The levels of a sparse tensor, from the root down. Entries are sorted in that order."""
+    """The levels of a sparse tensor, from the root down. Entries are sorted in that order.
+
+    With `blocks`, a matrix's two levels list blocks, and it gives their size along each level.
+    A block's elements follow the order of the levels, or if `crosswise` the other.
+    """
 
     levels: tuple[Level, ...]
     tiling: Tiling | None = None
+    blocks: tuple[int, ...] = ()
+    crosswise: bool = False
 
     @lazy
     def order(self) -> tuple[int, ...]:
@@ -54,10 +62,18 @@ class Format:
         """The modes below the spine: each leaf holds a dense block over them."""
         return tuple(level.modes[0] for level in self.levels[len(self.spine) :])
 
+    @property
+    def block_sizes(self) -> tuple[int, ...]:
+        """The size of `blocks` along each mode."""
+        return tuple(self.blocks[self.order.index(mode)] for mode in range(len(self.blocks)))
+
     def depth_of(self, mode: int) -> int:
         return next(depth for depth, level in enumerate(self.levels) if mode in level.modes)
 
     def __str__(self) -> str:
+        if self.blocks:
+            name = f"{'bsc' if self.order[0] else 'bsr'}({','.join(map(str, self.block_sizes))})"
+            return name + " with transposed blocks" * self.crosswise
         kinds = []
         for level in self.levels:
             kinds += ["dense" if level.dense else "compressed"]
@@ -86,6 +102,22 @@ def csf(order: Iterable[int], block: Iterable[int] = ()) -> Format:
     return Format((*spine, *(Level((mode,), dense=True) for mode in block)))
 
 
+def blocked(order: tuple[int, ...], blocks: tuple[int, ...], crosswise: bool = False) -> Format:
+    return Format((Level(order[:1], dense=True), Level(order[1:])), None, blocks, crosswise)
+
+
+def _parse_blocked(text: str, by_rows: bool, numbers: str | None, ndim: int) -> Format:
+    sizes = tuple(map(int, numbers.split(","))) if numbers else ()
+    if len(sizes) != 2 or not all(1 <= size <= MAX_BLOCK_SIZE for size in sizes):
+        raise InvalidValue(
+            f"format {text!r} needs the rows and columns of a block, each from 1 to "
+            f'{MAX_BLOCK_SIZE}, as in "bsr(4,4)"'
+        )
+    if ndim != 2:
+        raise InvalidValue(f"format {text!r} has 2 modes, and the tensor has {ndim}")
+    return blocked((0, 1), sizes) if by_rows else blocked((1, 0), sizes[::-1])
+
+
 def parse_format(text: object, ndim: int) -> Format | None:
     """The format that `text` names for a tensor of `ndim` modes; None is a dense array."""
     if not isinstance(text, str):
@@ -96,6 +128,8 @@ def parse_format(text: object, ndim: int) -> Format | None:
     name, modes = match.groups() if match else ("", None)
     if name == "dense" and not modes:
         return None
+    if name in ("bsr", "bsc"):
+        return _parse_blocked(text, name == "bsr", modes, ndim)
     kinds = {
         "coo": ["compressed", *["singleton"] * (ndim - 1)],
         "csf": ["compressed"] * max(ndim, 1),

@@ -1,6 +1,7 @@
 """The arrays of a sparse tensor in one format."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array, address, require
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
+
+_CHUNK = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,11 @@ class Layout:
     values: Array
     # Where each tile's roots begin, and the last ends. Without tiling there is one tile.
     tile_starts: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        """The number of entries."""
+        return self.values.size
 
     def arrays(self) -> list[Array]:
         """The values, then each compressed level's starts and coordinates."""
@@ -77,6 +85,23 @@ class Layout:
             return nodes % self.shape[mode]
         return self.levels[depth].coordinates[level.modes.index(mode)][nodes]
 
+    def leaves_between(self, low: int, high: int) -> tuple[int, int]:
+        """The leaves whose coordinate in the first mode lies in a range, in an untiled layout."""
+        ends = np.array([low, min(high, self.extent(0))])
+        if roots := self.levels[0].coordinates:
+            ends = roots[0].searchsorted(ends.astype(roots[0].dtype))
+        first, stop = self.descend(ends, 0, len(self.levels) - 1).tolist()
+        return first, stop
+
+    def chunks(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
+        """A range of leaves in pieces, whose coordinates take little memory to list."""
+        return ((start, min(start + _CHUNK, stop)) for start in range(first, stop, _CHUNK))
+
+    def coordinates_between(self, first: int, stop: int, mode: int) -> Array:
+        if mode in (listed := self.format.spine[-1].modes):
+            return self.levels[-1].coordinates[listed.index(mode)][first:stop]
+        return self.coordinates_at(np.arange(first, stop), mode)
+
     def leaf_coordinates(self, mode: int) -> Array:
         """One spine mode's coordinate of every leaf, shared with this layout where possible."""
         depth = self.format.depth_of(mode)
@@ -92,7 +117,7 @@ class Layout:
         return column
 
     def entries(self) -> tuple[list[Array], Array]:
-        """The coordinates, one array a mode, and values of all entries, in stored order."""
+        """The coordinates, one array a mode, and values of all entries, in level order."""
         block, total = self.format.block, self.values.size
         if block:
             require(8 * len(self.shape) * total, f"listing {total:,} coordinates")

@@ -8,11 +8,13 @@ import numpy as np
 
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array
+from tcompiler.storage.blocks import sampled_fill
 from tcompiler.storage.layout import Layout
 
 _SAMPLE = 2048
 _HASHED_SAMPLE = 1 << 15
 _CHUNK = 1 << 16
+_FEW_NEIGHBOURS = 0.25
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -46,6 +48,17 @@ class Statistics:
         """The share of all entries that the `count` most frequent coordinates of a mode hold."""
         return min(1.0, count / max(self.shape[mode], 1))
 
+    def fullest_slice(self, mode: int, width: int) -> float:
+        """The most entries in any one of the slices of `width` that a mode is cut into."""
+        return self.entries * min(1.0, width / max(self.shape[mode], 1))
+
+    def block_count(self, sizes: tuple[int, ...]) -> float:
+        """About how many blocks of these sizes hold an entry."""
+        blocks = count_cells(
+            -(-extent // size) for extent, size in zip(self.shape, sizes, strict=True)
+        )
+        return occupied(blocks, self.entries)
+
 
 class Projected(Statistics):
     """The pattern of a result that keeps some modes of another; None is a new, dense mode."""
@@ -64,7 +77,7 @@ class Measured(Statistics):
     """The pattern of a layout. Each figure is sampled when first asked for, the same every time."""
 
     def __init__(self, layout: Layout) -> None:
-        super().__init__(layout.shape, layout.values.size)
+        super().__init__(layout.shape, layout.count)
         # Plans outlive their operands, and must not keep the arrays in memory.
         self._layout: Layout = weakref.proxy(layout)
         self._pairs: dict[int, Array] = {}
@@ -89,6 +102,8 @@ class Measured(Statistics):
 
     def _estimate(self, modes: frozenset[int]) -> float:
         layout, format = self._layout, self._layout.format
+        if format.blocks:
+            return super()._estimate(modes)
         if block := modes.intersection(format.block):
             return self.distinct(modes - block) * count_cells(self.shape[mode] for mode in block)
         ceiling = min(count_cells(self.shape[mode] for mode in modes), len(layout.values))
@@ -123,8 +138,36 @@ class Measured(Statistics):
         ordered = np.sort(np.concatenate(kept))
         return 1.0 + np.count_nonzero(ordered[1:] != ordered[:-1]) * thinning
 
+    def _lists(self, mode: int) -> bool:
+        """Whether there are leaves, and each has one coordinate of this mode."""
+        format = self._layout.format
+        return bool(self.entries) and not format.blocks and mode not in format.block
+
+    def fullest_slice(self, mode: int, width: int) -> float:
+        layout = self._layout
+        if not self._lists(mode):
+            return super().fullest_slice(mode, width)
+        counts = np.zeros(-(-self.shape[mode] // width), np.int64)
+        for span in layout.chunks(0, len(layout.values)):
+            counts += np.bincount(
+                layout.coordinates_between(*span, mode) // width, None, len(counts)
+            )
+        return float(counts.max()) * self.entries / len(layout.values)
+
+    def block_count(self, sizes: tuple[int, ...]) -> float:
+        layout, format = self._layout, self._layout.format
+        if format.blocks and format.block_sizes == sizes:
+            return len(layout.values)
+        if len(set(sizes)) > 1 or not all(map(self._lists, format.order)):
+            return super().block_count(sizes)
+        # Most matrices are far from any, and the sample at hand shows that at once.
+        before, after = self._sampled(format.order[1])
+        if np.mean(before // sizes[0] == after // sizes[0]) < _FEW_NEIGHBOURS:
+            return self.entries * (1 - _FEW_NEIGHBOURS)
+        return self.entries / (sampled_fill(layout, sizes[0]) * math.prod(sizes))
+
     def share_of_busiest(self, mode: int, count: float) -> float:
-        if count >= self.shape[mode] or not self.entries or mode in self._layout.format.block:
+        if count >= self.shape[mode] or not self._lists(mode):
             return super().share_of_busiest(mode, count)
         if mode not in self._frequencies:
             counts = np.unique(self._sampled(mode)[1], return_counts=True)[1]

@@ -48,7 +48,7 @@ class SparseTensor:
     @property
     def nnz(self) -> int:
         """The number of stored entries, stored zeros included."""
-        return self._copies.primary.values.size
+        return self._copies.primary.count
 
     @property
     def format(self) -> str:
@@ -63,7 +63,7 @@ class SparseTensor:
     def values(self) -> Array:
         """The read-only stored values, in the order of `coords`."""
         primary = self._copies.primary
-        in_order = primary.format.order == tuple(range(self.ndim))
+        in_order = primary.format.order == tuple(range(self.ndim)) and not primary.format.blocks
         return _read_only((primary if in_order else self._listed()).values.reshape(-1))
 
     @property

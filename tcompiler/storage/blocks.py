@@ -1,0 +1,73 @@
+"""A matrix stored as dense blocks, and how many blocks a matrix would need."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcompiler.lazy import lazy
+from tcompiler.native.memory import Array
+from tcompiler.storage.elements import coordinate_type
+from tcompiler.storage.formats import Format, Level
+from tcompiler.storage.layout import Layout
+from tcompiler.storage.sorting import Key, sort
+
+_SAMPLED_ROWS = 32
+
+
+def grid_format(format: Format) -> Format:
+    """A blocked format as one of four modes: a block's row and column, then an entry's in it."""
+    within = format.order[::-1] if format.crosswise else format.order
+    return Format((*format.levels, *(Level((2 + mode,), dense=True) for mode in within)))
+
+
+def grid_shape(shape: tuple[int, ...], format: Format) -> tuple[int, ...]:
+    sizes = format.block_sizes
+    return (*(-(-extent // size) for extent, size in zip(shape, sizes, strict=True)), *sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockedLayout(Layout):
+    """The levels list blocks. `stored` tells entries from padding, which is zero; None is all."""
+
+    stored: Array | None = None
+
+    @lazy
+    def grid(self) -> Layout:
+        """The same arrays as a tensor in `grid_format`, of which the padding is a part."""
+        shape, format = grid_shape(self.shape, self.format), grid_format(self.format)
+        return Layout(shape, format, self.levels, self.values, self.tile_starts)
+
+    @property
+    def count(self) -> int:
+        return self.values.size if self.stored is None else int(np.count_nonzero(self.stored))
+
+    def entries(self) -> tuple[list[Array], Array]:
+        grid = self.grid
+        kept = np.ones(self.values.shape, bool) if self.stored is None else self.stored
+        leaves, *within = np.nonzero(kept)
+        arrays = []
+        for mode, size in enumerate(self.format.block_sizes):
+            first = grid.leaf_coordinates(mode).astype(coordinate_type(self.shape[mode])) * size
+            arrays.append(
+                first[leaves] + within[grid.format.block.index(2 + mode)].astype(first.dtype)
+            )
+        del leaves, within
+        arrays.append(self.values[kept])
+        # Those of one row are in order already, but lie apart.
+        sort(arrays, [Key(self.format.order[0])], self.shape, threads=1)
+        return arrays[:2], arrays[2]
+
+
+def sampled_fill(layout: Layout, size: int) -> float:
+    """About what share of square blocks of `size` the entries of a plain matrix would fill."""
+    rows = layout.format.order[0]
+    count, leaf = len(layout.values), len(layout.levels) - 1
+    minor = layout.levels[leaf].coordinates[-1]
+    # Entries are sampled and not rows, so that each row counts by its length.
+    chosen = (np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1 * count).astype(np.int64)
+    firsts, repeats = np.unique(layout.coordinates_at(chosen, rows) // size, return_counts=True)
+    blocks_an_entry = 0.0
+    for first, repeat in zip(firsts.tolist(), repeats.tolist(), strict=True):
+        low, high = layout.leaves_between(first * size, (first + 1) * size)
+        blocks_an_entry += repeat * len(np.unique(minor[low:high] // size)) / (high - low)
+    return _SAMPLED_ROWS / (blocks_an_entry * size * size)

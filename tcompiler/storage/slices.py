@@ -1,0 +1,76 @@
+"""Slices of a layout, cut in memory that grows with the slice and not with the whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tcompiler.native.memory import Array, DType, require
+from tcompiler.storage.convert import check_count, convert
+from tcompiler.storage.elements import POSITION, coordinate_type
+from tcompiler.storage.formats import Format, Level, coo
+from tcompiler.storage.layout import Layout, LevelArrays
+
+
+def slice_format(format: Format) -> Format:
+    """The format of a slice: its leaves in one list, in the order that they had."""
+    listed = tuple(mode for level in format.spine for mode in level.modes)
+    return Format((Level(listed), *format.levels[len(format.spine) :]))
+
+
+def cut(layout: Layout, modes: Sequence[int], low: int, high: int) -> Layout:
+    """The entries whose coordinates in all these modes lie in a range, counted from its start."""
+    if layout.format.blocks:
+        layout = convert(layout, coo(layout.format.order), threads=1)
+    format = slice_format(layout.format)
+    listed = format.levels[0].modes
+    span = layout.leaves_between(low, high) if listed[0] in modes else (0, len(layout.values))
+    found = [np.empty(0, np.int64)]
+    for start, stop in layout.chunks(*span):
+        inside = np.ones(stop - start, bool)
+        for mode in (mode for mode in modes if mode in listed):
+            column = layout.coordinates_between(start, stop, mode)
+            inside &= (low <= column) & (column < high)
+        found.append(start + np.flatnonzero(inside))
+    leaves = np.concatenate(found)
+    shape = tuple(high - low if mode in modes else n for mode, n in enumerate(layout.shape))
+    columns = [
+        (layout.coordinates_at(leaves, m) - low * (m in modes)).astype(coordinate_type(shape[m]))
+        for m in listed
+    ]
+    within = (slice(low, high) if mode in modes else slice(None) for mode in format.block)
+    return _listed(shape, format, columns, np.ascontiguousarray(layout.values[leaves, *within]))
+
+
+class Joined:
+    """A tensor that grows by one slice after another along `mode`, without being copied."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, mode: int) -> None:
+        self._shape, self.format = shape, joined_format(len(shape), mode)
+        kinds = [*(coordinate_type(shape[m]) for m in self.format.order), dtype]
+        self._arrays = [np.empty(0, kind) for kind in kinds]
+
+    def append(self, part: Layout, low: int, cut: Sequence[object]) -> None:
+        """`part` is in `format`, and its coordinates along the `cut` modes count from `low`."""
+        first = len(self._arrays[0])
+        check_count(first + part.count)
+        require(sum(array.nbytes for array in part.arrays()), "a slice of a sparse result")
+        for array, more in zip(
+            self._arrays, [*part.levels[0].coordinates, part.values], strict=True
+        ):
+            array.resize(first + len(more), refcheck=False)
+            array[first:] = more
+        for array, mode in zip(self._arrays, self.format.order, strict=False):
+            array[first:] += low if cut[mode] else 0
+
+    def layout(self) -> Layout:
+        return _listed(self._shape, self.format, self._arrays[:-1], self._arrays[-1])
+
+
+def joined_format(ndim: int, mode: int) -> Format:
+    return coo(sorted(range(ndim), key=lambda other: other != mode))
+
+
+def _listed(shape: tuple[int, ...], format: Format, columns: list[Array], values: Array) -> Layout:
+    count = len(values)
+    level = LevelArrays(count, np.array([0, count], POSITION), tuple(columns))
+    return Layout(shape, format, (level,), values, (0, count))
