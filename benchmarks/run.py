@@ -1,6 +1,7 @@
 """Run the benchmarks, and write their results as Markdown. See README.md for the method."""
 
 import argparse
+import importlib
 import importlib.metadata
 import os
 import platform
@@ -8,8 +9,22 @@ import sys
 import warnings
 from pathlib import Path
 
-SUITES = ("mttkrp", "ranks", "products", "reading", "first-call", "growth")
-_PACKAGES = ("numba", "numpy", "scipy", "mkl", "torch", "pygenten", "pyttb", "pandas", "pyarrow")
+# The module and the function of each suite. They are imported once the environment is ready.
+SUITES = {
+    "mttkrp": ("mttkrp", "run"),
+    "ranks": ("mttkrp", "run_ranks"),
+    "products": ("products", "run"),
+    "reading": ("startup", "run_reading"),
+    "first-call": ("startup", "run_first_call"),
+    "growth": ("growth", "run"),
+    "matrices": ("matrices", "run"),
+    "einsum": ("sparse_einsum", "run"),
+    "shapes": ("shapes", "run"),
+}
+_PACKAGES = (
+    *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),
+    *("pygenten", "pyttb", "pandas", "pyarrow"),
+)
 
 
 def prepare_environment() -> None:
@@ -41,10 +56,6 @@ def describe_machine() -> str:
 
 def main() -> None:
     prepare_environment()
-    import growth
-    import mttkrp
-    import products
-    import startup
     import workloads
     from timing import Report, Setup
 
@@ -60,32 +71,26 @@ def main() -> None:
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=4, help="turns for each contender")
-    parser.add_argument("-o", "--output", type=Path, help="instead of standard output")
+    parser.add_argument("-o", "--output", type=Path, help="a folder, for a page from each suite")
     arguments = parser.parse_args()
 
-    report, tensors = Report(), []
-    for name in arguments.tensors:
-        if name in workloads.SYNTHETIC or workloads.real_path(arguments.data, name).exists():
-            tensors.append(name)
-        else:
-            report.skip(f"{name}.tns.gz is not in the --data folder")
-    setup = Setup(arguments.data, tensors, sorted(arguments.threads), arguments.rounds)
-    runs = (
-        mttkrp.run,
-        mttkrp.run_ranks,
-        products.run,
-        startup.run_reading,
-        startup.run_first_call,
-        growth.run,
-    )
-    for suite, run in zip(SUITES, runs, strict=True):
-        if suite in arguments.suites and tensors:
-            run(setup, report)
-        # After each suite, so that a late failure loses little.
+    for suite in arguments.suites:
+        report, tensors = Report(), []
+        for name in arguments.tensors:
+            if name in workloads.SYNTHETIC or workloads.real_path(arguments.data, name).exists():
+                tensors.append(name)
+            else:
+                report.skip(f"{name}.tns.gz is not in the --data folder")
+        setup = Setup(arguments.data, tensors, sorted(arguments.threads), arguments.rounds)
+        module, function = SUITES[suite]
+        if tensors:
+            getattr(importlib.import_module(module), function)(setup, report)
+        text = report.text(suite, describe_machine())
         if arguments.output:
-            arguments.output.write_text(report.text(describe_machine()))
-    if not arguments.output:
-        print(report.text(describe_machine()))
+            arguments.output.mkdir(exist_ok=True)
+            (arguments.output / f"{suite}.md").write_text(text)
+        else:
+            print(text)
 
 
 if __name__ == "__main__":

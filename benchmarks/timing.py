@@ -115,12 +115,14 @@ class Report:
             self.targets.append((what, wanted, shown, times(worst(cases)), met))
             print(*self.targets[-1], file=sys.stderr, flush=True)
 
-    def text(self, machine: str) -> str:
+    def text(self, suite: str, machine: str) -> str:
         summary = _markdown(
             ["What", "Target", "Geometric mean", "Worst case", "Cases that meet it"], self.targets
         )
         skipped = [f"Skipped: {why}." for why in self.skipped]
-        return "\n\n".join(["# Results", machine, summary, *skipped, *self.sections]) + "\n"
+        return (
+            "\n\n".join([f"# Results: {suite}", machine, summary, *skipped, *self.sections]) + "\n"
+        )
 
 
 def _markdown(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -133,7 +133,7 @@ def arbitrary_slices(seed):
         )
         return replace(step, cost=replace(step.cost, seconds=rng.random())), result
 
-    def plan_within(limit, setting, make):
+    def plan_within(limit, setting, make, statements):
         return make(replace(setting, budget=-1, limited=True))
 
     with (

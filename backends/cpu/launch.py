@@ -25,7 +25,7 @@ from tcompiler.native import pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
 from tcompiler.planner.plan import Nest, Plan, row_major
 from tcompiler.planner.traffic import tensor_bytes
-from tcompiler.storage.layout import Layout, LevelArrays
+from tcompiler.storage.layout import Layout
 
 _FLAG = np.dtype(np.bool_)
 
@@ -53,7 +53,7 @@ class Launch:
         )
         self._loops = lower(nest, plan.tensors)
         self._functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
-        self._prepared: tuple[weakref.ref[LevelArrays] | None, Tasks, list[Frames]] | None = None
+        self._prepared: tuple[object, Tasks, list[Frames]] | None = None
 
     def run(self, memory: Memory, into: Array | None = None) -> None:
         """Compute the nest's target, in `into` if that is given."""
@@ -88,12 +88,17 @@ class Launch:
 
     def _tasks(self, memory: Memory) -> tuple[Tasks, list[Frames]]:
         """The tasks, made again only if the pattern that they balance is another one."""
-        access = self._nest.split.access
-        layout: Layout | None = memory.values[access.name] if access else None
+        split = self._nest.split
+        layout: Layout | None = memory.values[split.access.name] if split.access else None
+        pattern: object = None
+        if layout and (split.threads > 1 or split.by_length or layout.format.tiling):
+            pattern = weakref.ref(layout.levels[-1])
+        elif layout:
+            # One task takes each level whole.
+            pattern = [level.count for level in layout.levels]
         prepared = self._prepared
-        if prepared is None or (layout and prepared[0] and prepared[0]() is not layout.levels[-1]):
+        if prepared is None or prepared[0] != pattern:
             tasks = Tasks(self._nest, self._tensors, layout)
-            pattern = weakref.ref(layout.levels[-1]) if layout else None
             prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
         return prepared[1:]
 

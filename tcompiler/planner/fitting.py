@@ -16,7 +16,9 @@ _SHARES = (1.0, 0.5, 0.1)
 _GOOD_ENOUGH = 1.5
 
 
-def plan_within(limit: int | None, setting: Setting, make: Callable[[Setting], Plan]) -> Plan:
+def plan_within(
+    limit: int | None, setting: Setting, make: Callable[[Setting], Plan], statements: int
+) -> Plan:
     def attempt(byte_price: float, budget: float | None = None) -> Plan:
         changed = replace(setting, byte_price=byte_price, budget=budget, limited=limit is not None)
         plans.append(make(replace(changed, tensors=dict(setting.tensors))))
@@ -34,7 +36,8 @@ def plan_within(limit: int | None, setting: Setting, make: Callable[[Setting], P
     if whole and whole.seconds <= _GOOD_ENOUGH * free.seconds:
         return whole
     prices = (0.0,) if whole else (0.0, _BYTE_PRICES[-1])
-    sliced = first_fitting(attempt(price, limit * share) for price in prices for share in _SHARES)
+    shares = _SHARES[:statements]
+    sliced = first_fitting(attempt(price, limit * share) for price in prices for share in shares)
     if fitting := [plan for plan in (whole, sliced) if plan]:
         return min(fitting, key=lambda plan: plan.seconds)
     needed = min(plan.temporary_bytes for plan in plans)

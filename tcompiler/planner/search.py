@@ -57,6 +57,9 @@ class _Search:
     def run(self) -> Found:
         problem, best = self.problem, None
         leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))
+        if problem.destination.sparse:
+            # A new pattern is listed in order only under an operand whose rows are the result's.
+            leads.sort(key=lambda a: not self.selects_rows(a, problem.tensor(a).format))
         for lead in leads[:_MOST_LEADS]:
             best = self.best_format(lead, best)
         if best is None:
@@ -151,11 +154,14 @@ class _Search:
                 best, format = priced, trial
         return best
 
+    def selects_rows(self, lead: Access, format: Format | None) -> bool:
+        assert format is not None
+        return lead.subscripts[format.order[0]] in self.problem.destination.target.subscripts
+
     def rooted(self, lead: Access, format: Format) -> Format:
         """A dense root saves clearing a dense result, and listing the rows of a new pattern."""
-        destination = self.problem.destination
-        selects_rows = lead.subscripts[format.order[0]] in destination.target.subscripts
-        if selects_rows and (not destination.sparse or len(self.problem.sparse) > 1):
+        shares_pattern = self.problem.destination.sparse and len(self.problem.sparse) == 1
+        if self.selects_rows(lead, format) and not shares_pattern:
             return with_dense_root(format, self.problem.tensor(lead)) or format
         return format
 

@@ -53,19 +53,22 @@ def _fitting(
     problem: Problem, index: str, budget: float, plan_alone: PlanAlone, nested: bool
 ) -> tuple[Sliced, Tensor] | None:
     """About the widest slices of `index` that fit."""
-    extent, slices, before = problem.extents[index], 2, math.inf
+    extent, slices = problem.extents[index], 2
     most = min(extent, _MOST_SLICES)
-    while True:
-        width = -(-extent // slices)
-        step, result = _step(problem, index, width, plan_alone, budget / 2 if nested else None)
-        needed = step.cost.scratch_bytes
-        if needed <= budget:
-            return step, result
-        # What hardly shrinks with the slices is a part that this index does not reach.
-        if slices == most or (needed > 0.95 * before and slices > 64):
-            return None
-        factor = min(max(needed / max(budget, 1), 1.5), 16)
-        slices, before = min(math.ceil(slices * factor), most), needed
+
+    def cut_into(count: int) -> tuple[Sliced, Tensor]:
+        width = -(-extent // count)
+        return _step(problem, index, width, plan_alone, budget / 2 if nested else None)
+
+    finest = cut_into(most)
+    if finest[0].cost.scratch_bytes > budget:
+        return None
+    while slices < most:
+        found = cut_into(slices)
+        if (needed := found[0].cost.scratch_bytes) <= budget:
+            return found
+        slices = math.ceil(slices * min(max(needed / max(budget, 1), 1.5), 16))
+    return finest
 
 
 def _step(
@@ -97,6 +100,7 @@ def _step(
         tensors = {n: _slice(sources[view.source], view, narrowed) for n, view in views.items()}
         slicings = problem.setting.slicings + 1
         setting = replace(problem.setting, tensors=tensors, budget=budget, slicings=slicings)
+        setting = replace(setting, calls=-(-extent // width) if narrowed == width else 1)
         shape = _narrowed(destination.shape, result, narrowed)
         part = replace(destination, target=target, shape=shape, continues=False, masked=False)
         return plan_alone(Problem(setting, part, expr, {**problem.extents, index: narrowed}))
