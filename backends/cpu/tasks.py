@@ -85,7 +85,6 @@ class Tasks:
             slice(end - len(phase), end) for phase, end in zip(phases, ends, strict=True)
         ]
 
-        self._last_leaf = layout.levels[-1].count - 1 if layout else 0
         orders = [np.empty(0, np.uint8)]
         if layout and split.by_length:
             orders += [order_by_length(layout, *task.ranges[0]) for task in self._tasks]
@@ -158,8 +157,6 @@ class Tasks:
                 return element_strides(self._result)[parameter.at[0]]
             case Role.NUMBER:
                 return parameter.at[0]
-            case Role.LAST:
-                return self._last_leaf
             case Role.RANGE:
                 loop, side = parameter.at
                 return [task.ranges[loop][side] for task in self._tasks]

@@ -115,10 +115,26 @@ class Addressing:
         value = self._values(access.name, [Node(place), *[0] * len(format.block)])
         return [value, *(Load(buffer, place, buffer.type) for buffer in buffers)]
 
-    def starts(self, access: Access, depth: int, parent: Value) -> Value:
+    def start_buffer(self, access: Access, depth: int) -> Var:
         name = f"{self.names[access.name]}_starts{depth}"
-        buffer = self.code.parameter(name, Type(POSITION), Role.STARTS, access.name, depth)
+        return self.code.parameter(name, Type(POSITION), Role.STARTS, access.name, depth)
+
+    def starts(self, access: Access, depth: int, parent: Value) -> Value:
+        buffer = self.start_buffer(access, depth)
         return cast(Load(buffer, parent, buffer.type), INDEX)
+
+    def last_node(self, access: Access, depth: int) -> Value:
+        """The place of the last node of a level."""
+        format = self.tensors[access.name].format
+        assert format is not None
+        count: Value = ONE
+        for above, level in enumerate(format.spine[: depth + 1]):
+            if level.dense:
+                count = op("mul", count, self.mode_extent(access.name, level.modes[0]))
+            else:
+                count = self.starts(access, above, count)
+        with self.code.at(0):
+            return self.code.let("last", op("sub", count, ONE))
 
     def mask_element(self, access: Access) -> Load | None:
         modes = self.tensors[access.name].mask

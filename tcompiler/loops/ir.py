@@ -137,7 +137,6 @@ class Role(enum.Enum):
     EXTENT = "the extent of index `of`"
     RANGE = "the task's start, or if `at[1]` its stop, for cut loop `at[0]`"
     VISITS = "the order in which the task visits its roots, window by window"
-    LAST = "the last leaf of the tensor that the tasks share"
     OUT = "the elements that the task writes"
     OUT_STRIDE = "the stride of their axis `at[0]`"
     OUT_COORDINATES = "the coordinates that the task lists, for mode `at[0]`"

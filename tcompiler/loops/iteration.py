@@ -1,13 +1,25 @@
 """The loops of a nest: over every coordinate, in lanes, or along one or more sparse levels."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tcompiler.ir.expr import Access
 from tcompiler.loops.addressing import Addressing, Node
-from tcompiler.loops.builder import ZERO, Builder, Scope, all_of, cast, fold, guarded, number, op
+from tcompiler.loops.builder import (
+    ZERO,
+    Builder,
+    Scope,
+    all_of,
+    cast,
+    element,
+    fold,
+    guarded,
+    number,
+    op,
+)
 from tcompiler.loops.ir import (
     INDEX,
     For,
@@ -21,17 +33,22 @@ from tcompiler.loops.ir import (
     Var,
 )
 from tcompiler.loops.merges import Body, Cursor, Merge
+from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.cuts import WINDOW
 from tcompiler.planner.plan import Loop
 
 # Entries between asking for a row and using it: about the latency of memory.
 _LOOK_AHEAD = 24
+# The same for a sparse row, which takes longer to use; the processor follows a long one itself.
+_ROWS_AHEAD, _MOST_LINES = 8, 2
 
 
 @dataclass
 class Iteration:
     code: Builder
     where: Addressing
+    # False in a function that only asks how long the innermost loops would be.
+    reads_rows: bool = True
 
     def loop(self, loop: Loop, body: Body) -> None:
         body = self._only_where_found(loop, body)
@@ -188,6 +205,8 @@ class Iteration:
                     place = self.code.let("p", op("add", first, number(copy)))
                     if copy == 0 and depth == len(format.spine) - 1:
                         self._prefetch_rows(loop, place)
+                    if loop.fetches and self.reads_rows:
+                        self._prefetch_sparse_rows(loop, place)
                     if copy == 1 and access == self.where.nest.split.access:
                         self._prefetch_leaves(op("add", first, number(WINDOW)))
                     self._enter_node(scope, loop, place, f"_{copy}" * bool(copy))
@@ -203,15 +222,37 @@ class Iteration:
         for column, index in enumerate(loop.indices):
             self.where.bind(index, self.where.coordinate(access, depth, place, column), suffix)
 
+    def _ahead(self, loop: Loop, place: Value, distance: int) -> Value:
+        last = self.where.last_node(loop.drivers[0], self.level_of(loop.drivers[0], loop))
+        return self.code.let("p", op("min", op("add", place, number(distance)), last))
+
+    def _prefetch_sparse_rows(self, loop: Loop, place: Value) -> None:
+        """Ask for the start of a row that is far ahead, and for the entries of a nearer one."""
+        code, where, (driver,) = self.code, self.where, loop.drivers
+        depth, column = self.level_of(driver, loop), len(loop.indices) - 1
+        far, near = (
+            where.coordinate(driver, depth, self._ahead(loop, place, distance), column)
+            for distance in (2 * _ROWS_AHEAD, _ROWS_AHEAD)
+        )
+        for level in loop.fetches:
+            code.emit(Prefetch(element(where.start_buffer(level.access, 1), far)))
+            first = code.let("start", where.starts(level.access, 1, near))
+            if len(where.level_subscripts(level.access)) == 2:
+                arrays = where.leaf_arrays(level.access, first)
+            else:
+                arrays = [element(where.coordinates(level.access, 1), first)]
+            for array in arrays:
+                lines = min(level.length * array.type.dtype.itemsize / CACHE_LINE, _MOST_LINES)
+                lanes = math.ceil(lines + 0.5) * CACHE_LINE // array.type.dtype.itemsize
+                code.emit(Prefetch(replace(array, type=Type(array.type.dtype, lanes))))
+
     def _prefetch_rows(self, loop: Loop, place: Value) -> None:
         nest, code = self.where.nest, self.code
         if not nest.prefetched or loop.drivers != (nest.split.access,):
             return
         bound = {index for scope in code.scopes for index in scope.indices}.union(loop.indices)
         with code.inside(Scope()) as scope:
-            last = code.parameter("last", INDEX, Role.LAST)
-            ahead = code.let("p", op("min", op("add", place, number(_LOOK_AHEAD)), last))
-            self._enter_node(scope, loop, ahead, "_soon")
+            self._enter_node(scope, loop, self._ahead(loop, place, _LOOK_AHEAD), "_soon")
             rows = [self.where.dense_element(a) for a in nest.prefetched if a.free <= bound]
             scope.statements += [Prefetch(row) for row in rows if row.step is None]
         code.scopes[-1].statements += scope.statements

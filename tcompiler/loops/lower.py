@@ -45,6 +45,7 @@ class _Lowering:
             if loop.whole:
                 top.indices[loop.indices[0]], top.widths[loop.indices[0]] = ZERO, loop.widths[0]
         result: Value = ZERO
+        self.loops.reads_rows = listing is not Pass.BOUND
         if listing:
             result = Listing(self.expressions, listing).entries()
         else:

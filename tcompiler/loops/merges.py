@@ -69,6 +69,12 @@ class Merge:
         places = [self.code.declare("p", cursor.start) for cursor in cursors]
         last = self._any_of(cursors, places, body, all_left=False)
         if len(cursors) <= _MOST_IN_STEP and not _has_loop(last.body):
+            # Operands often have one pattern, and a branch that is predicted beats none at all.
+            first, *others = map(self._head, cursors, places)
+            alike = fold(
+                "and", [_all_left(cursors, places), *(test("eq", first, x) for x in others)]
+            )
+            self.code.emit(While(alike, tuple(self._in_step(cursors, places, body))))
             self.code.emit(self._any_of(cursors, places, body, all_left=True))
         self.code.emit(last)
 
@@ -111,26 +117,28 @@ class Merge:
                 code.emit(increased(place, cast(found, INDEX)))
         return While(fold("and" if all_left else "or", left), tuple(scope.statements))
 
-    def _all_of(self, cursors: Sequence[Cursor], body: Body, skewed: Value) -> None:
-        """The body must test that the levels are found: the loop takes steps between matches."""
-        code = self.code
-        pairs = [(cursor, code.declare("p", cursor.start)) for cursor in cursors]
-        with code.inside(Scope(ascending=True)) as scope:
-            heads = [code.let("next", self._head(*pair)) for pair in pairs]
-            least = self.where.bind(self.loop.indices[0], fold("min", heads))
-            most = code.let("next", fold("max", heads))
-            found = code.let("found", test("eq", least, most))
-            for n, (cursor, place) in enumerate(pairs):
-                scope.known[cursor.access, cursor.depth] = Node(place, found if n else None)
+    def _in_step(self, cursors: Sequence[Cursor], places: list[Var], body: Body) -> list[Statement]:
+        """The body at a coordinate that all the levels are at, and a step in each."""
+        with self.code.inside(Scope(ascending=True)) as scope:
+            self.where.bind(self.loop.indices[0], self._head(cursors[0], places[0]))
+            for cursor, place in zip(cursors, places, strict=True):
+                scope.known[cursor.access, cursor.depth] = Node(place)
             body(0)
-            for (cursor, place), head in zip(pairs, heads, strict=True):
-                column = self.where.coordinates(cursor.access, cursor.depth)
-                wanted = op("add", most, cast(found, INDEX))
-                leap = Op("advance", (column, place, cursor.stop, wanted), INDEX)
-                step = op("add", place, cast(test("eq", head, least), INDEX))
-                code.emit(Assign(place, op("select", skewed, leap, step)))
-        all_left = fold("and", (test("lt", place, cursor.stop) for cursor, place in pairs))
-        code.emit(While(all_left, tuple(scope.statements)))
+        return [*scope.statements, *map(increased, places)]
+
+    def _all_of(self, cursors: Sequence[Cursor], body: Body, skewed: Value) -> None:
+        code = self.code
+        places = [code.declare("p", cursor.start) for cursor in cursors]
+        heads, left = [*map(self._head, cursors, places)], _all_left(cursors, places)
+        apart = test("and", left, fold("or", (test("ne", heads[0], head) for head in heads[1:])))
+        most, least = code.variable("next", INDEX), code.variable("next", INDEX)
+        leaps, steps = [Assign(most, fold("max", heads))], [Assign(least, fold("min", heads))]
+        for cursor, place, head in zip(cursors, places, heads, strict=True):
+            column = self.where.coordinates(cursor.access, cursor.depth)
+            leaps.append(Assign(place, Op("advance", (column, place, cursor.stop, most), INDEX)))
+            steps.append(increased(place, cast(test("eq", head, least), INDEX)))
+        seeking = If(skewed, (While(apart, tuple(leaps)),)), While(apart, tuple(steps))
+        code.emit(While(left, (*seeking, If(left, tuple(self._in_step(cursors, places, body))))))
 
     def _through_maps(self, walked: Cursor, others: Sequence[Cursor], body: Body) -> None:
         code, place = self.code, self.code.variable("p", INDEX)
@@ -160,6 +168,10 @@ class Merge:
                 scope.known[key] = places
             found: Var = scope.known[key]
             return found
+
+
+def _all_left(cursors: Sequence[Cursor], places: Sequence[Var]) -> Value:
+    return fold("and", (test("lt", p, c.stop) for c, p in zip(cursors, places, strict=True)))
 
 
 def _has_loop(statements: Sequence[Statement]) -> bool:

@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, walk
+from tcompiler.planner import traffic
 from tcompiler.planner.cursors import Cursor, Cursors
 from tcompiler.planner.plan import Find, Loop, Required
 from tcompiler.planner.problem import Problem, Unit
@@ -56,7 +58,22 @@ def scalar_loop(
         *_searched(cursors, unit, needed, [driver, *others]),
     )
     offered = _length(cursors, driver, around)
-    return Loop(unit, (driver.access,), trips=trips, required=required, offered=offered)
+    loop = Loop(unit, (driver.access,), trips=trips, required=required, offered=offered)
+    return replace(loop, fetches=_far_rows(problem, cursors, unit, needed, driver))
+
+
+def _far_rows(
+    problem: Problem, cursors: Cursors, unit: Unit, needed: list[Access], driver: Cursor
+) -> tuple[Required, ...]:
+    """The levels under dense roots that this loop's coordinates select, in no order."""
+    cache, found = traffic.usable_caches(problem.setting.machine.processor)[1], []
+    for access in needed if driver.depth or len(unit) > 1 else ():
+        format, counts = cursors.formats[access], cursors.counts[access]
+        selected = format.levels[0].dense and access.subscripts[format.order[0]] == unit[-1]
+        large = traffic.tensor_bytes(problem.tensor(access), format) > cache
+        if selected and large and not format.levels[1].dense:
+            found.append(Required(access, 1, length=counts[2] / max(counts[1], 1)))
+    return tuple(found)
 
 
 def _is_innermost(cursors: Cursors, unit: Unit, expr: Expr) -> bool:

@@ -107,6 +107,8 @@ class Loop:
     # The loop is written out, trip by trip.
     unrolled: bool = False
     required: tuple[Required, ...] = ()
+    # Sparse operands too large for the cache, of which each coordinate selects a row to fetch.
+    fetches: tuple[Required, ...] = ()
     # About how many coordinates the drivers hold, of which `trips` are in the required levels too.
     offered: float = 0.0
     # For each driver of a union, the levels of its fellow factors: without them it has no say.

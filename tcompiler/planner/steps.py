@@ -159,7 +159,8 @@ def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
 
     def loop(old: Loop) -> Loop:
         drivers, fellows = tuple(map(access, old.drivers)), tuple(map(levels, old.fellows))
-        return replace(old, drivers=drivers, required=levels(old.required), fellows=fellows)
+        required, fetches = levels(old.required), levels(old.fetches)
+        return replace(old, drivers=drivers, required=required, fellows=fellows, fetches=fetches)
 
     split = nest.split
     return replace(
