@@ -27,7 +27,7 @@ def blocked_step(problem: Problem, plan_alone: PlanAlone) -> tuple[Blocked, Acce
     if not matrix or not formats:
         return None
     tensor, plain = problem.tensor(matrix), plan_alone(problem)
-    best, least = None, plain.shared_seconds(tensor.calls) * _MARGIN
+    best, least = None, plain.shared_seconds * _MARGIN
     for format in formats:
         step = _step(problem, matrix, format, plan_alone, plain)
         seconds = step.cost.seconds + traffic.conversion(tensor, format)[0] * 1e-9 / tensor.calls

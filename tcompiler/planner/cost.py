@@ -21,6 +21,9 @@ _STRIDED_ELEMENT = 0.5
 _COPY_PASSES = {False: 2.5, True: 15.0}
 # With shrinking tasks, each thread runs about this many, and repeats what is outside the cut.
 _TASKS_A_THREAD = 6
+# Shares of a nest's time: for not reading an operand as the user stored it, and for a result
+# whose `coords` would need a sort.
+_OVERRULING, _OUT_OF_ORDER = 3.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,13 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         tensor = problem.setting.tensors[name]
         converting, size = traffic.conversion(tensor, format)
         extra += converting / tensor.calls + size * byte_price
+        extra += time * _OVERRULING * (tensor.fixed and format != tensor.format)
+    if (
+        nest.write.lists
+        and result.format
+        and list(result.format.order) != sorted(result.format.order)
+    ):
+        extra += time * _OUT_OF_ORDER
 
     rows = (access for access in estimate.far_rows if access.free & draft.choice.lanes)
     prefetched = tuple(dict.fromkeys(a for a in rows if a != nest.target and not a.children))

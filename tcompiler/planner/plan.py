@@ -317,12 +317,17 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return self.shared_seconds(1)
+        return sum(step.cost.seconds for step in self.steps if isinstance(step, Costed))
 
-    def shared_seconds(self, calls: int) -> float:
-        """The time of one call, if so many share its conversions."""
-        costed = (step for step in self.steps if isinstance(step, Costed))
-        return sum(s.cost.seconds / (calls if isinstance(s, Convert) else 1) for s in costed)
+    @property
+    def shared_seconds(self) -> float:
+        """The time of a call, with its share of the conversions that later calls reuse."""
+        return sum(
+            step.cost.seconds
+            / (self.tensors[step.source].calls if isinstance(step, Convert) else 1)
+            for step in self.steps
+            if isinstance(step, Costed)
+        )
 
     @property
     def flops(self) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tcompiler.errors import InvalidType, OutOfMemory
+from tcompiler.errors import InvalidType
 from tcompiler.ir.canonical import Key
 from tcompiler.ir.expr import Access, Expr, Program, Reduce, accesses, map_children, type_of, walk
 from tcompiler.ir.promotion import Type
@@ -16,7 +16,6 @@ from tcompiler.ir.rewrites import (
     substitute,
     with_new_indices,
 )
-from tcompiler.native.memory import format_bytes
 from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.density import Densities
@@ -25,9 +24,7 @@ from tcompiler.planner.fitting import plan_within
 from tcompiler.planner.parts import stored_size, temporary
 from tcompiler.planner.plan import (
     CheckRange,
-    Convert,
     Machine,
-    Nest,
     Plan,
     Scalar,
     Tensor,

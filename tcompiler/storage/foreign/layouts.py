@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 from tcompiler.errors import InvalidValue
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
+from tcompiler.storage import formats
+from tcompiler.storage.blocks import BlockedLayout
 from tcompiler.storage.convert import assemble, check_count
 from tcompiler.storage.elements import (
     MAX_MODES,
@@ -21,7 +23,7 @@ from tcompiler.storage.elements import (
     element_type,
 )
 from tcompiler.storage.foreign.indices import check_columns, check_rows, index_array
-from tcompiler.storage.formats import Format, Level
+from tcompiler.storage.formats import MAX_BLOCK_SIZE, Format, Level
 from tcompiler.storage.layout import Layout, LevelArrays
 
 
@@ -75,7 +77,7 @@ def flattened(
 def blocked(
     shape: Iterable[int], starts: Array, indices: Array, blocks: Array, major: int
 ) -> Layout | Array:
-    """A batch of block-compressed matrices, as a list of all the entries of their blocks.
+    """A matrix in blocks: BSR as it is, and BSC or a batch as a list of their entries.
 
     Each array starts with the batch's modes. `blocks` then has a block, its row and its column.
     """
@@ -87,6 +89,10 @@ def blocked(
     if not starts.shape[:-1] == indices.shape[:-1] == blocks.shape[:depth] == batch:
         raise InvalidValue(f"its arrays do not all start with the batch's shape {batch}")
     grid = (sides[major] // size[major], sides[1 - major] // size[1 - major])
+    if not (depth or dense or major) and max(size) <= MAX_BLOCK_SIZE:
+        own = compressed((*grid, *size), starts, indices, blocks, major)
+        format = formats.blocked((0, 1), size)
+        return BlockedLayout(extents, format, own.levels, own.values, own.tile_starts)
     lists = [[np.empty(0, np.int64)] * (depth + 2) + [np.empty((0, *dense), blocks.dtype)]]
     for member in np.ndindex(batch):
         corners = _pairs(starts[member], indices[member], blocks.shape[depth], *grid)
