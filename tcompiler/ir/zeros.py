@@ -1,6 +1,7 @@
 """What is left of an expression where some of its sparse operands are absent."""
 
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Apply, Cast, Const, Expr, type_of
@@ -10,14 +11,15 @@ from tcompiler.ir.rewrites import apply, literal, stored
 CanBeAbsent = Callable[[Expr], bool]
 
 
-def mentions(expr: Expr, gone: Collection[Expr]) -> bool:
+@functools.lru_cache(maxsize=4096)
+def mentions(expr: Expr, gone: frozenset[Expr]) -> bool:
     """Whether `expr` has one of `gone` outside all its reductions."""
     inside = isinstance(expr, Apply | Cast) and any(mentions(c, gone) for c in expr.children)
     return inside or expr in gone
 
 
 def without(
-    expr: Expr, gone: Collection[Expr], can_be_absent: CanBeAbsent, *, exact: bool = False
+    expr: Expr, gone: frozenset[Expr], can_be_absent: CanBeAbsent, *, exact: bool = False
 ) -> Expr | None:
     """`expr` where all of `gone` are absent; None if it is then absent too.
 
@@ -51,7 +53,7 @@ def without(
     return Apply(expr.op, filled, expr.dtype)
 
 
-def increment(expr: Expr, gone: Collection[Expr], can_be_absent: CanBeAbsent) -> Expr | None:
+def increment(expr: Expr, gone: frozenset[Expr], can_be_absent: CanBeAbsent) -> Expr | None:
     """The terms that `gone` add to `expr`, if it has them only in sums and times other factors."""
     if without(expr, gone, can_be_absent) is None:
         return expr
@@ -71,7 +73,7 @@ def increment(expr: Expr, gone: Collection[Expr], can_be_absent: CanBeAbsent) ->
     return None
 
 
-def is_strict(expr: Expr, gone: Collection[Expr], can_be_absent: CanBeAbsent) -> bool:
+def is_strict(expr: Expr, gone: frozenset[Expr], can_be_absent: CanBeAbsent) -> bool:
     """Whether `expr` is sure not to be finite wherever it would not be without `gone`."""
     if type_of(expr).kind not in "fc" or not mentions(expr, gone):
         return True

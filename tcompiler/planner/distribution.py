@@ -45,6 +45,7 @@ from tcompiler.planner.sums import (
 _GAIN, _FEW_OPERATIONS = 4, 200_000
 # No better form is looked for once the work is this close to that of reading the operands.
 _NEAR_LEAST = 4
+_OPERATIONS_A_REDUCTION = 5_000
 _MOST_MONOMIALS = 250
 _MOST_SUMS = 1500
 _COMPLEX = np.dtype(np.complex128)
@@ -100,7 +101,9 @@ class Distribution(Sums):
         else:
             candidates = list(folds.forms(expr, self))
         best = min(candidates, key=lambda new: load.work(new, mask), default=expr)
-        return best if best != expr and pays(before, load.work(best, mask)) else expr
+        steps = sum(isinstance(node, Reduce) for node in walk(best))
+        after = load.work(best, mask) + _OPERATIONS_A_REDUCTION * steps
+        return best if best != expr and pays(before, after) else expr
 
     def total(self, product: Product, context: _Context, *, clamp: bool = False) -> Expr:
         """The cheapest form found of a sum of products."""
@@ -172,13 +175,13 @@ class Distribution(Sums):
         for pivot, rest in mixed.items():
             # Another factor that is neither plainly dense nor plainly sparse.
             others = any(
-                zeros.mentions(expr, other.atoms) and not zeros.mentions(expr, pivot.atoms)
+                zeros.mentions(expr, other.gone) and not zeros.mentions(expr, pivot.gone)
                 for other in mixed
                 for expr in exprs
             )
             licensed = _Context(context.mask, True, context.centred or others)
             yield from self._split(product, pivot, rest, licensed)
-        atoms = [atom for pivot in mixed for atom in pivot.atoms]
+        atoms = frozenset().union(*(pivot.gone for pivot in mixed))
         places = [n for n, expr in enumerate(exprs) if not zeros.mentions(expr, atoms)]
         for place in sorted(places, key=lambda n: -self.load.cells(exprs[n].free)):
             if form := self._multiplied_out(product, place, context):
@@ -188,7 +191,7 @@ class Distribution(Sums):
         """The sum, if the pivot had no entries; None if it would then be absent."""
         factors = []
         for expr, divides in product.factors:
-            left = zeros.without(expr, pivot.atoms, self.can_be_absent, exact=divides)
+            left = zeros.without(expr, pivot.gone, self.can_be_absent, exact=divides)
             if left is None and not divides:
                 return None
             factors.append(Factor(left or literal(0, product.dtype), divides))
@@ -198,12 +201,12 @@ class Distribution(Sums):
         self, product: Product, pivot: Pivot, rest: Product, context: _Context
     ) -> Iterator[Expr]:
         """The forms of a sum that visit only the pivot's entries. `rest` is it without them."""
-        moving = [n for n, f in enumerate(product.factors) if zeros.mentions(f.expr, pivot.atoms)]
+        moving = [n for n, f in enumerate(product.factors) if zeros.mentions(f.expr, pivot.gone)]
         base, power = as_power(product.factors[moving[0]].expr)
         if power == 2 and isinstance(base, Apply) and base.op == "abs":
             base = base.args[0] if type_of(base.args[0]) == product.dtype else base
         alone = len(moving) == 1 and not product.factors[moving[0]].divides and not context.centred
-        change = zeros.increment(base, pivot.atoms, self.can_be_absent) if alone else None
+        change = zeros.increment(base, pivot.gone, self.can_be_absent) if alone else None
         others = _omitting(product, moving[0])
 
         def plus_rest(*exprs: Expr) -> Expr:
@@ -223,7 +226,7 @@ class Distribution(Sums):
             )
         if change and power == 2:
             # (a + x)^2 is a^2 + x (x + 2 a), which an infinite x leaves infinite.
-            left = zeros.without(base, pivot.atoms, self.can_be_absent)
+            left = zeros.without(base, pivot.gone, self.can_be_absent)
             assert left is not None
             twice = apply("mul", literal(2, product.dtype), left)
             yield plus_rest(change, apply("add", change, twice))
@@ -256,8 +259,8 @@ class Distribution(Sums):
         # An infinity that a stored entry hides must not be added and taken away again.
         factors = list(rest.factors)
         for n, (expr, divides) in enumerate(product.factors):
-            strict = not divides and zeros.is_strict(expr, pivot.atoms, self.can_be_absent)
-            if zeros.mentions(expr, pivot.atoms) and not strict and dtype.kind in "fc":
+            strict = not divides and zeros.is_strict(expr, pivot.gone, self.can_be_absent)
+            if zeros.mentions(expr, pivot.gone) and not strict and dtype.kind in "fc":
                 value = Product((), (factors[n],), dtype).expr()
                 if not value.free.isdisjoint(product.indices):
                     factors[n] = Factor(map_leaves(value, finite))

@@ -25,7 +25,7 @@ def forms(expr: Expr, sums: Sums) -> Iterator[Expr]:
     if expr.op == "prod" and sums.load.cells(frozenset(expr.indices)) >= _EXACT_COUNTS:
         return
     for pivot in sums.pivots([expr.body]):
-        left = zeros.without(expr.body, pivot.atoms, sums.can_be_absent, exact=True)
+        left = zeros.without(expr.body, pivot.gone, sums.can_be_absent, exact=True)
         if left:
             elsewhere = _elsewhere(expr, left, pivot, sums)
             yield apply(REDUCTIONS[expr.op], _at_entries(expr, pivot), elsewhere)

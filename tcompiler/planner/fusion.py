@@ -157,8 +157,22 @@ class _Outline:
             options += [
                 (not _stands_alone(t), t.size, replace(cuts, trees=(t,))) for t in cuts.trees
             ]
+        if not options:
+            options = [(True, self.load.entries(x), _Cuts(x)) for x in self.joins()]
         _, size, best = min(options, key=lambda option: option[:2], default=(False, 0, None))
         return best if 8 * size * self.byte_price <= seconds else None
+
+    def joins(self) -> Iterator[Expr]:
+        """Parts in which sparse operands meet. A nest over all their indices can order it freely."""
+        load, root = self.load, self.problem.expr
+        most = min(2 * load.work(root), self.room / 64)
+        pending = operands(root)
+        while pending:
+            pending += operands(part := pending.pop())
+            pattern = load.of(part)
+            met = pattern.indices and not pattern.source and not isinstance(part, Access)
+            if met and part.free - root.free and load.entries(part) <= most:
+                yield part
 
     def candidates(self, expr: Expr, mask: Pattern) -> Iterator[_Cuts]:
         """Whole inner reductions, then subtrees of products; only those that fit in memory."""

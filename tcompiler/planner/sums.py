@@ -34,6 +34,10 @@ class Pivot:
 
     atoms: tuple[Expr, ...]
 
+    @lazy
+    def gone(self) -> frozenset[Expr]:
+        return frozenset(self.atoms)
+
     @property
     def free(self) -> frozenset[str]:
         return frozenset().union(*(atom.free for atom in self.atoms))
