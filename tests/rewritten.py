@@ -13,8 +13,9 @@ from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Cast, Const, Reduce
 from tcompiler.ir.numbers import evaluate_number
 from tcompiler.ir.operators import OPERATORS
-from tcompiler.planner import program
+from tcompiler.planner.distribution import Distribution
 from tcompiler.planner.plan import Scalar
+from tcompiler.planner.steps import Steps
 
 
 class _Rewritten(Exception):
@@ -25,13 +26,17 @@ def rewritten_value(source, operands):
     """Values and presence, for one statement whose subscripts are all indices."""
     found = {}
 
-    def capture(planner, problem):
-        numbers = (step for step in planner.steps.steps if isinstance(step, Scalar))
+    def capture(steps, problem):
+        numbers = (step for step in steps.steps if isinstance(step, Scalar))
         found.update({step.name: evaluate_number(step.expr, operands, {}) for step in numbers})
         found[None] = problem
         raise _Rewritten
 
-    with mock.patch.object(program._Planner, "solve", capture), contextlib.suppress(_Rewritten):
+    with (
+        mock.patch.object(Steps, "compute", capture),
+        mock.patch.object(Distribution, "first_part", return_value=None),
+        contextlib.suppress(_Rewritten),
+    ):
         tc.compile(source).plan(operands)
     problem = found[None]
     with np.errstate(all="ignore"):

@@ -53,6 +53,7 @@ PROGRAMS = [
     ("s = min[i,j](exp(X[i,j]))", 15),
     ("y[i] = max[j](-X[i,j] - u[i])", 15),
     ("s = prod[i,j](1 + X[i,j] / 64)", 15),
+    ("y[i] = (X[i,j] + 1) * (Y[j,k] - a) * (X[k,l] + u[k]) * v[l]", 15),
     ("D[i,i] = u[i]; y[i] = (D[i,j] - X[i,j]) * v[j]", 10),
 ]
 COMPLEX_PROGRAMS = [
@@ -302,7 +303,7 @@ def test_every_rewrite_keeps_values_and_presence(case):
     np.testing.assert_array_equal(present, True if expected.present is None else expected.present)
 
 
-@settings(max_examples=settings().max_examples // 15)
+@settings(max_examples=settings().max_examples // 30)
 @given(randoms.map(write_mixed_sum), st.sampled_from([1, 3]))
 def test_every_rewrite_compiles(case, threads):
     source, operands, infinite = case

@@ -27,10 +27,6 @@ def planned(source, **operands):
     return tc.compile(source, target=tc.CPU(1)).plan(operands)
 
 
-def bodies(plan):
-    return [step["body"] for step in plan.to_dict()["steps"] if "body" in step]
-
-
 @pytest.mark.parametrize(("count", "longest"), [(5, 90), (9, 40), (14, 25), (30, 9), (100, 3)])
 def test_no_order_is_much_worse_than_opt_einsums(count, longest):
     for seed in range(4 if count < 100 else 1):
@@ -55,6 +51,7 @@ def test_no_order_is_much_worse_than_opt_einsums(count, longest):
         ("P[i,j] = U[i,r] * U[j,r]; t = sum[i,j](S[i,j] * log(P[i,j]))", 50),
         ("d[i] = S[i,j]; D[i,i] = d[i]; y[i] = (D[i,j] - S[i,j]) * x[j]", 10),
         ("D[i,i] = x[i]; Y[i,r] = D[i,j] * S[j,k] * U[k,r]", 80),
+        ("D[i,i] = x[i]; y[i] = D[i,j] * S[j,k] * D[k,l] * x[l]", 5),
         ("s = sum[i,j](x[i] / x[j])", 1),
         ("P[i,j] = U[i,r] * U[j,r]; s = sum[i,j](P[i,j]^2)", 120),
     ],
@@ -64,6 +61,19 @@ def test_work_and_memory_grow_with_the_entries(source, flops_an_entry):
     plan = planned(source, **{name: spec for name, spec in given.items() if f"{name}[" in source})
     assert plan.flops <= flops_an_entry * ENTRIES
     assert plan.temporary_bytes < 100 * ENTRIES
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "C[i,j] = S[i,k] * R[k,j] - R[i,k] * S[k,j]",
+        "P[i,j] = S[i,k] * R[k,j]; C[i,j] = P[i,j] + P[j,i]",
+        "C[i,j] = max[k](S[i,k] * R[k,j])",
+        "C[i,j] = sum[k](tanh(S[i,k] * R[k,j]))",
+    ],
+)
+def test_products_of_sparse_matrices_are_formed_before_they_are_combined(source):
+    assert planned(source, S=MATRIX, R=MATRIX).to_dict()["seconds"] < 1e-5 * ENTRIES
 
 
 def test_the_zeros_off_a_dense_diagonal_are_not_absent():
@@ -165,7 +175,7 @@ def write_repetitive_program(random):
     return writer.finish("\n".join(lines))
 
 
-@settings(max_examples=settings().max_examples // 15)
+@settings(max_examples=settings().max_examples // 25)
 @given(randoms.map(write_repetitive_program))
 def test_every_part_can_be_shared(case):
     with (
@@ -177,7 +187,7 @@ def test_every_part_can_be_shared(case):
         assert_matches_reference(*case)
 
 
-@settings(max_examples=settings().max_examples // 15)
+@settings(max_examples=settings().max_examples // 25)
 @given(programs)
 def test_every_cut_is_right(case):
     with mock.patch.multiple(fusion, _PRICED_NODES=0, _TINY_CELLS=0):

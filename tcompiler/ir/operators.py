@@ -145,7 +145,14 @@ OPERATORS: dict[str, Operator] = {
         np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiu", takes_complex=False
     ),
     "where": Operator(np.where, "b if a else c", ("0", "a != 0", "a == 0"), AtZero.CHOICE),
-    "stored": Operator(np.ones_like, "1", ("0",), AtZero.QUOTIENT, nanoseconds=0, internal=True),
+    "stored": Operator(
+        lambda a: np.ones(np.shape(a), bool),
+        "1",
+        ("0",),
+        AtZero.QUOTIENT,
+        nanoseconds=0,
+        internal=True,
+    ),
     # The sum of `a` terms that are all `b`.
     "repeated": Operator(
         lambda a, b: np.where(a, a * b, 0),

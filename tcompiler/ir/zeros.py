@@ -55,7 +55,7 @@ def without(
 
 def increment(expr: Expr, gone: frozenset[Expr], can_be_absent: CanBeAbsent) -> Expr | None:
     """The terms that `gone` add to `expr`, if it has them only in sums and times other factors."""
-    if without(expr, gone, can_be_absent) is None:
+    if not _adds(expr) and without(expr, gone, can_be_absent) is None:
         return expr
     moving = [n for n, arg in enumerate(expr.children) if mentions(arg, gone)]
     terms = [increment(expr.children[n], gone, can_be_absent) for n in moving]
@@ -77,10 +77,14 @@ def is_strict(expr: Expr, gone: frozenset[Expr], can_be_absent: CanBeAbsent) -> 
     """Whether `expr` is sure not to be finite wherever it would not be without `gone`."""
     if type_of(expr).kind not in "fc" or not mentions(expr, gone):
         return True
-    if without(expr, gone, can_be_absent) is None:
+    if not _adds(expr) and without(expr, gone, can_be_absent) is None:
         return True
     return all(
         is_arithmetic(expr, n) and is_strict(arg, gone, can_be_absent)
         for n, arg in enumerate(expr.children)
         if mentions(arg, gone)
     )
+
+
+def _adds(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and expr.op in ("add", "sub")

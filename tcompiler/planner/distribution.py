@@ -29,6 +29,7 @@ from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import Factor, Product, apply, as_product, is_product, literal
 from tcompiler.planner import folds
 from tcompiler.planner.density import FULL, Pattern
+from tcompiler.planner.parts import Part, subset
 from tcompiler.planner.sums import (
     BOOL,
     REAL,
@@ -104,6 +105,24 @@ class Distribution(Sums):
         steps = sum(isinstance(node, Reduce) for node in walk(best))
         after = load.work(best, mask) + _OPERATIONS_A_REDUCTION * steps
         return best if best != expr and pays(before, after) else expr
+
+    def first_part(self, expr: Expr, mask: Pattern = FULL) -> Part | None:
+        """A small sum to compute first, which keeps apart factors that each need distributing."""
+        load = self.load
+        if is_product(expr) and pays(load.work(expr, mask), 0):
+            product = as_product(expr)
+            alone = [replace(product, factors=(factor,)) for factor in product.factors]
+            mixed = sum(
+                any(self._without(one, pivot) for pivot in self.pivots([one.factors[0].expr])) << n
+                for n, one in enumerate(alone)
+            )
+            nodes = load.order(product.factors, expr.free).nodes() if mixed.bit_count() > 1 else ()
+            for node in nodes:
+                parts_them = node.members & mixed not in (0, mixed)
+                if node.sums and parts_them and node.size <= load.least(expr, mask):
+                    return subset(expr, {n for n in range(len(alone)) if node.members >> n & 1})
+        found = (self.first_part(*operand) for operand in load.masked_operands(expr, mask))
+        return next(filter(None, found), None)
 
     def total(self, product: Product, context: _Context, *, clamp: bool = False) -> Expr:
         """The cheapest form found of a sum of products."""

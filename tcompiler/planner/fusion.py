@@ -163,7 +163,7 @@ class _Outline:
         return best if 8 * size * self.byte_price <= seconds else None
 
     def joins(self) -> Iterator[Expr]:
-        """Parts in which sparse operands meet. A nest over all their indices can order it freely."""
+        """Parts in which sparse operands meet, whose own nests could take any order of loops."""
         load, root = self.load, self.problem.expr
         most = min(2 * load.work(root), self.room / 64)
         pending = operands(root)

@@ -21,7 +21,7 @@ from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.density import Densities
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
-from tcompiler.planner.parts import stored_size, temporary
+from tcompiler.planner.parts import separate, stored_size, temporary
 from tcompiler.planner.plan import (
     CheckRange,
     Machine,
@@ -113,7 +113,7 @@ class _Planner:
         self.inlined: dict[str, Assignment] = {}
         self.shared = sharing.Shared(shared, self.steps.compute)
         self.problems: list[Problem] = []
-        self.notes: list[str] = []
+        self.notes: dict[str, None] = {}
 
     def plan(self) -> Plan:
         request = self.request
@@ -153,7 +153,7 @@ class _Planner:
                 self.inlined[name] = step
             else:
                 problem = self.problem(step, Destination(step.target, step.shape))
-                self.solve(temporary(problem))
+                self.solve(temporary(problem), name)
         results = {name: converted.get(stored, stored) for name, stored in results.items()}
         operands, steps, notes = tuple(self.operands), tuple(self.steps.steps), tuple(self.notes)
         return Plan(self.setting.machine, self.tensors, operands, steps, results, notes)
@@ -257,32 +257,45 @@ class _Planner:
         expr = apply("add" if dtype.kind == "b" else "sub", entry, literal(0, dtype))
         self.inlined[whole.name] = replace(step, target=whole, expr=expr, extents=modes)
 
-    def problem(self, step: Assignment, destination: Destination) -> Problem:
-        expr, extents = step.expr, dict(step.extents)
+    def distributed(self, problem: Problem, name: str) -> tuple[Problem, Expr, dict[str, int]]:
+        """What is left once the parts that must go first are planned, and its best expression."""
+        while True:
+            distribution = Distribution(dict(self.tensors), dict(problem.extents))
+            if (part := distribution.first_part(problem.expr)) is None:
+                break
+            first, problem = separate(problem, part)
+            self.solve(first, name)
+        expr = distribution.rewritten(problem.expr)
+        if expr is not problem.expr:
+            read = set(accesses(expr))
+            self.define({s: value for s, value in distribution.numbers.items() if s in read})
+            self.notes[_DISTRIBUTED.format(written_name(name))] = None
+        return problem, expr, distribution.extents
+
+    def solve(self, problem: Problem, name: str) -> None:
+        """Plan a part of the statement that assigns `name`."""
+        expr, extents = problem.expr, dict(problem.extents)
         if all(extents.values()) and may_gain(expr):
-            distribution = Distribution(dict(self.tensors), extents)
-            if (expr := distribution.rewritten(expr)) is not step.expr:
-                read = set(accesses(expr))
-                self.define({s: value for s, value in distribution.numbers.items() if s in read})
-                self.notes.append(_DISTRIBUTED.format(written_name(step.target.name)))
+            problem, expr, extents = self.distributed(problem, name)
         expr = algebra.split_mixed_sums(expr, self.tensors)
-        if expr is not step.expr:
+        if expr is not problem.expr:
             # The terms bind the same indices, until they are named again.
-            known, extents = extents, {index: extents[index] for index in step.target.free}
+            kept = problem.destination.target.free
+            known, extents = extents, {i: n for i, n in extents.items() if i in kept}
             expr = with_new_indices(expr, extents, known)
         expr = algebra.widen_long_sums(expr, self.tensors, extents)
-        return Problem(self.setting, destination, expr, extents)
+        self.problems.append(replace(problem, expr=expr, extents=extents))
+        self.steps.compute(self.shared.reusing(self.problems[-1]))
 
-    def solve(self, problem: Problem) -> None:
-        self.problems.append(problem)
-        self.steps.compute(self.shared.reusing(problem))
+    def problem(self, step: Assignment, destination: Destination) -> Problem:
+        return Problem(self.setting, destination, step.expr, step.extents)
 
     def compute(self, step: Assignment, sparse: bool, read_later: bool) -> None:
         destination = Destination(step.target, step.shape, sparse, masked=read_later)
         if step.initial:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
             destination = Destination(step.target, step.shape, continues=True)
-        self.solve(self.problem(step, destination))
+        self.solve(self.problem(step, destination), step.target.name)
 
 
 def _is_mostly_zeros(step: Assignment) -> bool:

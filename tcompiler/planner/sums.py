@@ -1,6 +1,7 @@
 """Sums of products, taken apart and put together for the distribution."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ from tcompiler.planner.plan import Tensor, absence_of
 from tcompiler.planner.workload import Workload
 
 REAL, BOOL = np.dtype(np.float64), np.dtype(bool)
+_MOST_NODES = 150
 
 
 @dataclass(frozen=True)
@@ -174,11 +176,13 @@ def _paired(factors: Sequence[Factor], extents: Mapping[str, int]) -> list[Facto
     """With a sum times itself as a square, and times its conjugate as a squared size."""
     found: list[Factor] = []
     waiting: dict[object, int] = {}
+    spans = Counter(factor.expr.free for factor in factors if factor.expr.weight > 2)
     for factor in factors:
         expr, dtype = factor.expr, type_of(factor.expr)
         conjugated = isinstance(expr, Apply) and expr.op == "conj"
         base = expr.children[0] if conjugated else expr
-        if not factor.divides and isinstance(base, Apply) and base.op in ("add", "sub"):
+        adds = isinstance(base, Apply) and base.op in ("add", "sub")
+        if adds and not factor.divides and spans[expr.free] > 1 and base.weight <= _MOST_NODES:
             name = canonical(base, extents)
             side = conjugated and dtype.kind == "c"
             if (place := waiting.pop((name, dtype.kind == "c" and not side), None)) is not None:
