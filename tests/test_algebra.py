@@ -152,6 +152,13 @@ def test_a_sweep_that_is_about_as_cheap_is_left_as_written():
     assert not tc.compile(SQUARES).plan(small_operands(SQUARES)).to_dict()["notes"]
 
 
+def test_a_sweep_serves_where_the_temporaries_would_not_fit():
+    X = random_sparse((90,) * 3, 500, format="csf")
+    operands = {"X": X, **dict.fromkeys("ABC", random_dense(90, 8))}
+    assert tc.compile(SQUARES).plan(operands).to_dict()["notes"]
+    assert_matches_reference(SQUARES, operands, memory_limit=0)
+
+
 def test_dense_differences_are_never_multiplied_out():
     vector = tc.Spec((EXTENT,))
     plan = tc.compile("s = sum[i,j]((u[i] - v[j])^2)").plan(u=vector, v=vector)

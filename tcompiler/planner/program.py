@@ -18,7 +18,6 @@ from tcompiler.ir.rewrites import (
 )
 from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
-from tcompiler.planner.density import Densities
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
 from tcompiler.planner.parts import separate, stored_size, temporary
@@ -33,6 +32,7 @@ from tcompiler.planner.plan import (
 )
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
+from tcompiler.planner.workload import Workload
 from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
@@ -42,6 +42,7 @@ _MOST_INLINED_NODES = 200
 # A statement with this many entries for each that it reads is written out at any number of uses.
 _VAST = 100
 _SMALL_DIAGONAL = 1 << 16
+_LONGEST_SWEEP = 1e11
 _NESTS_PRICED_A_STEP = 25
 _MOST_TRIALS = 8
 _SHARING_MARGIN = 0.98
@@ -242,7 +243,7 @@ class _Planner:
         elementwise = not any(isinstance(node, Reduce) for node in walk(step.expr))
         if written <= _MOST_INLINED_NODES:
             return expands or (elementwise and uses == 1)
-        entries = Densities(self.tensors, step.extents).entries(step.expr)
+        entries = Workload(self.tensors, step.extents).entries(step.expr)
         vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _SMALL_DIAGONAL)
         return vast and step.expr.weight <= _MOST_INLINED_NODES
 
@@ -275,7 +276,7 @@ class _Planner:
     def solve(self, problem: Problem, name: str) -> None:
         """Plan a part of the statement that assigns `name`."""
         expr, extents = problem.expr, dict(problem.extents)
-        if all(extents.values()) and may_gain(expr):
+        if all(extents.values()) and may_gain(expr) and not _prefers_sweep(problem):
             problem, expr, extents = self.distributed(problem, name)
         expr = algebra.split_mixed_sums(expr, self.tensors)
         if expr is not problem.expr:
@@ -296,6 +297,12 @@ class _Planner:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
             destination = Destination(step.target, step.shape, continues=True)
         self.solve(self.problem(step, destination), step.target.name)
+
+
+def _prefers_sweep(problem: Problem) -> bool:
+    """Whether memory is all that counts, and the sweep, which needs none, would still end."""
+    load = Workload(problem.setting.tensors, problem.extents)
+    return problem.setting.byte_price >= 1 and load.work(problem.expr) < _LONGEST_SWEEP
 
 
 def _is_mostly_zeros(step: Assignment) -> bool:
