@@ -8,6 +8,7 @@ import scipy.sparse
 from support import assert_matches_reference, random_dense, random_sparse
 
 import tcompiler as tc
+from tcompiler.cli import main
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -87,3 +88,27 @@ def test_a_result_in_blocks():
     C = assert_matches_reference("C[i,j] = A[i,k] * A[k,j]", {"A": A}, formats={"C": "bsr(3,3)"})
     assert (C.format, C.nnz) == ("bsr(3,3)", (A.to_scipy() @ A.to_scipy()).nnz)
     assert scipy.sparse.issparse(C.to_scipy())
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mtx", "tns"])
+def test_files_hold_entries_and_not_padding(suffix, tmp_path):
+    A = random_sparse((7, 9), 12, format="bsr(2,4)")
+    tc.write(path := tmp_path / f"A.{suffix}", A)
+    back = tc.read(path)
+    np.testing.assert_array_equal((*back.coords, back.values), (*A.coords, A.values))
+    assert (back.format == A.format) == (suffix == "npz")
+
+
+def test_the_command_shows_entries_and_not_padding(tmp_path, capsys):
+    tc.write(path := tmp_path / "A.tns", tc.sparse([[1, 5], [2, 0]], [3.0, 4.0]))
+    assert main(["run", "C[i,j] = 2 * A[i,j]", f"A={path}", "--format", "C=bsr(4,2)"]) == 0
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("bsr(4,2)", "min 6", "C[1,2] = 6", "C[5,0] = 8"))
+
+
+def test_scipy_blocks_are_read_where_they_lie():
+    A = scipy.sparse.bsr_array(random_sparse((12, 9), 30).to_scipy(), blocksize=(4, 3))
+    operands = {"A": A, "x": random_dense(9)}
+    assert tc.asarray(A).format == "bsr(4,3)"
+    assert kinds(tc.compile(SPMV).plan(operands)) == ["blocked"]
+    np.testing.assert_allclose(tc.evaluate(SPMV, operands), A @ operands["x"])

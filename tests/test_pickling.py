@@ -28,7 +28,7 @@ def assert_equal_tensors(got, want):
 
 
 @pytest.mark.parametrize(
-    "format", ["coo", "coo(1,0)", "csr", "csc", "dcsr", "dcsc", "compressed,dense(1,0)"]
+    "format", ["coo", "coo(1,0)", "csr", "csc", "dcsr", "dcsc", "compressed,dense(1,0)", "bsr(3,4)"]
 )
 def test_tensors_of_every_format_and_type(format):
     for dtype in ELEMENT_TYPES:

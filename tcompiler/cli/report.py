@@ -40,8 +40,11 @@ def describe_result(name: str, tensor: Any, *, with_values: bool) -> str:
     if not tensor.ndim:
         return f"{name} = {tensor}"
     sparse = isinstance(tensor, SparseTensor)
-    values = copies_of(tensor).primary.values if sparse else tensor
-    lines = [f"{name}: {heading(tensor)}; {_figures(values)}"]
+    title = f"{name}: {heading(tensor)}"
+    if sparse and copies_of(tensor).primary.format.blocks:
+        # The padding in blocks is no entry.
+        tensor = tensor.to_format("coo")
+    lines = [f"{title}; {_figures(copies_of(tensor).primary.values if sparse else tensor)}"]
     if with_values and sparse:
         lines += _first_entries(name, tensor)
     elif with_values:

@@ -10,8 +10,7 @@ from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect, quoted
 from tcompiler.io.text import Line, Text
 from tcompiler.native.memory import DType
-from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, element_type
-from tcompiler.storage.tensor import checked_shape
+from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, checked_shape, element_type
 
 DEFAULT_TYPE = np.dtype(np.float64)
 

@@ -9,8 +9,7 @@ import numpy as np
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect
 from tcompiler.native.memory import Array, require
-from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES
-from tcompiler.storage.tensor import checked_shape
+from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, checked_shape
 
 Load: TypeAlias = Callable[[str], Array]
 

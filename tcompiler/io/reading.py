@@ -15,8 +15,9 @@ from tcompiler.io.progress import MeteredFile
 from tcompiler.io.source import Source
 from tcompiler.native.host import usable_cores
 from tcompiler.storage.convert import from_dense
+from tcompiler.storage.elements import checked_shape
 from tcompiler.storage.formats import parse_format
-from tcompiler.storage.tensor import SparseTensor, checked_shape
+from tcompiler.storage.tensor import SparseTensor
 
 
 def read(

@@ -13,8 +13,7 @@ from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
 from tcompiler.storage import convert, foreign
 from tcompiler.storage.copies import Copies
-from tcompiler.storage.elements import MAX_MODES, coordinate_type, element_type
-from tcompiler.storage.elements import checked_shape as checked_shape
+from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type, element_type
 from tcompiler.storage.formats import Format, coo, parse_format
 from tcompiler.storage.labels import checked_labels
 from tcompiler.storage.layout import Layout
