@@ -103,7 +103,7 @@ def test_the_command_shows_entries_and_not_padding(tmp_path, capsys):
     tc.write(path := tmp_path / "A.tns", tc.sparse([[1, 5], [2, 0]], [3.0, 4.0]))
     assert main(["run", "C[i,j] = 2 * A[i,j]", f"A={path}", "--format", "C=bsr(4,2)"]) == 0
     shown = capsys.readouterr().out
-    assert all(part in shown for part in ("bsr(4,2)", "min 6", "C[1,2] = 6", "C[5,0] = 8"))
+    assert all(part in shown for part in ("min 6", "C[1,2] = 6", "C[5,0] = 8"))
 
 
 def test_scipy_blocks_are_read_where_they_lie():

@@ -83,6 +83,21 @@ def test_a_new_pattern_keeps_its_dense_modes_in_blocks():
     assert Y.format.endswith("dense")
 
 
+def test_a_subgraph_costs_its_edges():
+    A, chosen = random_sparse((400_000,) * 2, 500_000), np.arange(399_999, 0, -2)
+    C = tc.evaluate("C[s,t] = A[I[s],I[t]]", A=A, I=chosen)
+    assert_same_entries(C, A.to_scipy().tocsr()[chosen][:, chosen])
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["C[s,t,u] = X[I[s],I[t],I[u]]", "y[k] = X[I[s],k,I[t]] + 1", "C[s,t] = X[I[t],I[s],I[t]]"],
+)
+def test_gathers_in_several_modes(source):
+    operands = {"X": random_sparse((5, 5, 5), 14), "I": np.array([4, 0, 0, 2, 3, 1, 4, 4, 2])}
+    assert_matches_reference(source, operands)
+
+
 VAST = [
     SPGEMM,
     "C[i,j] = A[k,i] * B[j,k]",

@@ -16,7 +16,7 @@ from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.layout import Layout, LevelArrays
 
 # A result may keep arrays of which it fills this share, rather than move to smaller ones.
-_FULL_ENOUGH = 0.6
+_FULL_ENOUGH = 0.5
 
 # Runs all tasks of a pass, given its buffers and where each task starts to list.
 Run = Callable[[Pass, dict[Slot, Array], Array | None], Array]

@@ -8,6 +8,7 @@ from tcompiler.ir.expr import Access, Expr
 from tcompiler.planner import reasons, traffic
 from tcompiler.planner.blocking import blocked_step
 from tcompiler.planner.fusion import plan_nests
+from tcompiler.planner.gathers import staged_gather
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import (
     Blocked,
@@ -46,6 +47,9 @@ class Steps:
             self.compute_in_nests(problem)
 
     def compute_in_nests(self, problem: Problem) -> None:
+        while staged := staged_gather(problem):
+            self.compute_in_nests(staged[0])
+            problem = staged[1]
         for found in plan_nests(problem):
             self._add(found)
 
