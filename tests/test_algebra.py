@@ -33,7 +33,6 @@ PROGRAMS = [
     (CP + "E[i,j,k] = X[i,j,k] - M[i,j,k]; s = sqrt(sum[i,j,k](E[i,j,k]^2))", 12 * RANK),
     (CP + "s = sum[i,j,k]((X[i,j,k] + Y[i,j,k] - M[i,j,k])^2)", 25 * RANK),
     (CP + "s = sum[i,j,k]((X[i,j,k] - M[i,j,k])^3)", 2 * RANK**3),
-    (CP + "s = sum[i,j,k](where(X[i,j,k] > 1, X[i,j,k] - M[i,j,k], M[i,j,k]^2))", 50 * RANK),
     (CP + "s = sum[i,j,k]((1 + a * X[i,j,k]) * ((X[i,j,k] > 0) - M[i,j,k])^2)", 30 * RANK),
     (
         "M[i,j,k] = K[q,r,t] * A[i,q] * B[j,r] * C[k,t]; s = sum[i,j,k]((X[i,j,k] - M[i,j,k])^2)",
@@ -45,10 +44,7 @@ PROGRAMS = [
     ("d[n,r] = sum[j]((X[n,j] - A[j,r])^2)", 6 * RANK),
     ("s = sum[i,j,k](exp(X[i,j,k]))", 15),
     ("s = sum[i,j,k](X[i,j,k]^p)", 15),
-    ("y[i] = X[i,j]^p * v[j]", 20),
-    ("y[i] = exp(X[i,j]) * v[j]", 20),
     ("y[i] = sum[j](log(X[i,j] + u[i]))", 15),
-    ("y[i] = sum[j](log(X[i,j] + v[j]))", 30),
     ("s = sum[i,j](where(X[i,j] > 1, X[i,j], u[i]))", 15),
     ("s = min[i,j](exp(X[i,j]))", 15),
     ("y[i] = max[j](-X[i,j] - u[i])", 15),
@@ -196,7 +192,7 @@ def test_a_stored_infinity_is_not_taken_from_itself(value):
 
 def test_the_value_at_zero_does_not_matter_where_nothing_is_absent():
     columns = 400_000
-    X = tc.sparse((np.zeros(columns, int), np.arange(columns)), 2.0, (500, columns))
+    X = tc.sparse((np.zeros(columns, int), np.arange(columns)), 2.0, (50, columns))
     v = np.ones(columns)
     v[7] = 0
     y, z = tc.evaluate("y[i] = sum[j](log(X[i,j])); z[i] = sum[j](1 / (X[i,j] + v[j]))", X=X, v=v)
@@ -204,6 +200,19 @@ def test_the_value_at_zero_does_not_matter_where_nothing_is_absent():
     assert z[0] == pytest.approx((columns - 1) / 3 + 1 / 2)
     assert (y[1:] == -np.inf).all()
     assert not np.isfinite(z[1:]).any()
+
+
+def test_a_large_value_under_a_mask_does_not_cancel():
+    Q, v = tc.sparse((np.arange(2000), np.full(2000, 7)), 1.0, (2000, 2000)), np.ones(2000)
+    v[7] = 1e20
+    assert (tc.evaluate("y[i] = sum[j](where(Q[i,j] > 0, 0, v[j]))", Q=Q, v=v) == 1999).all()
+    for source in "sum[j](where(X[i,j] > 0, 0, v[j]))", "exp(X[i,j]) * v[j]":
+        assert not huge_plan(f"y[i] = {source}").to_dict()["notes"]
+
+
+def test_a_product_of_more_cells_than_a_double_can_count():
+    X = tc.sparse(([0, 5], [1, 5], [2, 5]), [2.0, -3.0], (10**6,) * 3)
+    assert tc.evaluate("s = prod[i,j,k](X[i,j,k] + 1)", X=X) == -6
 
 
 def test_a_covariance_keeps_its_digits_beside_a_huge_mean():

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -100,18 +100,6 @@ def monomials(base: Expr, power: int) -> Iterator[tuple[int, list[Expr]]]:
     for chosen in itertools.combinations_with_replacement(range(len(terms)), power):
         ways = math.factorial(power) // math.prod(map(math.factorial, Counter(chosen).values()))
         yield ways * math.prod(terms[n][0] for n in chosen), [terms[n][1] for n in chosen]
-
-
-def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """`expr` with `change` applied to all that it adds and multiplies, and to each reciprocal."""
-    if type_of(expr).kind not in "fc":
-        return expr
-    if not is_arithmetic(expr, 0):
-        return change(expr)
-    if isinstance(expr, Apply) and expr.op == "div":
-        reciprocal = apply("div", literal(1, type_of(expr)), expr.args[1])
-        return apply("mul", map_leaves(expr.args[0], change), change(reciprocal))
-    return map_children(expr, lambda x: x if isinstance(x, Const) else map_leaves(x, change))
 
 
 def is_nonnegative(expr: Expr) -> bool:

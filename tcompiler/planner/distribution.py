@@ -20,7 +20,6 @@ from tcompiler.ir.polynomials import (
     count_monomials,
     doubled,
     is_nonnegative,
-    map_leaves,
     monomials,
     signed_terms,
     widened,
@@ -268,43 +267,19 @@ class Distribution(Sums):
         self, product: Product, pivot: Pivot, rest: Product, context: _Context
     ) -> Expr | None:
         """The terms at absent entries, as those everywhere less those at stored entries."""
-        dtype, leaves = product.dtype, list[Expr]()
-
-        def finite(leaf: Expr) -> Expr:
-            leaves.append(leaf)
-            zero = literal(0, type_of(leaf))
-            return apply("where", Apply("eq", (apply("mul", leaf, zero), zero), BOOL), leaf, zero)
-
-        # An infinity that a stored entry hides must not be added and taken away again.
-        factors = list(rest.factors)
-        for n, (expr, divides) in enumerate(product.factors):
+        dtype = product.dtype
+        for expr, divides in product.factors if dtype.kind in "fc" else ():
+            # A function can hide a huge value at a stored entry, which would swamp the others.
             strict = not divides and zeros.is_strict(expr, pivot.gone, self.can_be_absent)
-            if zeros.mentions(expr, pivot.gone) and not strict and dtype.kind in "fc":
-                value = Product((), (factors[n],), dtype).expr()
-                if not value.free.isdisjoint(product.indices):
-                    factors[n] = Factor(map_leaves(value, finite))
-        if leaves and any(self.can_be_absent(f.expr) for f in factors if not f.divides):
-            return None
-        sign, rest = self.flattened(replace(rest, factors=tuple(factors)))
+            if zeros.mentions(expr, pivot.gone) and not strict:
+                return None
+        sign, rest = self.flattened(rest)
         outer, inner = outer_and_inner(rest)
         terms = [(1, self.total(inner, context)), (-1, self._at_entries(inner, pivot, context))]
-        terms += [(1, self._nan_if_exposed(leaf, product, pivot, context)) for leaf in leaves]
         value = added([(sign, times(outer, added(terms)).expr())])
         if dtype.kind in "iu":
             return value
         return apply("where", self.any_absent(pivot, product.indices), value, literal(0, dtype))
-
-    def _nan_if_exposed(
-        self, leaf: Expr, product: Product, pivot: Pivot, context: _Context
-    ) -> Expr:
-        """NaN if `leaf` is not finite at some absent entry, and otherwise zero."""
-        zero, dtype = literal(0, type_of(leaf)), product.dtype
-        flawed = cast(Apply("ne", (apply("mul", leaf, zero), zero), BOOL), REAL)
-        indices = sorted((leaf.free | pivot.free) - product.expr().free)
-        flaws = Product(tuple(indices), (Factor(flawed),), REAL)
-        counts = self.total(flaws, context), self._at_entries(flaws, pivot, context)
-        exposed = Apply("gt", counts, BOOL)
-        return apply("where", exposed, literal(np.nan, dtype), literal(0, dtype))
 
     def _multiplied_out(self, product: Product, place: int, context: _Context) -> Expr | None:
         """A sum for each term of one factor, which is a sum or a power."""

@@ -8,7 +8,7 @@ import numpy as np
 from tcompiler.ir import zeros
 from tcompiler.ir.expr import Apply, Expr, Reduce, type_of
 from tcompiler.ir.operators import REDUCTIONS
-from tcompiler.ir.polynomials import doubled
+from tcompiler.ir.polynomials import doubled, is_nonnegative
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import apply, literal
 from tcompiler.native.memory import DType
@@ -22,13 +22,19 @@ def forms(expr: Expr, sums: Sums) -> Iterator[Expr]:
     """`expr` as a fold of the stored entries, and one of the values that the absent ones take."""
     if not isinstance(expr, Reduce) or expr.op == "sum" or sums.can_be_absent(expr):
         return
-    if expr.op == "prod" and sums.load.cells(frozenset(expr.indices)) >= _EXACT_COUNTS:
-        return
     for pivot in sums.pivots([expr.body]):
         left = zeros.without(expr.body, pivot.gone, sums.can_be_absent, exact=True)
-        if left:
+        if left and (expr.op != "prod" or _has_exact_power(left, expr, sums)):
             elsewhere = _elsewhere(expr, left, pivot, sums)
             yield apply(REDUCTIONS[expr.op], _at_entries(expr, pivot), elsewhere)
+
+
+def _has_exact_power(value: Expr, expr: Reduce, sums: Sums) -> bool:
+    """A high complex power loses its phase, unless it has none."""
+    kind = type_of(value).kind
+    if kind in "fc" and is_nonnegative(value):
+        return True
+    return kind != "c" and sums.load.cells(frozenset(expr.indices)) < _EXACT_COUNTS
 
 
 def _at_entries(expr: Reduce, pivot: Pivot) -> Expr:
