@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, require
@@ -15,6 +15,10 @@ from tcompiler.planner.plan import CheckRange, Delegating, Nest, Plan, written_b
 MAX_SECONDS = 1e6
 # The size of a sparse result is an estimate, which may be this far too high.
 _ESTIMATE_SLACK = 100
+
+
+class Underestimated(OutOfMemory):
+    """A sparse temporary has more entries than were planned, and than `memory_limit` allows."""
 
 
 def describe_result(step: Nest | Delegating, plan: Plan) -> str:

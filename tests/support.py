@@ -133,8 +133,8 @@ def arbitrary_slices(seed):
         )
         return replace(step, cost=replace(step.cost, seconds=rng.random())), result
 
-    def plan_within(limit, setting, make, statements):
-        return make(replace(setting, budget=-1, limited=True))
+    def plan_within(setting, make, statements):
+        return make(replace(setting, budget=-1))
 
     with (
         mock.patch.object(slicing, "_fitting", fitting),

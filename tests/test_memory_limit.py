@@ -7,6 +7,7 @@ import pytest
 from support import dense, random_dense, random_sparse
 
 import tcompiler as tc
+from tcompiler.backends.cpu import assembly
 from tcompiler.native import recycling
 
 N = 3000
@@ -22,6 +23,17 @@ def operands_of(source):
         "V": lambda: random_dense(700, 700, seed=1),
     }
     return {name: make() for name, make in made.items() if f"{name}[" in source}
+
+
+def traced(kernel, operands, monkeypatch):
+    """The result of a call, and the most memory that it took."""
+    monkeypatch.setattr(recycling, "SMALLEST", 1 << 62)
+    kernel.plan(operands)
+    tracemalloc.start()
+    try:
+        return kernel(operands), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def result_bytes(result):
@@ -52,14 +64,7 @@ def test_the_limit_is_kept(source, monkeypatch):
     assert plan.flops <= 3 * free.plan(operands).flops + 1e6
     kernel(operands_of(source))
 
-    monkeypatch.setattr(recycling, "SMALLEST", 1 << 62)
-    kernel.plan(operands)
-    tracemalloc.start()
-    try:
-        result = kernel(operands)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    result, peak = traced(kernel, operands, monkeypatch)
     assert peak - result_bytes(result) <= 1.25 * limit
     np.testing.assert_allclose(dense(result), dense(expected), rtol=1e-10)
 
@@ -76,3 +81,53 @@ def test_a_limit_that_no_plan_fits_is_refused():
     source = "C[i,j] = A[i,j] + B[i,j]"
     with pytest.raises(MemoryError, match="memory_limit allows 10 bytes"):
         tc.compile(source, memory_limit=10)(operands_of(source))
+
+
+def skewed(entries, n, seed=0):
+    coords = (np.random.default_rng(seed).random((2, entries)) ** 3 * n).astype(int)
+    return tc.sparse(coords, 1.0, (n, n), "csr")
+
+
+@pytest.mark.parametrize("kind", ["own", "scipy", "bsr(2,2)"])
+def test_each_pattern_gets_its_own_slices(kind, monkeypatch):
+    def given(tensor):
+        return {"own": tensor, "scipy": tensor.to_scipy()}.get(kind, tensor.to_format("bsr(2,2)"))
+
+    kernel = tc.compile("t = A[i,j] * A[j,i]", memory_limit=1 << 20, reproducible=kind != "own")
+    kernel(A=given(random_sparse((N, N), 160_000, format="csr")))
+    A = skewed(200_000, N)
+    kernel(A=given(skewed(200_000, N)))
+    result, peak = traced(kernel, {"A": given(A)}, monkeypatch)
+    assert peak <= 1.5 * (1 << 20)
+    assert result == (A.to_scipy() * A.to_scipy().T).sum()
+
+
+def test_a_temporary_that_outgrows_its_estimate_is_planned_again(monkeypatch):
+    A, limit = skewed(30_000, 8000), 4 << 20
+    kernel = tc.compile("P[i,k] = A[i,j] * A[j,k]; t = sum[i,k](abs(P[i,k]))", memory_limit=limit)
+    product = A.to_scipy() @ A.to_scipy()
+    assert 12 * product.nnz > 3 * limit
+    kernel(A=A), kernel(A=A)
+    result, peak = traced(kernel, {"A": A}, monkeypatch)
+    assert peak <= 1.25 * limit
+    assert result == product.sum()
+
+
+def test_counting_stops_at_what_memory_could_hold(monkeypatch):
+    monkeypatch.setattr(assembly, "available_bytes", lambda: 100 << 20)
+    every = np.arange(1_000_000)
+    A, B = (
+        tc.sparse(c, 1.0, (10**6,) * 2, "csr") for c in ([every, 0 * every], [0 * every, every])
+    )
+    with pytest.raises(MemoryError, match="C, of shape"):
+        tc.evaluate("C[i,j] = A[i,k] * B[k,j]", A=A, B=B)
+
+
+def test_a_refusal_is_not_kept_for_other_operands():
+    kernel, n = tc.compile("Y[i,j,r] = X[i,j,k] * u[k] * v[r]"), 100_000
+    every, dense_ones = np.arange(n), {"u": np.ones(n), "v": np.ones(3_000_000)}
+    with pytest.raises(MemoryError):
+        kernel(X=tc.sparse([every, every, every], 1.0), **dense_ones)
+    assert (
+        kernel(X=tc.sparse([0 * every, 0 * every, every], 1.0, (n,) * 3), **dense_ones).nnz == 3e6
+    )

@@ -83,6 +83,17 @@ def test_a_new_pattern_keeps_its_dense_modes_in_blocks():
     assert Y.format.endswith("dense")
 
 
+@pytest.mark.parametrize(
+    "source", ["y[i] = A[i,j] * A[j,k] * x[k]", "y = A[i,j] * A[j,k] * A[k,l] * x[l]"]
+)
+def test_the_row_of_a_hub_is_not_summed_once_for_each_neighbour(source):
+    n = 1_000_000
+    others = np.arange(1, n)
+    A = tc.sparse([np.r_[0 * others, others], np.r_[others, 0 * others]], 1.0, format="csr")
+    assert tc.compile(source).plan(A=A.to_scipy(), x=np.ones(n)).flops < 20 * A.nnz
+    assert np.min(tc.evaluate(source, A=A, x=np.ones(n))) in (n - 1, 2 * (n - 1) ** 2)
+
+
 def test_a_subgraph_costs_its_edges():
     A, chosen = random_sparse((400_000,) * 2, 500_000), np.arange(399_999, 0, -2)
     C = tc.evaluate("C[s,t] = A[I[s],I[t]]", A=A, I=chosen)

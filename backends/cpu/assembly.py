@@ -5,29 +5,33 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tcompiler.backends.checks import Underestimated, describe_result
 from tcompiler.backends.cpu.tasks import OUT, OUT_STARTS, Slot, Tasks, out_coordinates
+from tcompiler.errors import OutOfMemory
 from tcompiler.loops.listing import Pass
-from tcompiler.native.memory import Array, allocate, require
+from tcompiler.native.memory import Array, allocate, available_bytes, format_bytes, require
 from tcompiler.native.moving import copy_runs
-from tcompiler.planner.plan import Nest, Tensor, Write
-from tcompiler.planner.scratch import leaf_bytes
+from tcompiler.planner.plan import Nest, Plan, Tensor, Write
+from tcompiler.planner.scratch import leaf_bytes, spare_bytes
 from tcompiler.storage.convert import assemble, check_count
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.layout import Layout, LevelArrays
 
 # A result may keep arrays of which it fills this share, rather than move to smaller ones.
 _FULL_ENOUGH = 0.5
+_ALWAYS_AVAILABLE = 64 << 20
 
-# Runs all tasks of a pass, given its buffers and where each task starts to list.
-Run = Callable[[Pass, dict[Slot, Array], Array | None], Array]
+# Runs all tasks of a pass, given its buffers and the number that each task is told.
+Run = Callable[[Pass, dict[Slot, Array], Array | int], Array]
 
 
-def list_entries(nest: Nest, result: Tensor, what: str, tasks: Tasks, run: Run) -> Layout:
+def list_entries(nest: Nest, plan: Plan, tasks: Tasks, run: Run) -> Layout:
+    result, what = plan.tensors[nest.target.name], describe_result(nest, plan)
     format, shape, threads = result.format, result.shape, nest.split.threads
     assert format is not None
-    room = run(Pass.BOUND, {}, None)
-    if sum(room.tolist()) * leaf_bytes(result) > nest.spare_bytes:
-        room = run(Pass.COUNT, {}, None)
+    room = run(Pass.BOUND, {}, 0)
+    if sum(room.tolist()) * leaf_bytes(result) > spare_bytes(plan.machine):
+        room = _counted(nest, plan, sum(room.tolist()), run)
     firsts, total = np.cumsum(room) - room, sum(room.tolist())
     arrays = _leaves(result, total, what)
     own = {out_coordinates(n): column for n, column in enumerate(arrays[:-1])} | {OUT: arrays[-1]}
@@ -53,6 +57,25 @@ def list_entries(nest: Nest, result: Tensor, what: str, tasks: Tasks, run: Run) 
                 starts[low + 1 : high + 1] -= gap
     starts[0], starts[-1] = 0, count
     return Layout(shape, format, tuple(levels), arrays[-1], (0, levels[0].count))
+
+
+def _counted(nest: Nest, plan: Plan, bound: int, run: Run) -> Array:
+    """Each task's number of leaves, or a refusal as soon as they are known to be too many."""
+    each, limit = max(leaf_bytes(plan.tensors[nest.target.name]), 1), plan.machine.memory_limit
+    allowed = available = (
+        available_bytes() if bound * each > _ALWAYS_AVAILABLE else _ALWAYS_AVAILABLE
+    )
+    is_temporary = nest.write is Write.SORT or nest.target.name not in plan.results.values()
+    if limit is not None and is_temporary:
+        planned = nest.cost.scratch_bytes if nest.write is Write.SORT else nest.cost.result_bytes
+        allowed = min(allowed, int(planned) + max(limit - plan.temporary_bytes, 0))
+    counts = run(Pass.COUNT, {}, allowed // each)
+    if sum(counts.tolist()) <= allowed // each:
+        return counts
+    needs = f"{describe_result(nest, plan)} needs up to {format_bytes(bound * each)}"
+    if allowed < available:
+        raise Underestimated(f"{needs}, and memory_limit allows {limit:,} bytes")
+    raise OutOfMemory(f"{needs}: more than the {available:,} bytes that are available")
 
 
 def _leaves(result: Tensor, count: int, what: str) -> list[Array]:

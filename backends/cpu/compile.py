@@ -32,7 +32,7 @@ class Compiled:
         self._function, self._processor = function, processor
         self.scratch = [p for p in function.parameters if p.role is Role.SCRATCH]
         words = {p.role: word for word, p in enumerate(function.parameters, start=1)}
-        self.worker_word, self.first_word = words.get(Role.WORKER, 0), words.get(Role.FIRST, 0)
+        self.worker_word, self.given_word = words.get(Role.WORKER, 0), words.get(Role.GIVEN, 0)
 
     @lazy
     def native(self) -> functions.Function:

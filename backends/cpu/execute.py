@@ -17,6 +17,7 @@ from tcompiler.ir.numbers import as_element, evaluate_number
 from tcompiler.ir.printing import show
 from tcompiler.loops.lower import lower
 from tcompiler.native.memory import Array
+from tcompiler.planner.explain import title
 from tcompiler.planner.plan import (
     Blocked,
     CheckRange,
@@ -56,13 +57,13 @@ class Executable:
         self,
         operands: Mapping[str, Any],
         into: Mapping[str, Array],
-        seconds: list[float] | None = None,
+        seconds: list[tuple[str, float]] | None = None,
         masks: Mapping[str, Array] | None = None,
     ) -> dict[str, Any]:
         """Each result, as an array or a layout.
 
         An operand is an array, a Python number or a sparse tensor's `Copies`. `into` has arrays
-        to compute results in, laid out as planned. `seconds` receives each step's time.
+        to compute results in, laid out as planned. `seconds` receives each step's title and time.
         """
         values = {n: v.primary if isinstance(v, Copies) else v for n, v in operands.items()}
         memory = Memory(values, dict(masks or {}))
@@ -89,7 +90,8 @@ class Executable:
             for name in dead:
                 del values[name]
             if seconds is not None:
-                seconds.append(time.perf_counter() - start)
+                taken = time.perf_counter() - start
+                seconds.append((title(step, self.plan), taken))
         return {name: values[stored] for name, stored in self.plan.results.items()}
 
     def _run_inner(

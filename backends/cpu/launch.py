@@ -42,7 +42,7 @@ class Launch:
     """A compiled nest. Any number of threads may run it at once."""
 
     def __init__(self, nest: Nest, plan: Plan) -> None:
-        self._nest, self._tensors = nest, plan.tensors
+        self._nest, self._plan, self._tensors = nest, plan, plan.tensors
         self._result = plan.tensors[nest.target.name]
         self._what = describe_result(nest, plan)
         self._read = tensors_read(nest, plan.tensors)
@@ -109,7 +109,7 @@ class Launch:
         frames: Frames,
         memory: Memory,
         own: dict[Slot, Array],
-        firsts: Array | None = None,
+        given: Array | int = 0,
     ) -> Array:
         """Run every task of one function, and give what each returns."""
         function, threads = self._functions[number], self._nest.split.threads
@@ -125,8 +125,8 @@ class Launch:
                 addresses.append(address(memory.masks[name]))
         assert len(addresses) == frames.address_count
         filled: Array = frames.words + np.array(addresses)[frames.slots]
-        if firsts is not None:
-            filled[:, function.first_word] = firsts
+        if function.given_word:
+            filled[:, function.given_word] = given
         for phase in tasks.phases:
             pool.run(function.native, filled[phase], threads, function.worker_word)
         return filled[:, 0]
@@ -157,8 +157,8 @@ class Launch:
         return Layout(result.shape, format, levels, values, source.tile_starts)
 
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:
-        def run(stage: Pass, own: dict[Slot, Array], firsts: Array | None = None) -> Array:
+        def run(stage: Pass, own: dict[Slot, Array], given: Array | int = 0) -> Array:
             number = list(Pass).index(stage)
-            return self._call(number, tasks, frames[number], memory, own, firsts)
+            return self._call(number, tasks, frames[number], memory, own, given)
 
-        return list_entries(self._nest, self._result, self._what, tasks, run)
+        return list_entries(self._nest, self._plan, tasks, run)

@@ -19,7 +19,7 @@ from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
-from tcompiler.storage.copies import Copies, View
+from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import named_type
 
 _KEPT_CALLS = 1024
@@ -170,7 +170,7 @@ def _truncated(value: Array | Copies, element: DType) -> Array | Copies:
     """NumPy converts, since machine code has no defined answer for a float out of range."""
     if isinstance(value, np.ndarray):
         return value.real.astype(element)
-    return View(replace(value.primary, values=value.primary.values.real.astype(element)))
+    return Borrowed(replace(value.primary, values=value.primary.values.real.astype(element)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType
@@ -18,13 +19,15 @@ from tcompiler.kernel.options import make_request
 from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
-from tcompiler.planner import explain, plan
+from tcompiler.planner import plan
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
 
 _KEPT_PLANS = 64
+# When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
+_MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 
 
 @dataclass
@@ -68,10 +71,10 @@ class Kernel:
         planned = time.perf_counter()
         executable = self._compiled(entry, values)
         seconds = {"plan": planned - start, "compile": time.perf_counter() - planned}
-        steps: list[float] = []
+        steps: list[tuple[str, float]] = []
         result = self._run(executable, values, out, steps)
-        for number, (step, taken) in enumerate(zip(entry.plan.steps, steps, strict=True), start=1):
-            seconds[f"{number}. {explain.title(step, entry.plan)}"] = taken
+        for number, (title, taken) in enumerate(steps, start=1):
+            seconds[f"{number}. {title}"] = taken
         return Profile(result, seconds)
 
     def __repr__(self) -> str:
@@ -88,15 +91,18 @@ class Kernel:
         }
         return functools.partial(compile, **options), (request.program.source,)
 
-    def _entry(self, values: Mapping[str, Any], their_own: bool = False) -> _Entry:
+    def _entry(
+        self, values: Mapping[str, Any], their_own: bool = False, caution: float = 1.0
+    ) -> _Entry:
         """The plan for these operands; with `their_own`, not one made for similar ones."""
-        threads = self._target.threads or usable_cores()
-        key = (threads, *[signature(value, self._identity) for value in values.values()])
+        threads, limit = self._target.threads or usable_cores(), self._request.memory_limit
+        seen = self._identity, limit is not None
+        key = (threads, *[signature(value, *seen) for value in values.values()])
         entry = self._entries.get(key)
-        if entry is None or (their_own and entry.serials != _serials(values)):
-            operands = {name: describe(value, self._identity) for name, value in values.items()}
+        if entry is None or caution > 1 or (their_own and entry.serials != _serials(values)):
+            operands = {name: describe(value, *seen) for name, value in values.items()}
             with stack_room():
-                machine = plan.Machine(processor(), threads, physical_bytes())
+                machine = plan.Machine(processor(), threads, physical_bytes(), limit, caution)
                 planned = plan_program(self._request, operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
@@ -106,6 +112,8 @@ class Kernel:
     def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:
         if entry.executable is None:
             refuse_specs(values)
+            # A plan is refused on its estimates, so they must be those of these operands.
+            entry = self._entry(values, their_own=True)
             with stack_room():
                 entry.executable = Executable(entry.plan)
         return entry.executable
@@ -115,11 +123,20 @@ class Kernel:
         executable: Executable,
         values: Mapping[str, Any],
         out: Any,
-        seconds: list[float] | None = None,
+        seconds: list[tuple[str, float]] | None = None,
     ) -> Any:
         arrays = {} if out is None else checked_out(out, executable.plan)
         into = written_in_place(arrays, executable.plan, values.values()) if arrays else {}
-        results = executable.run(values, into, seconds)
+        try:
+            results = executable.run(values, into, seconds)
+        except Underestimated:
+            caution = executable.plan.machine.caution * _MORE_CAUTION
+            if caution > _MOST_CAUTION:
+                raise
+            results = {}
+        if not results:
+            entry = self._entry(values, caution=caution)
+            return self._run(self._compiled(entry, values), values, out, seconds)
         for name, result in results.items():
             if name in arrays:
                 if result is not arrays[name]:

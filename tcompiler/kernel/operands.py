@@ -16,7 +16,7 @@ from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.storage import foreign
-from tcompiler.storage.copies import Copies, View
+from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import ELEMENT_TYPES, element_type
 from tcompiler.storage.formats import parse_format
 from tcompiler.storage.layout import Layout
@@ -72,7 +72,7 @@ def admit_tensor(name: str, value: Any) -> Array | Copies:
     if isinstance(value, Copies):
         return value
     value = foreign.view(value, f"operand {name}")
-    return View(value) if isinstance(value, Layout) else _as_array(name, value)
+    return Borrowed(value) if isinstance(value, Layout) else _as_array(name, value)
 
 
 def _admit(name: str, value: Any) -> Any:
@@ -113,7 +113,7 @@ def _as_array(name: str, value: Any) -> Array:
 
 def borrowed_arrays(operands: Iterable[Any]) -> list[Array]:
     """The arrays of sparse operands that the caller can still write to."""
-    return [a for view in operands if isinstance(view, View) for a in view.primary.arrays()]
+    return [a for view in operands if isinstance(view, Borrowed) for a in view.primary.arrays()]
 
 
 def refuse_specs(operands: Mapping[str, Any]) -> None:
@@ -124,24 +124,27 @@ def refuse_specs(operands: Mapping[str, Any]) -> None:
 
 def _is_repeated(operand: Copies, program: int | None) -> bool:
     """Whether a converted copy would serve many calls."""
-    return not isinstance(operand, View) and (program is None or program in operand.users)
+    return not isinstance(operand, Borrowed) and (program is None or program in operand.users)
 
 
-def signature(operand: Any, program: int | None) -> Hashable:
-    """What operands that share a plan have in common. With no `program`, history is ignored."""
+def signature(operand: Any, program: int | None, exact: bool) -> Hashable:
+    """What operands that share a plan have in common. With no `program`, history is ignored.
+
+    With `exact`, a plan rests on the very pattern of a sparse operand, and serves no other.
+    """
     if isinstance(operand, np.ndarray):
         return operand.dtype, operand.shape, operand.strides
     if not isinstance(operand, Copies):
         return operand if isinstance(operand, Spec) else type(operand).__qualname__
     repeated, primary = _is_repeated(operand, program), operand.primary
-    large = primary.values.size > _ENTRIES_WORTH_A_PLAN and not isinstance(operand, View)
-    if repeated or large or len(operand.layouts()) > 1:
+    large = primary.values.size > _ENTRIES_WORTH_A_PLAN and not isinstance(operand, Borrowed)
+    if exact or repeated or large or len(operand.layouts()) > 1:
         return operand.serial, repeated
-    # Statistics only guide a plan, so a stream of similar tensors can share one.
+    # Statistics then only guide a plan, so a stream of similar tensors can share one.
     return primary.values.dtype, primary.shape, primary.format, primary.values.size.bit_length()
 
 
-def describe(operand: Any, program: int | None) -> Tensor | Type:
+def describe(operand: Any, program: int | None, exact: bool) -> Tensor | Type:
     """An operand as the planner sees it."""
     if isinstance(operand, np.ndarray):
         natural = row_major(operand.shape)
@@ -154,7 +157,7 @@ def describe(operand: Any, program: int | None) -> Tensor | Type:
         primary, *kept = operand.layouts()
         copies = () if program is None else tuple(k.format for k in kept if not k.format.block)
         statistics: Statistics = operand.statistics
-        if program is None and isinstance(operand, View):
+        if program is None and isinstance(operand, Borrowed) and not exact:
             # Similar views share a plan, which must not depend on which of them came first.
             statistics = Statistics(primary.shape, (1 << primary.values.size.bit_length()) // 2)
         return Tensor(

@@ -115,8 +115,8 @@ class Builder:
         self._counts[stem] += 1
         return Var(f"{stem}{self._counts[stem]}", type)
 
-    def emit(self, statement: Statement) -> None:
-        self.scopes[-1].statements.append(statement)
+    def emit(self, *statements: Statement) -> None:
+        self.scopes[-1].statements += statements
 
     def declare(self, stem: str, value: Value) -> Var:
         """A new variable that starts as `value`."""

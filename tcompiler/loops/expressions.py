@@ -127,7 +127,7 @@ class Expressions:
             term = self.added(expr.body, total := totals[copy, kind])
             flags.append(term.present)
             updates = Assign(total, term.value), Assign(seen, Literal(True, FLAG))
-            code.scopes[-1].statements += guarded(term.present, *updates)
+            code.emit(*guarded(term.present, *updates))
 
         self.loops.loop(loop, add_term)
         parts: list[Value] = list(totals.values())
@@ -152,7 +152,7 @@ class Expressions:
         def fold_term(_: int) -> None:
             term = self.term(expr.body)
             update = Assign(result, op(REDUCTIONS[reduction], result, term.value))
-            code.scopes[-1].statements += guarded(term.present, update, increased(count))
+            code.emit(*guarded(term.present, update, increased(count)))
 
         self.loops.loop(loop, fold_term)
         if not self._can_be_absent(expr):

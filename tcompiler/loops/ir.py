@@ -144,7 +144,7 @@ class Role(enum.Enum):
     SCRATCH = "`at[0]` elements for each thread, named `of`; zeros, if `at[1]`"
     NUMBER = "the number `at[0]`"
     WORKER = "the number of the thread that runs the task"
-    FIRST = "the place of the first entry that the task lists"
+    GIVEN = "the place of the first leaf that the task lists, or the most that its thread may count"
 
 
 BUFFERS = {

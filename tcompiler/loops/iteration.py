@@ -173,7 +173,7 @@ class Iteration:
         for coordinate in range(self.where.nest.extents[loop.indices[0]]):
             with self.code.inside(Scope({loop.indices[0]: number(coordinate)})) as scope:
                 body(0)
-            self.code.scopes[-1].statements += scope.statements
+            self.code.emit(*scope.statements)
 
     def _whole_steps(self, start: Value, stop: Value, step: int) -> Value:
         """Where a loop from `start` ends if it takes only whole steps."""
@@ -255,13 +255,13 @@ class Iteration:
             self._enter_node(scope, loop, self._ahead(loop, place, _LOOK_AHEAD), "_soon")
             rows = [self.where.dense_element(a) for a in nest.prefetched if a.free <= bound]
             scope.statements += [Prefetch(row) for row in rows if row.step is None]
-        code.scopes[-1].statements += scope.statements
+        code.emit(*scope.statements)
 
     def _prefetch_leaves(self, place: Value) -> None:
         nest = self.where.nest
         if nest.prefetches_leaves and nest.split.access:
             arrays = self.where.leaf_arrays(nest.split.access, self.code.let("p", place))
-            self.code.scopes[-1].statements += map(Prefetch, arrays)
+            self.code.emit(*map(Prefetch, arrays))
 
     def _roots_by_length(self, loop: Loop, body: Body) -> None:
         code, task, step = self.code, self._task_range(loop), self.code.variable("step", INDEX)

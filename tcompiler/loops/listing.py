@@ -18,6 +18,7 @@ from tcompiler.loops.builder import (
     guarded,
     increased,
     op,
+    test,
 )
 from tcompiler.loops.expressions import Expressions, widened
 from tcompiler.loops.ir import (
@@ -44,7 +45,7 @@ _TRUE, _FALSE = Literal(True, FLAG), Literal(False, FLAG)
 
 class Pass(enum.Enum):
     BOUND = "returns at least the number of leaves, without running the innermost loop"
-    COUNT = "returns the number of leaves"
+    COUNT = "returns the number of leaves, but gives up once its thread is past `most`"
     FILL = "lists the leaves from `first` on, and returns where they end"
 
 
@@ -60,8 +61,11 @@ class Listing:
         self.result = self.where.tensors[self.nest.target.name]
         assert self.result.format is not None
         self.format = self.result.format
-        first = self.code.parameter("first", INDEX, Role.FIRST) if self.fills else ZERO
-        self.listed = self.code.declare("listed", first)
+        self.given = self.code.parameter("first" if self.fills else "most", INDEX, Role.GIVEN)
+        self.listed = self.code.declare("listed", self.given if self.fills else ZERO)
+        # What the thread has counted in its earlier tasks.
+        self.before = element(self.code.scratch("counted", INDEX.dtype, 1), ZERO)
+        self.counts = stage is Pass.COUNT
         self.out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
 
     def entries(self) -> Value:
@@ -75,24 +79,30 @@ class Listing:
             self._add_bound(leaves, self.listed)
         else:
             self._rows(leaves, lambda: self._append(within))
+        if self.counts:
+            self.code.emit(Store(self.before, op("add", self.before, self.listed)))
         return self.listed
-
-    def _emit(self, *statements: Statement) -> None:
-        self.code.scopes[-1].statements += statements
 
     def _rows(self, loops: Sequence[Loop], innermost: Callable[[], None]) -> None:
         def row() -> None:
+            first = len(statements := self.code.scopes[-1].statements)
             self.loops.nested(loops[1:], innermost)
+            if self.counts:
+                hopeful = test("le", op("add", self.before, self.listed), self.given)
+                statements[first:] = guarded(hopeful, *statements[first:])
             if self.fills and self.format.levels[0].dense:
                 starts = self.code.parameter("out_starts", Type(POSITION), Role.OUT_STARTS)
                 end = element(starts, op("add", self.code.index(loops[0].indices[0]), ONE))
-                self._emit(Store(end, cast(self.listed, starts.type)))
+                self.code.emit(Store(end, cast(self.listed, starts.type)))
 
-        self.loops.nested(loops[:1], row)
+        if loops:
+            self.loops.loop(loops[0], lambda _: row())
+        else:
+            innermost()
 
     def _add_bound(self, loops: Sequence[Loop], total: Var) -> None:
         def add() -> None:
-            self._emit(increased(total, self.loops.most_trips(loops[-1]) if loops else ONE))
+            self.code.emit(increased(total, self.loops.most_trips(loops[-1]) if loops else ONE))
 
         self.loops.nested(loops[:-1], add)
 
@@ -122,10 +132,10 @@ class Listing:
             subscripts = [Node(self.listed), *target.along(self.format.block).subscripts]
             place = self.where.element(self.out, subscripts, strides)
             stores = [Store(place, widened(term.value, place.type.lanes))] * self.fills
-            self._emit(*guarded(term.present, *stores, Assign(present, _TRUE)))
+            self.code.emit(*guarded(term.present, *stores, Assign(present, _TRUE)))
 
         self.loops.nested(block, store)
-        self._emit(*guarded(present, *self._coordinates(self.listed), increased(self.listed)))
+        self.code.emit(*guarded(present, *self._coordinates(self.listed), increased(self.listed)))
 
     def _collect(self, loops: Sequence[Loop]) -> None:
         """Sum a row in a workspace, then list its cells in order, and leave the workspace clear."""
@@ -133,7 +143,7 @@ class Listing:
         cells, count = fold("mul", map(self.where.extent, indices)), code.declare("count", ZERO)
         if self.bounds:
             self._add_bound(loops, count)
-            self._emit(increased(self.listed, op("min", count, cells)))
+            self.code.emit(increased(self.listed, op("min", count, cells)))
             return
         size = math.prod(self.nest.extents[index] for index in indices)
         seen = code.scratch("seen", FLAG.dtype, size)
@@ -154,23 +164,23 @@ class Listing:
             ]
             if sums:
                 updates.append(Store(total := element(sums, cell), op("add", total, term.value)))
-            self._emit(*guarded(term.present, *updates))
+            self.code.emit(*guarded(term.present, *updates))
 
         self.loops.nested(loops, add_term)
         ordered = met
         if sums:
             ordered = code.scratch("ordered", _CELL, size + SORT_MARGIN, zeroed=False)
             bits = code.scratch("bits", _WORD, size // 32 + 3)
-            self._emit(Call("sort_distinct", (met, count, ordered, bits, cells)))
+            self.code.emit(Call("sort_distinct", (met, count, ordered, bits, cells)))
         step = code.variable("p", INDEX)
         with code.inside(Scope()) as scope:
             cell = code.let("cell", cast(element(ordered, step), INDEX))
-            self._emit(Store(element(seen, cell), _FALSE))
+            self.code.emit(Store(element(seen, cell), _FALSE))
             if sums:
                 self.loops.bind_cell(indices, cell)
                 place, total = code.let("p", op("add", self.listed, step)), element(sums, cell)
-                self._emit(Store(element(self.out, place), total), *self._coordinates(place))
-                self._emit(Store(total, constant(0, total.type)))
-        self._emit(
+                self.code.emit(Store(element(self.out, place), total), *self._coordinates(place))
+                self.code.emit(Store(total, constant(0, total.type)))
+        self.code.emit(
             For(step, ZERO, count, 1, tuple(scope.statements)), increased(self.listed, count)
         )

@@ -73,7 +73,7 @@ class _Lowering:
             statements = [Store(place, widened(term.or_zero(), place.type.lanes))]
         if flag := self.where.mask_element(nest.target):
             statements += guarded(term.present, Store(flag, Literal(True, FLAG)))
-        self.code.scopes[-1].statements += statements
+        self.code.emit(*statements)
 
     def destination(self) -> Load:
         target, format = self.nest.target, self.result.format

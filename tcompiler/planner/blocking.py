@@ -7,8 +7,9 @@ from dataclasses import replace
 from tcompiler.ir.expr import Access, Cast, Expr, Reduce, Subscript, accesses, map_children, type_of
 from tcompiler.ir.rewrites import as_product, fresh_name
 from tcompiler.planner import traffic
-from tcompiler.planner.plan import Blocked, Cost, Nest, Plan, Tensor, View, row_major
+from tcompiler.planner.plan import Blocked, Cost, Nest, Plan, Tensor, row_major
 from tcompiler.planner.problem import Destination, PlanAlone, Problem
+from tcompiler.planner.views import Viewing
 from tcompiler.storage.blocks import grid_format, grid_shape
 from tcompiler.storage.formats import Format, blocked
 from tcompiler.storage.statistics import Projected, Statistics
@@ -41,10 +42,7 @@ def blocked_step(problem: Problem, plan_alone: PlanAlone) -> tuple[Blocked, Acce
 
 def _blockable(problem: Problem) -> Access | None:
     """The one sparse operand, if it is a matrix and a factor of a dense result."""
-    destination, absent = (
-        problem.destination,
-        [access for access in problem.accesses if problem.tensor(access).varying_modes is not None],
-    )
+    destination, absent = problem.destination, problem.can_be_absent
     if len(absent) != 1 or not problem.sparse or not problem.may_factor:
         return None
     if destination.sparse or destination.masked or destination.continues or destination.strides:
@@ -97,16 +95,12 @@ def _step(
     for index, size in sizes.items():
         within[index] = fresh_name(index, extents)
         extents[index], extents[within[index]] = -(-extents[index] // size), size
-    views: dict[str, View] = {}
+    viewing = Viewing(problem, sizes, "split")
+    views = viewing.views
     tensors: dict[str, Tensor] = {}
 
     def parts(subscripts: tuple[Subscript, ...]) -> list[Subscript]:
         return [p for s in subscripts for p in ((s, within[str(s)]) if s in sizes else (s,))]
-
-    def view_of(access: Access) -> View:
-        return View(
-            access.name, tuple(sizes[str(s)] if s in sizes else 0 for s in access.subscripts)
-        )
 
     def split(expr: Expr) -> Expr:
         expr = map_children(expr, split)
@@ -114,10 +108,8 @@ def _step(
             return replace(expr, indices=tuple(map(str, parts(expr.indices))))
         if not isinstance(expr, Access):
             return expr
-        view, tensor = view_of(expr), problem.tensor(expr)
-        known = (name for name, other in views.items() if other == view)
-        name = next(known, None) or fresh_name(f"{expr.name}*split", [*views, target.name])
-        views[name], subscripts = view, parts(expr.subscripts)
+        view, tensor = viewing.view_of(expr), problem.tensor(expr)
+        name, subscripts = viewing.name_of(expr), parts(expr.subscripts)
         if tensor.format:
             tensors[name], subscripts = _grid(tensor, format), subscripts[::2] + subscripts[1::2]
         else:
@@ -125,7 +117,7 @@ def _step(
         return replace(expr, name=name, subscripts=tuple(subscripts))
 
     target = problem.destination.target
-    expr, result = split(problem.expr), view_of(target)
+    expr, result = split(problem.expr), viewing.view_of(target)
     shape = split_shape(problem.destination.shape, result.widths)
     destination = Destination(replace(target, subscripts=tuple(parts(target.subscripts))), shape)
     setting = replace(problem.setting, tensors=tensors)

@@ -9,7 +9,7 @@ from tcompiler.planner.estimate import Estimate
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Cost
-from tcompiler.planner.scratch import scratch_bytes, spare_bytes
+from tcompiler.planner.scratch import scratch_bytes
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
@@ -66,8 +66,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     threads, work = (threads, shared) if shared < work else (1, work)
     time = _STEP_START + estimate.serial + estimate.finishing + work
 
-    nest = replace(nest, spare_bytes=spare_bytes(problem.setting))
-    scratch = scratch_bytes(nest, result, threads)
+    scratch = scratch_bytes(nest, result, threads, problem.setting.machine)
     extra += scratch * byte_price
     scratch += copy_bytes * (threads - 1)
     for name, format in dict.fromkeys((a.name, format) for a, format in draft.formats.items()):

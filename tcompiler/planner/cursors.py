@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
 from tcompiler.planner.arrange import Arrangement, depth_of
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.plan import Loop, Tensor
 from tcompiler.planner.problem import Unit
 from tcompiler.storage.formats import Format, Level, csf
 from tcompiler.storage.statistics import count_cells, occupied
@@ -92,6 +92,24 @@ class Cursors:
         above = self.formats[cursor.access].spine[: cursor.depth]
         subscripts = (cursor.access.subscripts[mode] for level in above for mode in level.modes)
         return max([0, *map(self._known_at, subscripts)])
+
+    def busy_fan_out(self, cursor: Cursor, around: Mapping[Unit, Loop]) -> float:
+        """The mean length of rows that another operand's entries select: long ones most often."""
+        access, root = cursor.access, self.formats[cursor.access].levels[0].modes
+        index = access.subscripts[root[0]]
+        loop = next((loop for unit, loop in around.items() if index in unit), None)
+        if cursor.depth != 1 or len(root) > 1 or loop is None or len(loop.drivers) != 1:
+            return 0.0
+        (driver,) = loop.drivers
+        mode = driver.subscripts.index(index)
+        if self.formats[driver].levels[0].modes == (mode,):
+            # Each root is visited once, however many entries it has.
+            return 0.0
+        ours, theirs = (self._problem.tensor(a).statistics for a in (access, driver))
+        assert ours is not None
+        assert theirs is not None
+        longest = count_cells(ours.shape[m] for m in self.formats[access].levels[1].modes)
+        return min(self.counts[access][2] * ours.meeting_chance(root[0], theirs, mode), longest)
 
     def depth_of(self, unit: Unit) -> int:
         return self._arrangement.depths[unit[0]]

@@ -16,11 +16,11 @@ _SHARES = (1.0, 0.5, 0.1)
 _GOOD_ENOUGH = 1.5
 
 
-def plan_within(
-    limit: int | None, setting: Setting, make: Callable[[Setting], Plan], statements: int
-) -> Plan:
+def plan_within(setting: Setting, make: Callable[[Setting], Plan], statements: int) -> Plan:
+    limit = setting.machine.memory_limit
+
     def attempt(byte_price: float, budget: float | None = None) -> Plan:
-        changed = replace(setting, byte_price=byte_price, budget=budget, limited=limit is not None)
+        changed = replace(setting, byte_price=byte_price, budget=budget)
         plans.append(make(replace(changed, tensors=dict(setting.tensors))))
         return plans[-1]
 

@@ -89,7 +89,7 @@ def _length(cursors: Cursors, cursor: Cursor, around: Mapping[Unit, Loop]) -> fl
         loop = around.get(tuple(str(cursor.access.subscripts[mode]) for mode in level.modes))
         if loop and not loop.drivers:
             found *= counts[depth + 1] / max(counts[depth] * loop.trips, 1)
-    return cursor.fan_out * found
+    return max(cursor.fan_out * found, cursors.busy_fan_out(cursor, around))
 
 
 def _needed(problem: Problem, expr: Expr, terms: dict[Access, Needs]) -> Needs:

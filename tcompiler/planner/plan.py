@@ -26,6 +26,9 @@ class Machine:
     processor: Processor
     threads: int
     memory_bytes: int
+    memory_limit: int | None = None
+    # New patterns are taken to have this many times the entries that independent ones would give.
+    caution: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -185,8 +188,6 @@ class Nest:
     prefetched: tuple[Access, ...] = ()
     # The leaves of `split.access` come from memory faster than the processor would guess.
     prefetches_leaves: bool = False
-    # Entries are listed without being counted first if a bound on them takes no more than this.
-    spare_bytes: int = 0
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
 

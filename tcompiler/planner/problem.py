@@ -32,8 +32,6 @@ class Setting:
     # The bytes that one assignment may take before it is cut into slices; None if none is cut.
     budget: float | None = None
     slicings: int = 0
-    # There is a memory limit, so that no memory may be taken that was not planned for.
-    limited: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,10 @@ class Problem:
     @lazy
     def sparse(self) -> tuple[Access, ...]:
         return tuple(access for access in self.accesses if self.tensor(access).format)
+
+    @lazy
+    def can_be_absent(self) -> tuple[Access, ...]:
+        return tuple(a for a in self.accesses if self.tensor(a).varying_modes is not None)
 
     @lazy
     def varying_modes(self) -> tuple[int, ...] | None:

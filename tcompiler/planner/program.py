@@ -41,7 +41,7 @@ _PLAN_REUSES = 2000
 _MOST_INLINED_NODES = 200
 # A statement with this many entries for each that it reads is written out at any number of uses.
 _VAST = 100
-_SMALL_DIAGONAL = 1 << 16
+_FEW_CELLS = 1 << 16
 _LONGEST_SWEEP = 1e11
 _NESTS_PRICED_A_STEP = 25
 _MOST_TRIALS = 8
@@ -69,7 +69,6 @@ def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machin
     tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
     calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
     return plan_within(
-        request.memory_limit,
         Setting(machine, tensors, calls=calls),
         lambda setting: _best_plan(request, operands, setting),
         len(request.program.statements),
@@ -244,7 +243,7 @@ class _Planner:
         if written <= _MOST_INLINED_NODES:
             return expands or (elementwise and uses == 1)
         entries = Workload(self.tensors, step.extents).entries(step.expr)
-        vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _SMALL_DIAGONAL)
+        vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _FEW_CELLS)
         return vast and step.expr.weight <= _MOST_INLINED_NODES
 
     def keep_diagonal(self, step: Assignment) -> None:
@@ -308,7 +307,7 @@ def _prefers_sweep(problem: Problem) -> bool:
 def _is_mostly_zeros(step: Assignment) -> bool:
     """Whether a dense result is a large one that is assigned along a diagonal alone."""
     diagonal = not (step.target.is_plain or step.initial or step.sparse)
-    return diagonal and count_cells(step.shape) > _SMALL_DIAGONAL
+    return diagonal and count_cells(step.shape) > _FEW_CELLS
 
 
 def _reads(step: Assignment) -> list[Access]:

@@ -44,8 +44,7 @@ def _shared_pattern(
 ) -> Tensor | None:
     """The result, if it has one leaf for each node of some level of the only sparse operand."""
     target = nest.target
-    can_be_absent = [a for a in problem.accesses if problem.tensor(a).varying_modes is not None]
-    if len(problem.sparse) != 1 or len(can_be_absent) != 1 or not problem.may_factor:
+    if len(problem.sparse) != 1 or len(problem.can_be_absent) != 1 or not problem.may_factor:
         return None
     access = problem.sparse[0]
     if not (access.is_plain and target.is_plain):
@@ -113,6 +112,7 @@ def _new_pattern(problem: Problem, nest: Nest) -> tuple[Nest, Tensor] | None:
             levels = [Level((spine[0],), dense=True), Level((spine[1],))]
         format = Format((*levels, *(Level((mode,), dense=True) for mode in dense)))
     listed = [mode for mode in range(len(shape)) if mode not in format.block]
+    leaves = min(leaves * problem.setting.machine.caution, count_cells(shape[m] for m in listed))
     statistics = Statistics(tuple(shape[mode] for mode in listed), leaves)
     if block:
         origin = [listed.index(mode) if mode in listed else None for mode in range(len(shape))]

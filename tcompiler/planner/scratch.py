@@ -1,7 +1,6 @@
 """The memory that a nest needs only while it runs."""
 
-from tcompiler.planner.plan import Find, Nest, Tensor, Write
-from tcompiler.planner.problem import Setting
+from tcompiler.planner.plan import Find, Machine, Nest, Tensor, Write
 from tcompiler.planner.results import contributions
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.statistics import count_cells
@@ -12,8 +11,9 @@ _MOST_SPARE_BYTES = 192 << 20
 _WORKSPACE_BYTES_A_CELL = 9.2
 
 
-def spare_bytes(setting: Setting) -> int:
-    return 0 if setting.limited else _MOST_SPARE_BYTES
+def spare_bytes(machine: Machine) -> int:
+    """Entries are listed without being counted first if a bound on them takes no more."""
+    return 0 if machine.memory_limit is not None else _MOST_SPARE_BYTES
 
 
 def leaf_bytes(result: Tensor) -> int:
@@ -24,15 +24,15 @@ def leaf_bytes(result: Tensor) -> int:
     return listed + int(block) * result.dtype.itemsize
 
 
-def scratch_bytes(nest: Nest, result: Tensor, threads: int) -> float:
+def scratch_bytes(nest: Nest, result: Tensor, threads: int, machine: Machine) -> float:
     maps = (loop for loop in nest.loops for level in loop.required if level.find is Find.MAP)
     size: float = threads * sum(nest.extents[loop.indices[0]] for loop in maps) * POSITION.itemsize
     if not nest.write.lists:
         return size
-    listed = contributions(nest, result) * leaf_bytes(result)
+    listed = machine.caution * contributions(nest, result) * leaf_bytes(result)
     if nest.write is Write.SORT:
         return size + 2 * listed
     if nest.write is Write.COLLECT:
         cells = count_cells(nest.extents[index] for index in nest.collected)
         size += threads * cells * (result.dtype.itemsize + _WORKSPACE_BYTES_A_CELL)
-    return size + listed * (listed <= nest.spare_bytes)
+    return size + listed * (listed <= spare_bytes(machine))

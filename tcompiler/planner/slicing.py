@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-from tcompiler.ir.expr import Access, Expr, map_children, type_of
-from tcompiler.ir.rewrites import as_product, fresh_name
+from tcompiler.ir.expr import Access, map_children, type_of
+from tcompiler.ir.rewrites import as_product
 from tcompiler.planner import traffic
 from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View, row_major
 from tcompiler.planner.problem import PlanAlone, Problem
+from tcompiler.planner.views import Viewing
 from tcompiler.storage.slices import joined_format, slice_format
 from tcompiler.storage.statistics import Statistics, count_cells
 
@@ -75,25 +76,10 @@ def _step(
     problem: Problem, index: str, width: int, plan_alone: PlanAlone, budget: float | None
 ) -> tuple[Sliced, Tensor]:
     destination, extent = problem.destination, problem.extents[index]
-    views: dict[str, View] = {}
-
-    def view_of(access: Access) -> View:
-        return View(access.name, tuple(width * (s == index) for s in access.subscripts))
-
-    def renamed(expr: Expr) -> Expr:
-        expr = map_children(expr, renamed)
-        if not isinstance(expr, Access):
-            return expr
-        view = view_of(expr)
-        known = (name for name, other in views.items() if other == view)
-        taken = [*views, *problem.setting.tensors, destination.target.name]
-        name = fresh_name(f"{expr.name}*slice", taken) if any(view.widths) else expr.name
-        views[name := next(known, name)] = view
-        return replace(expr, name=name)
-
-    expr, target = renamed(problem.expr), map_children(destination.target, renamed)
+    viewing = Viewing(problem, {index: width}, "slice")
+    expr, target = viewing.renamed(problem.expr), map_children(destination.target, viewing.renamed)
     assert isinstance(target, Access)
-    result = view_of(target)
+    views, result = viewing.views, viewing.view_of(target)
 
     def plan(narrowed: int) -> Plan:
         sources = problem.setting.tensors

@@ -1,5 +1,7 @@
 """A matrix stored as dense blocks, and how many blocks a matrix would need."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,17 +44,27 @@ class BlockedLayout(Layout):
         return self.values.size if self.stored is None else int(np.count_nonzero(self.stored))
 
     def entries(self) -> tuple[list[Array], Array]:
-        grid = self.grid
-        kept = np.ones(self.values.shape, bool) if self.stored is None else self.stored
+        return self.in_order(self.entries_between(0, len(self.values)))
+
+    def chunks(self, first: int, stop: int, size: int = 1) -> Iterator[tuple[int, int]]:
+        return super().chunks(first, stop, math.prod(self.format.blocks))
+
+    def entries_between(self, first: int, stop: int) -> list[Array]:
+        """The rows, columns and values of the entries in some blocks, block by block."""
+        grid, values = self.grid, self.values[first:stop]
+        kept = np.ones(values.shape, bool) if self.stored is None else self.stored[first:stop]
         leaves, *within = np.nonzero(kept)
         arrays = []
         for mode, size in enumerate(self.format.block_sizes):
-            first = grid.leaf_coordinates(mode).astype(coordinate_type(self.shape[mode])) * size
-            arrays.append(
-                first[leaves] + within[grid.format.block.index(2 + mode)].astype(first.dtype)
-            )
-        del leaves, within
-        arrays.append(self.values[kept])
+            kind = coordinate_type(self.shape[mode])
+            corners = grid.coordinates_between(first, stop, mode).astype(kind) * size
+            arrays.append(corners[leaves] + within[grid.format.block.index(2 + mode)].astype(kind))
+        return [*arrays, values[kept]]
+
+    def coordinates_between(self, first: int, stop: int, mode: int) -> Array:
+        return self.entries_between(first, stop)[mode]
+
+    def in_order(self, arrays: list[Array]) -> tuple[list[Array], Array]:
         # Those of one row are in order already, but lie apart.
         sort(arrays, [Key(self.format.order[0])], self.shape, threads=1)
         return arrays[:2], arrays[2]

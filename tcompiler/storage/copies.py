@@ -59,7 +59,7 @@ class Copies:
             self._kept.pop(format, None)
 
 
-class View(Copies):
+class Borrowed(Copies):
     """Another library's tensor, for one call. It may change before the next, so nothing is kept."""
 
     def get(self, format: Format, threads: int, *, keep: bool = True) -> Layout:

@@ -11,7 +11,7 @@ from tcompiler.native.memory import Array, address, require
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
-_CHUNK = 1 << 14
+_CHUNK = 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,16 +86,18 @@ class Layout:
         return self.levels[depth].coordinates[level.modes.index(mode)][nodes]
 
     def leaves_between(self, low: int, high: int) -> tuple[int, int]:
-        """The leaves whose coordinate in the first mode lies in a range, in an untiled layout."""
+        """The leaves whose coordinate in the first mode lies in a range."""
+        assert not self.format.tiling
         ends = np.array([low, min(high, self.extent(0))])
         if roots := self.levels[0].coordinates:
             ends = roots[0].searchsorted(ends.astype(roots[0].dtype))
         first, stop = self.descend(ends, 0, len(self.levels) - 1).tolist()
         return first, stop
 
-    def chunks(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        """A range of leaves in pieces, whose coordinates take little memory to list."""
-        return ((start, min(start + _CHUNK, stop)) for start in range(first, stop, _CHUNK))
+    def chunks(self, first: int, stop: int, size: int = 1) -> Iterator[tuple[int, int]]:
+        """A range of leaves of `size` entries, in pieces that take little memory to list."""
+        step = max(_CHUNK // size, 1)
+        return ((start, min(start + step, stop)) for start in range(first, stop, step))
 
     def coordinates_between(self, first: int, stop: int, mode: int) -> Array:
         if mode in (listed := self.format.spine[-1].modes):

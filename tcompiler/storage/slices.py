@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcompiler.native.memory import Array, DType, require
-from tcompiler.storage.convert import check_count, convert
+from tcompiler.storage.blocks import BlockedLayout
+from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.layout import Layout, LevelArrays
@@ -19,9 +20,14 @@ def slice_format(format: Format) -> Format:
 
 def cut(layout: Layout, modes: Sequence[int], low: int, high: int) -> Layout:
     """The entries whose coordinates in all these modes lie in a range, counted from its start."""
-    if layout.format.blocks:
-        layout = convert(layout, coo(layout.format.order), threads=1)
     format = slice_format(layout.format)
+    shape = tuple(high - low if mode in modes else n for mode, n in enumerate(layout.shape))
+    if isinstance(layout, BlockedLayout):
+        found, values = _in_blocks(layout, modes, low, high)
+        moved = [
+            (found[m] - low * (m in modes)).astype(coordinate_type(shape[m])) for m in format.order
+        ]
+        return _listed(shape, format, moved, values)
     listed = format.levels[0].modes
     span = layout.leaves_between(low, high) if listed[0] in modes else (0, len(layout.values))
     found = [np.empty(0, np.int64)]
@@ -32,13 +38,26 @@ def cut(layout: Layout, modes: Sequence[int], low: int, high: int) -> Layout:
             inside &= (low <= column) & (column < high)
         found.append(start + np.flatnonzero(inside))
     leaves = np.concatenate(found)
-    shape = tuple(high - low if mode in modes else n for mode, n in enumerate(layout.shape))
     columns = [
         (layout.coordinates_at(leaves, m) - low * (m in modes)).astype(coordinate_type(shape[m]))
         for m in listed
     ]
     within = (slice(low, high) if mode in modes else slice(None) for mode in format.block)
     return _listed(shape, format, columns, np.ascontiguousarray(layout.values[leaves, *within]))
+
+
+def _in_blocks(
+    layout: BlockedLayout, modes: Sequence[int], low: int, high: int
+) -> tuple[list[Array], Array]:
+    span, height = (0, len(layout.values)), layout.format.blocks[0]
+    if layout.format.order[0] in modes:
+        span = layout.grid.leaves_between(low // height, -(-high // height))
+    parts = [layout.entries_between(0, 0)]
+    for start, stop in layout.chunks(*span):
+        arrays = layout.entries_between(start, stop)
+        inside = np.all([(low <= arrays[mode]) & (arrays[mode] < high) for mode in modes], axis=0)
+        parts.append([array[inside] for array in arrays])
+    return layout.in_order([*map(np.concatenate, zip(*parts, strict=True))])
 
 
 class Joined:

@@ -15,6 +15,9 @@ _SAMPLE = 2048
 _HASHED_SAMPLE = 1 << 15
 _CHUNK = 1 << 16
 _FEW_NEIGHBOURS = 0.25
+_BINS = 1 << 14
+# Fewer meetings than this between two samples may be chance.
+_MEETINGS = 16
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,6 +50,19 @@ class Statistics:
     def share_of_busiest(self, mode: int, count: float) -> float:
         """The share of all entries that the `count` most frequent coordinates of a mode hold."""
         return min(1.0, count / max(self.shape[mode], 1))
+
+    def sample(self, mode: int) -> tuple[Array, Array] | None:
+        """The coordinates in a mode of some entries, and how often each occurs among them."""
+        return None
+
+    def meeting_chance(self, mode: int, other: "Statistics", other_mode: int) -> float:
+        """How likely an entry of each is to have one coordinate; zero if that is not known."""
+        if not (ours := self.sample(mode)) or not (theirs := other.sample(other_mode)):
+            return 0.0
+        _, here, there = np.intersect1d(ours[0], theirs[0], True, return_indices=True)
+        # Each entry of one sample would meet itself.
+        meetings = ours[1][here] @ theirs[1][there] - ours[1].sum() * (ours is theirs)
+        return float(meetings / ours[1].sum() / theirs[1].sum()) if meetings >= _MEETINGS else 0.0
 
     def fullest_slice(self, mode: int, width: int) -> float:
         """The most entries in any one of the slices of `width` that a mode is cut into."""
@@ -82,6 +98,8 @@ class Measured(Statistics):
         self._layout: Layout = weakref.proxy(layout)
         self._pairs: dict[int, Array] = {}
         self._frequencies: dict[int, Array] = {}
+        self._samples: dict[int, tuple[Array, Array]] = {}
+        self._entries_before: dict[int, Array] = {}
 
     @lazy
     def _places(self) -> Array:
@@ -144,15 +162,26 @@ class Measured(Statistics):
         return bool(self.entries) and not format.blocks and mode not in format.block
 
     def fullest_slice(self, mode: int, width: int) -> float:
-        layout = self._layout
-        if not self._lists(mode):
+        layout, extent = self._layout, self.shape[mode]
+        if not self.entries or mode in layout.format.block:
             return super().fullest_slice(mode, width)
-        counts = np.zeros(-(-self.shape[mode] // width), np.int64)
-        for span in layout.chunks(0, len(layout.values)):
-            counts += np.bincount(
-                layout.coordinates_between(*span, mode) // width, None, len(counts)
-            )
-        return float(counts.max()) * self.entries / len(layout.values)
+        grain = -(-extent // _BINS)
+        if mode not in self._entries_before:
+            counts = np.zeros(-(-extent // grain) + 1, np.int64)
+            for span in layout.chunks(0, len(layout.values)):
+                np.add.at(counts, layout.coordinates_between(*span, mode) // grain + 1, 1)
+            self._entries_before[mode] = np.cumsum(counts)
+        before, firsts = self._entries_before[mode], np.arange(0, extent, width)
+        lasts = firsts + np.minimum(width - 1, extent - 1 - firsts)
+        most = (before[lasts // grain + 1] - before[firsts // grain]).max()
+        return float(most) * count_cells(self.shape[m] for m in layout.format.block)
+
+    def sample(self, mode: int) -> tuple[Array, Array] | None:
+        if not self._lists(mode):
+            return None
+        if mode not in self._samples:
+            self._samples[mode] = np.unique(self._sampled(mode)[1], return_counts=True)
+        return self._samples[mode]
 
     def block_count(self, sizes: tuple[int, ...]) -> float:
         layout, format = self._layout, self._layout.format
@@ -167,10 +196,10 @@ class Measured(Statistics):
         return self.entries / (sampled_fill(layout, sizes[0]) * math.prod(sizes))
 
     def share_of_busiest(self, mode: int, count: float) -> float:
-        if count >= self.shape[mode] or not self._lists(mode):
+        if count >= self.shape[mode] or not (sample := self.sample(mode)):
             return super().share_of_busiest(mode, count)
         if mode not in self._frequencies:
-            counts = np.unique(self._sampled(mode)[1], return_counts=True)[1]
+            counts = sample[1]
             # A coordinate seen once stands for the many that were not seen (Good and Turing).
             repeated = np.sort(counts[counts > 1])[::-1]
             self._frequencies[mode] = np.append(0, np.cumsum(repeated) / counts.sum())

@@ -139,10 +139,9 @@ def copies_of(tensor: SparseTensor) -> Copies:
 def transposed(tensor: SparseTensor, modes: Sequence[int]) -> SparseTensor:
     """The tensor with its modes in another order. Only the format's names for them change."""
     layout = tensor._copies.primary
-    format, tiling = layout.format, layout.format.tiling
+    format = layout.format
     levels = (replace(level, modes=tuple(map(modes.index, level.modes))) for level in format.levels)
-    tiling = tiling and replace(tiling, mode=modes.index(tiling.mode))
-    format = replace(format, levels=tuple(levels), tiling=tiling)
+    format = replace(format, levels=tuple(levels))
     shape = tuple(layout.shape[mode] for mode in modes)
     result = SparseTensor(replace(layout, shape=shape, format=format))
     if tensor._labels:
