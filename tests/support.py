@@ -134,7 +134,9 @@ def arbitrary_slices(seed):
         return replace(step, cost=replace(step.cost, seconds=rng.random())), result
 
     def plan_within(setting, make, statements):
-        return make(replace(setting, budget=-1))
+        return make(
+            replace(setting, budget=-1, byte_price=rng.choice([0, problem.ONLY_MEMORY_COUNTS]))
+        )
 
     with (
         mock.patch.object(slicing, "_fitting", fitting),

@@ -228,3 +228,9 @@ def test_refused_conversions_write_nothing(command, arguments, cause):
     assert (status, out) == (2, "")
     assert cause in err
     assert [path.name for path in Path().iterdir()] == ["x.tns"]
+
+
+def test_convert_refuses_integers_that_reading_may_have_rounded(tmp_path, capsys):
+    (source := tmp_path / "b.tns").write_text("1 1 9007199254740993\n")
+    assert main(["convert", str(source), str(tmp_path / "o.tns"), "--dtype", "int64"]) == 2
+    assert "may have rounded" in capsys.readouterr().err

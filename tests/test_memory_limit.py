@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import dense, random_dense, random_sparse
+from support import assert_matches_reference, dense, random_dense, random_sparse
 
 import tcompiler as tc
 from tcompiler.backends.cpu import assembly
@@ -70,7 +70,7 @@ def test_the_limit_is_kept(source, monkeypatch):
 
 
 def test_the_plan_shows_its_slices():
-    source = "t = A[i,j] * B[i,j]"
+    source = "C[i,j] = A[i,j] + B[i,j]"
     plan = tc.compile(source, memory_limit=1 << 20).plan(operands_of(source))
     assert "slices of" in str(plan)
     assert [step["kind"] for step in plan.to_dict()["steps"]][-1] == "sliced"
@@ -78,9 +78,25 @@ def test_the_plan_shows_its_slices():
 
 
 def test_a_limit_that_no_plan_fits_is_refused():
-    source = "C[i,j] = A[i,j] + B[i,j]"
+    source = "C[i,j] = S[i,j] + S[j,i]"
     with pytest.raises(MemoryError, match="memory_limit allows 10 bytes"):
         tc.compile(source, memory_limit=10)(operands_of(source))
+
+
+def test_with_no_room_for_a_copy_an_operand_is_searched():
+    A = random_sparse((90, 90), 2000, format="csr")
+    for source in ("t = A[i,j] * A[j,i]", "C[i,j] = A[i,j] + A[j,i]"):
+        assert_matches_reference(source, {"A": A}, memory_limit=0)
+
+
+@pytest.mark.parametrize("format", ["coo", "csc", "dcsr"])
+@pytest.mark.parametrize("source", ["C[i,k] = A[i,j] * A[j,k]", "C[i,j] = A[i,j] + A[j,i]"])
+def test_a_result_in_any_format_is_not_counted(source, format):
+    A = random_sparse((20_000, 20_000), 200_000, format="csr")
+    kernel = tc.compile(source, formats={"C": format}, memory_limit=1_500_000)
+    C, expected = kernel(A=A), tc.evaluate(source, A=A)
+    assert C.format == format
+    np.testing.assert_array_equal((*C.coords, C.values), (*expected.coords, expected.values))
 
 
 def skewed(entries, n, seed=0):
@@ -96,14 +112,14 @@ def test_each_pattern_gets_its_own_slices(kind, monkeypatch):
     kernel = tc.compile("t = A[i,j] * A[j,i]", memory_limit=1 << 20, reproducible=kind != "own")
     kernel(A=given(random_sparse((N, N), 160_000, format="csr")))
     A = skewed(200_000, N)
-    kernel(A=given(skewed(200_000, N)))
+    kernel(A=given(A))
     result, peak = traced(kernel, {"A": given(A)}, monkeypatch)
     assert peak <= 1.5 * (1 << 20)
     assert result == (A.to_scipy() * A.to_scipy().T).sum()
 
 
 def test_a_temporary_that_outgrows_its_estimate_is_planned_again(monkeypatch):
-    A, limit = skewed(30_000, 8000), 4 << 20
+    A, limit = skewed(15_000, 8000), 2 << 20
     kernel = tc.compile("P[i,k] = A[i,j] * A[j,k]; t = sum[i,k](abs(P[i,k]))", memory_limit=limit)
     product = A.to_scipy() @ A.to_scipy()
     assert 12 * product.nnz > 3 * limit

@@ -70,7 +70,7 @@ def run_sliced(
 
     starts = range(0, step.extent, step.width)
     if result.format:
-        joined = slices.Joined(result.shape, result.dtype, result.format.order[0])
+        joined = slices.Joined(result.shape, result.dtype, result.format)
         for low in starts:
             joined.append(convert(part(low), result.format, plan.machine.threads), low, widths)
         return joined.layout()

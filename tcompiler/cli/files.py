@@ -10,6 +10,7 @@ import numpy as np
 from tcompiler.cli.arguments import FILE_FLAGS
 from tcompiler.errors import InvalidValue
 from tcompiler.io import read
+from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.file_formats import FILE_FORMATS, named_by
 from tcompiler.io.label_files import read_labels
 from tcompiler.ir.checks import normal_name
@@ -75,6 +76,11 @@ def in_type(tensor: Any, dtype: str) -> Any:
             lost = (new != old) | (new.astype(old.dtype) != old)
     if np.any(lost):
         raise InvalidValue(f"{dtype} cannot hold the value {old[lost][0]}; choose another --dtype")
+    if new.dtype.kind in "iu" and old.dtype.kind in "fc" and np.any(abs(old) >= EXACT_FLOAT_LIMIT):
+        raise InvalidValue(
+            f"values as large as {abs(old).max():.3g} were read as floats, which may have rounded "
+            f"them, so they cannot become {dtype}; use a file that declares an integer type"
+        )
     if not is_sparse:
         return new
     return SparseTensor(replace(copies_of(tensor).primary, values=new)).with_labels(tensor.labels)

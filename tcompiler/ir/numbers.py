@@ -51,6 +51,7 @@ def as_element(number: Number, dtype: DType, what: str) -> Array:
     if dtype.kind in "iu":
         bounds = np.iinfo(dtype)
         if not isinstance(number, int) or not bounds.min <= number <= bounds.max:
-            raise InvalidValue(f"{what} is {number}, which does not fit in {dtype}")
+            which = f"the number {number}" if what == str(number) else f"{what} is {number}, which"
+            raise InvalidValue(f"{which} does not fit in {dtype}")
     with np.errstate(all="ignore"):
         return np.array(number, dtype)

@@ -10,6 +10,7 @@ from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Cost
 from tcompiler.planner.scratch import scratch_bytes
+from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
@@ -74,11 +75,11 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         converting, size = traffic.conversion(tensor, format)
         extra += converting / tensor.calls + size * byte_price
         extra += time * _OVERRULING * (tensor.fixed and format != tensor.format)
-    if (
-        nest.write.lists
-        and result.format
-        and list(result.format.order) != sorted(result.format.order)
-    ):
+    if result.format and (order := problem.destination.order):
+        if order != result.format.order:
+            sorting, size = traffic.conversion(result, coo(order))
+            extra += sorting + size * byte_price
+    elif nest.write.lists and result.format and not _is_ascending(result.format.order):
         extra += time * _OUT_OF_ORDER
 
     rows = (access for access in estimate.far_rows if access.free & draft.choice.lanes)
@@ -90,3 +91,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     nest = replace(nest, split=split, prefetched=prefetched, prefetches_leaves=hurried and far)
     cost = Cost(time * 1e-9, estimate.flops, scratch)
     return Priced(replace(draft, nest=nest), packs, cost, (time + extra) * 1e-9)
+
+
+def _is_ascending(modes: tuple[int, ...]) -> bool:
+    return list(modes) == sorted(modes)

@@ -1,5 +1,6 @@
 """How a nest reads its sparse operands: the format of each, and which of them drive each loop."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
 from tcompiler.planner.arrange import Arrangement, depth_of
 from tcompiler.planner.plan import Loop, Tensor
-from tcompiler.planner.problem import Unit
+from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Unit
 from tcompiler.storage.formats import Format, Level, csf
 from tcompiler.storage.statistics import count_cells, occupied
 
@@ -62,7 +63,8 @@ class Cursors:
             for depth, level in enumerate(format.spine):
                 unit = tuple(access.subscripts[mode] for mode in level.modes)
                 names = tuple(s for s in unit if isinstance(s, str) and s not in seen)
-                if names == unit and not level.dense:
+                in_turn = all(self._known_at(s) < self._known_at(unit[0]) for s in seen)
+                if names == unit and not level.dense and in_turn:
                     fan_out = counts[depth + 1] / max(counts[depth], 1)
                     self._offers[access, names] = Cursor(access, depth, fan_out)
                 seen.update(unit)
@@ -77,10 +79,9 @@ class Cursors:
     def known_levels(self, access: Access, unit: Unit) -> tuple[range, range]:
         """The levels whose nodes are known outside the loop over `unit`, and only within it."""
         depth = self._arrangement.depths[unit[0]]
-        times = [
-            max(self._known_at(access.subscripts[mode]) for mode in level.modes)
-            for level in self.formats[access].spine
-        ]
+        spine = self.formats[access].spine
+        own = (max(self._known_at(access.subscripts[m]) for m in level.modes) for level in spine)
+        times = list(itertools.accumulate(own, max))
         before, after = (sum(time < limit for time in times) for limit in (depth, depth + 1))
         return range(before), range(before, after)
 
@@ -126,6 +127,11 @@ class Cursors:
         for held in tensor.walkable:
             searchable = len(held.levels) == len(tensor.shape) and not held.tiling
             if searchable and self._follows_loops(access, held):
+                return held
+        if self._problem.setting.byte_price >= ONLY_MEMORY_COUNTS:
+            # Against the order of its levels, it can be searched for every element.
+            held = tensor.format
+            if held in tensor.walkable and len(held.levels) == len(tensor.shape):
                 return held
         block = tensor.format.block
         spine = [mode for mode in tensor.format.order if mode not in block]

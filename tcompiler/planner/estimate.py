@@ -159,13 +159,16 @@ class Estimate:
     def load(self, access: Access, scope: _Scope) -> None:
         tensor = self.problem.tensor(access)
         if format := self.draft.formats.get(access):
+            known = frozenset[str]()
             for level in format.spine:
                 unit = access.along(level.modes)
-                home = self.home(unit.free)
+                home = self.home(known := known | unit.free)
                 loop = home.loop or Loop(())
                 walked = [*loop.drivers, *(other.access for other in loop.intersected)]
                 if not level.dense and access not in walked:
-                    self.charge(home, _SEARCH_STEP * (8 if unit.children else 2))
+                    # A search for an index that only grows goes on from where it was.
+                    resumes = not unit.children and home is self.home(unit.free)
+                    self.charge(home, _SEARCH_STEP * (2 if resumes else 12))
             self.charge(scope, self.touch_leaves(access, tensor, format))
             return
         price = self.touch(access, tensor, scope)

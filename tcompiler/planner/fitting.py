@@ -6,10 +6,10 @@ from dataclasses import replace
 from tcompiler.errors import OutOfMemory
 from tcompiler.native.memory import format_bytes
 from tcompiler.planner.plan import Plan
-from tcompiler.planner.problem import Setting
+from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Setting
 
 # Seconds a byte: memory is cheap, then dear, then all that counts.
-_BYTE_PRICES = (1e-9, 1e-7, 1e3)
+_BYTE_PRICES = (1e-9, 1e-7, ONLY_MEMORY_COUNTS)
 # An assignment's share of the limit; earlier ones' results may hold the rest.
 _SHARES = (1.0, 0.5, 0.1)
 # A plan that is no more than this much slower than with all memory is not worth bettering.
@@ -35,7 +35,7 @@ def plan_within(setting: Setting, make: Callable[[Setting], Plan], statements: i
     whole = first_fitting(map(attempt, _BYTE_PRICES))
     if whole and whole.seconds <= _GOOD_ENOUGH * free.seconds:
         return whole
-    prices = (0.0,) if whole else (0.0, _BYTE_PRICES[-1])
+    prices = (0.0, _BYTE_PRICES[1]) if whole else (0.0, *_BYTE_PRICES[1:])
     shares = _SHARES[:statements]
     sliced = first_fitting(attempt(price, limit * share) for price in prices for share in shares)
     if fitting := [plan for plan in (whole, sliced) if plan]:

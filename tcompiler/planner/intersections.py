@@ -48,7 +48,7 @@ def scalar_loop(
     others = [cursor for cursor in offers if cursor]
     if len(unit) > 1 or any(cursors.formats[c.access].tiling for c in (driver, *others)):
         others = []
-    trips = min(_length(cursors, cursor, around) for cursor in (driver, *others))
+    trips = _matches(problem, cursors, [driver, *others], around)
     find = Find.MERGE
     if others and (walked := _beside_maps(problem, cursors, unit, expr, [driver, *others], around)):
         find, others = Find.MAP, [cursor for cursor in (driver, *others) if cursor != walked]
@@ -79,6 +79,23 @@ def _far_rows(
 def _is_innermost(cursors: Cursors, unit: Unit, expr: Expr) -> bool:
     indices = frozenset().union(*(node.free for node in walk(expr)))
     return all(cursors.depth_of((index,)) <= cursors.depth_of(unit) for index in indices)
+
+
+def _matches(
+    problem: Problem, cursors: Cursors, levels: list[Cursor], around: Mapping[Unit, Loop]
+) -> float:
+    """The shortest level's length, less what lies on coordinates that another operand never has.
+
+    The coordinates that one operand uses are taken to be among those of any that uses more.
+    """
+    used = []
+    for cursor in levels:
+        statistics = problem.tensor(cursor.access).statistics
+        assert statistics is not None
+        modes = cursors.formats[cursor.access].spine[cursor.depth].modes
+        used.append(max(statistics.distinct(modes), 1.0) if len(levels) > 1 else 1.0)
+    lengths = (_length(cursors, cursor, around) for cursor in levels)
+    return min(length * min(used) / own for length, own in zip(lengths, used, strict=True))
 
 
 def _length(cursors: Cursors, cursor: Cursor, around: Mapping[Unit, Loop]) -> float:

@@ -233,6 +233,8 @@ class Convert:
     source: str
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
+    # The entries stay in their order, and in the source's arrays.
+    in_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -338,11 +340,14 @@ class Plan:
     def temporary_bytes(self) -> int:
         """The most that temporaries and converted copies take at one time."""
         live: dict[str, float] = {}
-        peak = 0.0
+        peak, kept = 0.0, set(self.results.values())
+        kept |= {
+            s.source for s in self.steps if isinstance(s, Convert) and s.in_place and s.name in kept
+        }
         for step, dead in zip(self.steps, self.last_uses(), strict=True):
             if isinstance(step, Costed):
                 name = written_by(step) or ""
-                if name not in self.results.values():
+                if name not in kept:
                     live[name] = live.get(name, 0) + step.cost.result_bytes
                 peak = max(peak, sum(live.values()) + step.cost.scratch_bytes)
             for name in dead:

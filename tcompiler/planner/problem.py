@@ -15,6 +15,9 @@ _SECONDS_TO_PRICE = 3e-4
 _PLANNING_SHARE = 0.3
 _PATIENCE = 0.1
 
+# The price of a byte, in seconds, at which no time is worth any memory.
+ONLY_MEMORY_COUNTS = 1e3
+
 # Indices that one loop binds together.
 Unit = tuple[str, ...]
 
@@ -44,6 +47,8 @@ class Destination:
     masked: bool = False
     continues: bool = False
     strides: tuple[int, ...] | None = None
+    # The order of modes that a sparse result is going to be sorted into, if the user named one.
+    order: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

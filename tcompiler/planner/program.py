@@ -110,6 +110,7 @@ class _Planner:
         self.steps = Steps(setting)
         # Tensors that are read under another name, in the format that the user chose.
         self.aliases: dict[str, str] = {}
+        self.formats: dict[str, Format | None] = {}
         self.inlined: dict[str, Assignment] = {}
         self.shared = sharing.Shared(shared, self.steps.compute)
         self.problems: list[Problem] = []
@@ -121,7 +122,7 @@ class _Planner:
         typing = Typing(request.program, given, request.results)
         work = typing.assignments()
         results = {name: typing.stored[name] for name in request.results}
-        formats = {
+        formats = self.formats = {
             stored: request.formats[name]
             for name, stored in typing.stored.items()
             if name in request.formats
@@ -291,7 +292,14 @@ class _Planner:
         return Problem(self.setting, destination, step.expr, step.extents)
 
     def compute(self, step: Assignment, sparse: bool, read_later: bool) -> None:
-        destination = Destination(step.target, step.shape, sparse, masked=read_later)
+        format = self.formats.get(step.target.name)
+        destination = Destination(
+            step.target,
+            step.shape,
+            sparse,
+            masked=read_later,
+            order=format.order if format else None,
+        )
         if step.initial:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
             destination = Destination(step.target, step.shape, continues=True)

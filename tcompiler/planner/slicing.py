@@ -9,7 +9,8 @@ from tcompiler.planner import traffic
 from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View, row_major
 from tcompiler.planner.problem import PlanAlone, Problem
 from tcompiler.planner.views import Viewing
-from tcompiler.storage.slices import joined_format, slice_format
+from tcompiler.storage.formats import coo
+from tcompiler.storage.slices import slice_format
 from tcompiler.storage.statistics import Statistics, count_cells
 
 # Past this many, the Python between slices takes seconds.
@@ -43,6 +44,9 @@ def _indices(problem: Problem) -> list[str]:
         return []
     gathered = frozenset().union(*(gather.free for gather in target.children))
     found = [s for s in target.subscripts if isinstance(s, str) and s not in gathered]
+    if destination.sparse and destination.order:
+        # Slices of any other mode would have to be sorted together.
+        found = [index for index in found if index == target.subscripts[destination.order[0]]]
     if not destination.sparse and problem.may_factor:
         found += [*as_product(problem.expr).indices] * (not problem.scaled)
         found += [index for index in sorted(gathered) if index not in target.subscripts]
@@ -88,7 +92,9 @@ def _step(
         setting = replace(problem.setting, tensors=tensors, budget=budget, slicings=slicings)
         setting = replace(setting, calls=-(-extent // width) if narrowed == width else 1)
         shape = _narrowed(destination.shape, result, narrowed)
-        part = replace(destination, target=target, shape=shape, continues=False, masked=False)
+        part = replace(
+            destination, target=target, shape=shape, continues=False, masked=False, order=None
+        )
         return plan_alone(Problem(setting, part, expr, {**problem.extents, index: narrowed}))
 
     full, count = plan(width), -(-extent // width)
@@ -149,6 +155,7 @@ def _whole(problem: Problem, part: Tensor, result: View, slices: int) -> Tensor:
     shape, dtype = problem.destination.shape, type_of(problem.expr)
     if part.statistics is None:
         return Tensor(shape, dtype, row_major(shape))
-    format = joined_format(len(shape), result.widths.index(max(result.widths)))
+    natural = sorted(range(len(shape)), key=lambda mode: not result.widths[mode])
+    format = coo(problem.destination.order or natural)
     entries = min(part.statistics.entries * slices, count_cells(shape))
     return Tensor(shape, dtype, format=format, statistics=Statistics(shape, entries))

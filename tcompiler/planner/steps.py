@@ -37,7 +37,7 @@ class Steps:
 
     def compute(self, problem: Problem) -> None:
         budget = self.setting.budget
-        too_large = budget is not None and _alone(problem).temporary_bytes > budget
+        too_large = budget is not None and _bytes_needed(problem) > budget
         if too_large and (sliced := sliced_step(problem, _alone_in_slices)):
             self.steps.append(sliced[0])
             self.setting.tensors[problem.destination.target.name] = sliced[1]
@@ -75,6 +75,7 @@ class Steps:
         if (name, format) in self._copies:
             return self._copies[name, format]
         copy = self._copies[name, format] = self._new_name(name)
+        in_place = bool(source.format and format and traffic.keeps_leaves(source.format, format))
         if source.format and format:
             assert source.statistics is not None
             statistics = source.statistics
@@ -96,7 +97,7 @@ class Steps:
             tensors[copy] = made
             nanoseconds, size, notes = cells, traffic.tensor_bytes(tensors[copy]), (why, "")
         cost = Cost(nanoseconds * 1e-9, result_bytes=size)
-        self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes))))
+        self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes)), in_place))
         return copy
 
     def _pack(self, name: str, mode: int, index: str) -> str:
@@ -144,6 +145,14 @@ def _alone(
     compute(steps, replace(problem, setting=steps.setting))
     setting = steps.setting
     return Plan(setting.machine, setting.tensors, tuple(read), tuple(steps.steps), {name: name})
+
+
+def _bytes_needed(problem: Problem) -> float:
+    """With the result too, if it is only a step towards one in another order."""
+    plan, order = _alone(problem), problem.destination.order
+    result = plan.tensors[problem.destination.target.name]
+    resorted = bool(order and result.format and result.format.order != order)
+    return plan.temporary_bytes + resorted * traffic.tensor_bytes(result)
 
 
 def _alone_in_slices(problem: Problem) -> Plan:

@@ -78,6 +78,11 @@ def passes_needed(tensor: Tensor, format: Format) -> int:
     return min(sort_passes(held, format, tensor.shape) for held in (tensor.format, *tensor.copies))
 
 
+def keeps_leaves(source: Format, target: Format) -> bool:
+    plain = not any(f.block or f.blocks or f.tiling for f in (source, target))
+    return plain and source.order == target.order
+
+
 def conversion(tensor: Tensor, format: Format) -> tuple[float, float]:
     """The time to put a sparse tensor in `format`, and the bytes that the copy adds."""
     assert tensor.format is not None

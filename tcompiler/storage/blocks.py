@@ -44,25 +44,25 @@ class BlockedLayout(Layout):
         return self.values.size if self.stored is None else int(np.count_nonzero(self.stored))
 
     def entries(self) -> tuple[list[Array], Array]:
-        return self.in_order(self.entries_between(0, len(self.values)))
+        return self.in_order(self.entries_of(np.arange(len(self.values))))
 
     def chunks(self, first: int, stop: int, size: int = 1) -> Iterator[tuple[int, int]]:
         return super().chunks(first, stop, math.prod(self.format.blocks))
 
-    def entries_between(self, first: int, stop: int) -> list[Array]:
+    def entries_of(self, blocks: Array) -> list[Array]:
         """The rows, columns and values of the entries in some blocks, block by block."""
-        grid, values = self.grid, self.values[first:stop]
-        kept = np.ones(values.shape, bool) if self.stored is None else self.stored[first:stop]
+        grid, values = self.grid, self.values[blocks]
+        kept = np.ones(values.shape, bool) if self.stored is None else self.stored[blocks]
         leaves, *within = np.nonzero(kept)
         arrays = []
         for mode, size in enumerate(self.format.block_sizes):
             kind = coordinate_type(self.shape[mode])
-            corners = grid.coordinates_between(first, stop, mode).astype(kind) * size
+            corners = grid.coordinates_at(blocks, mode).astype(kind) * size
             arrays.append(corners[leaves] + within[grid.format.block.index(2 + mode)].astype(kind))
         return [*arrays, values[kept]]
 
     def coordinates_between(self, first: int, stop: int, mode: int) -> Array:
-        return self.entries_between(first, stop)[mode]
+        return self.entries_of(np.arange(first, stop))[mode]
 
     def in_order(self, arrays: list[Array]) -> tuple[list[Array], Array]:
         # Those of one row are in order already, but lie apart.

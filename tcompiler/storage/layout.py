@@ -11,7 +11,7 @@ from tcompiler.native.memory import Array, address, require
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
-_CHUNK = 1 << 12
+_CHUNK = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Slices of a layout, cut in memory that grows with the slice and not with the whole."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.blocks import BlockedLayout
 from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import POSITION, coordinate_type
-from tcompiler.storage.formats import Format, Level, coo
+from tcompiler.storage.formats import Format, Level
 from tcompiler.storage.layout import Layout, LevelArrays
 
 
@@ -29,15 +29,7 @@ def cut(layout: Layout, modes: Sequence[int], low: int, high: int) -> Layout:
         ]
         return _listed(shape, format, moved, values)
     listed = format.levels[0].modes
-    span = layout.leaves_between(low, high) if listed[0] in modes else (0, len(layout.values))
-    found = [np.empty(0, np.int64)]
-    for start, stop in layout.chunks(*span):
-        inside = np.ones(stop - start, bool)
-        for mode in (mode for mode in modes if mode in listed):
-            column = layout.coordinates_between(start, stop, mode)
-            inside &= (low <= column) & (column < high)
-        found.append(start + np.flatnonzero(inside))
-    leaves = np.concatenate(found)
+    leaves = _leaves_within(layout, dict.fromkeys(modes, (low, high)))
     columns = [
         (layout.coordinates_at(leaves, m) - low * (m in modes)).astype(coordinate_type(shape[m]))
         for m in listed
@@ -49,22 +41,31 @@ def cut(layout: Layout, modes: Sequence[int], low: int, high: int) -> Layout:
 def _in_blocks(
     layout: BlockedLayout, modes: Sequence[int], low: int, high: int
 ) -> tuple[list[Array], Array]:
-    span, height = (0, len(layout.values)), layout.format.blocks[0]
-    if layout.format.order[0] in modes:
-        span = layout.grid.leaves_between(low // height, -(-high // height))
-    parts = [layout.entries_between(0, 0)]
+    sizes = layout.format.block_sizes
+    touched = {mode: (low // sizes[mode], -(-high // sizes[mode])) for mode in modes}
+    arrays = layout.entries_of(_leaves_within(layout.grid, touched))
+    inside = np.all([(low <= arrays[mode]) & (arrays[mode] < high) for mode in modes], axis=0)
+    return layout.in_order([array[inside] for array in arrays])
+
+
+def _leaves_within(layout: Layout, ranges: Mapping[int, tuple[int, int]]) -> Array:
+    root, found = layout.format.order[0], [np.empty(0, np.int64)]
+    span = layout.leaves_between(*ranges[root]) if root in ranges else (0, len(layout.values))
     for start, stop in layout.chunks(*span):
-        arrays = layout.entries_between(start, stop)
-        inside = np.all([(low <= arrays[mode]) & (arrays[mode] < high) for mode in modes], axis=0)
-        parts.append([array[inside] for array in arrays])
-    return layout.in_order([*map(np.concatenate, zip(*parts, strict=True))])
+        inside = np.ones(stop - start, bool)
+        for mode, (low, high) in ranges.items():
+            if mode != root and mode not in layout.format.block:
+                column = layout.coordinates_between(start, stop, mode)
+                inside &= (low <= column) & (column < high)
+        found.append(start + np.flatnonzero(inside))
+    return np.concatenate(found)
 
 
 class Joined:
-    """A tensor that grows by one slice after another along `mode`, without being copied."""
+    """A tensor that grows by one slice after another along its first mode, without being copied."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, mode: int) -> None:
-        self._shape, self.format = shape, joined_format(len(shape), mode)
+    def __init__(self, shape: tuple[int, ...], dtype: DType, format: Format) -> None:
+        self._shape, self.format = shape, format
         kinds = [*(coordinate_type(shape[m]) for m in self.format.order), dtype]
         self._arrays = [np.empty(0, kind) for kind in kinds]
 
@@ -83,10 +84,6 @@ class Joined:
 
     def layout(self) -> Layout:
         return _listed(self._shape, self.format, self._arrays[:-1], self._arrays[-1])
-
-
-def joined_format(ndim: int, mode: int) -> Format:
-    return coo(sorted(range(ndim), key=lambda other: other != mode))
 
 
 def _listed(shape: tuple[int, ...], format: Format, columns: list[Array], values: Array) -> Layout:
