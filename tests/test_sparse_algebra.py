@@ -94,6 +94,12 @@ def test_the_row_of_a_hub_is_not_summed_once_for_each_neighbour(source):
     assert np.min(tc.evaluate(source, A=A, x=np.ones(n))) in (n - 1, 2 * (n - 1) ** 2)
 
 
+def test_a_product_of_skewed_matrices_is_not_sorted():
+    coords = (np.random.default_rng(0).random((2, 200_000)) ** 3 * 50_000).astype(int)
+    A = tc.sparse(coords, 1.0, format="csr")
+    assert writes(tc.compile(SPGEMM, reproducible=True).plan(A=A, B=A)) == ["collect"]
+
+
 def test_a_subgraph_costs_its_edges():
     A, chosen = random_sparse((400_000,) * 2, 500_000), np.arange(399_999, 0, -2)
     C = tc.evaluate("C[s,t] = A[I[s],I[t]]", A=A, I=chosen)

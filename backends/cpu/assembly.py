@@ -10,7 +10,7 @@ from tcompiler.backends.cpu.tasks import OUT, OUT_STARTS, Slot, Tasks, out_coord
 from tcompiler.errors import OutOfMemory
 from tcompiler.loops.listing import Pass
 from tcompiler.native.memory import Array, allocate, available_bytes, format_bytes, require
-from tcompiler.native.moving import copy_runs
+from tcompiler.native.moving import move_runs
 from tcompiler.planner.plan import Nest, Plan, Tensor, Write
 from tcompiler.planner.scratch import leaf_bytes, spare_bytes
 from tcompiler.storage.convert import assemble, check_count
@@ -19,6 +19,8 @@ from tcompiler.storage.layout import Layout, LevelArrays
 
 # A result may keep arrays of which it fills this share, rather than move to smaller ones.
 _FULL_ENOUGH = 0.5
+# Closing the gaps in place moves less memory than a copy, but has only one task for each array.
+_FEW_THREADS = 4
 _ALWAYS_AVAILABLE = 64 << 20
 
 # Runs all tasks of a pass, given its buffers and the number that each task is told.
@@ -41,11 +43,15 @@ def list_entries(nest: Nest, plan: Plan, tasks: Tasks, run: Run) -> Layout:
     del own
 
     places, count = np.cumsum(counts) - counts, sum(counts.tolist())
-    if count >= _FULL_ENOUGH * total and (places == firsts).all():
+    runs = list(zip(firsts.tolist(), places.tolist(), counts.tolist(), strict=True))
+    late = [run for run in runs if run[0] != run[1]]
+    if count >= _FULL_ENOUGH * total and (threads <= _FEW_THREADS or not late):
+        if late:
+            move_runs(arrays, arrays, late, threads)
         arrays = [array[:count] for array in arrays]
     else:
         listed, arrays = arrays, _leaves(result, count, what)
-        copy_runs(listed, arrays, (firsts, places, counts), threads)
+        move_runs(listed, arrays, runs, threads)
         del listed
     if nest.write is Write.SORT:
         return assemble(arrays, shape, format, threads)

@@ -14,8 +14,8 @@ from tcompiler.storage.blocks import grid_format, grid_shape
 from tcompiler.storage.formats import Format, blocked
 from tcompiler.storage.statistics import Projected, Statistics
 
-# Odd sizes need masked vectors, which were measured to lose what the blocks gain.
-_SIZES = (2, 4, 6, 8)
+# Smaller blocks, and odd ones with their masked vectors, were measured to gain nothing.
+_SIZES = (4, 6, 8)
 # Emptier blocks move more bytes than they save in coordinates.
 _LEAST_FILL = 0.65
 _LEAST_ENTRIES = 2_000

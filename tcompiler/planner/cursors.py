@@ -1,7 +1,7 @@
 """How a nest reads its sparse operands: the format of each, and which of them drive each loop."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tcompiler.ir.absence import presence_clauses
@@ -94,17 +94,21 @@ class Cursors:
         subscripts = (cursor.access.subscripts[mode] for level in above for mode in level.modes)
         return max([0, *map(self._known_at, subscripts)])
 
-    def busy_fan_out(self, cursor: Cursor, around: Mapping[Unit, Loop]) -> float:
-        """The mean length of rows that another operand's entries select: long ones most often."""
+    def busy_fan_out(self, cursor: Cursor, around: Iterable[Loop]) -> float:
+        """The mean length of rows that are walked for each entry of another operand that shares
+        their coordinate: long rows are then often walked the most."""
         access, root = cursor.access, self.formats[cursor.access].levels[0].modes
         index = access.subscripts[root[0]]
-        loop = next((loop for unit, loop in around.items() if index in unit), None)
-        if cursor.depth != 1 or len(root) > 1 or loop is None or len(loop.drivers) != 1:
+        if cursor.depth != 1 or len(root) > 1:
             return 0.0
-        (driver,) = loop.drivers
-        mode = driver.subscripts.index(index)
-        if self.formats[driver].levels[0].modes == (mode,):
-            # Each root is visited once, however many entries it has.
+        for loop in (loop for loop in around if len(loop.drivers) == 1):
+            (driver,) = loop.drivers
+            reached = driver.along(self.formats[driver].order).subscripts
+            reached = reached[: reached.index(loop.indices[-1]) + 1]
+            if index in reached and len(reached) > 1:
+                mode = driver.subscripts.index(index)
+                break
+        else:
             return 0.0
         ours, theirs = (self._problem.tensor(a).statistics for a in (access, driver))
         assert ours is not None

@@ -13,6 +13,7 @@ from tcompiler.planner.packing import can_pack, packed, padded_row
 from tcompiler.planner.plan import Find, Loop, Tensor, Write
 from tcompiler.planner.results import contributions
 from tcompiler.storage.formats import Format
+from tcompiler.storage.sorting import Key, count_passes
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds, fitted to MTTKRP in some 270 formats and ranks on one machine. Only ratios matter.
@@ -280,7 +281,8 @@ class Estimate:
         if nest.write is not Write.APPEND:
             self.flops += scope.runs
         if nest.write is Write.SORT:
-            self.finishing += traffic.sorting(contributions(nest, result), modes + 1, modes)
+            passes = count_passes([*map(Key, range(modes))], result.shape)
+            self.finishing += traffic.sorting(contributions(nest, result), modes + 1, passes)
         elif nest.write is Write.COLLECT:
             row = count_cells(nest.extents[i] for i in nest.collected) * result.dtype.itemsize
             missing = traffic.gathered(self.processor, 1, lambda n: min(1.0, n * CACHE_LINE / row))

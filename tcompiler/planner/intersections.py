@@ -27,6 +27,9 @@ def scalar_loop(
 ) -> Loop:
     """The loop over `unit` around `expr`. `around` has every loop that encloses it, and more."""
     cells = count_cells(problem.extents[index] for index in unit)
+    # A sum that does not use an inner loop's indices is taken outside that loop.
+    used = expr.free | problem.destination.target.free
+    around = {other: loop for other, loop in around.items() if not used.isdisjoint(other)}
     cover = cursors.cover(expr, unit, problem.extents) or []
     terms: dict[Access, Needs] = {}
     needed = [access for access in _needed(problem, expr, terms) if access in cursors.formats]
@@ -106,7 +109,7 @@ def _length(cursors: Cursors, cursor: Cursor, around: Mapping[Unit, Loop]) -> fl
         loop = around.get(tuple(str(cursor.access.subscripts[mode]) for mode in level.modes))
         if loop and not loop.drivers:
             found *= counts[depth + 1] / max(counts[depth] * loop.trips, 1)
-    return max(cursor.fan_out * found, cursors.busy_fan_out(cursor, around))
+    return max(cursor.fan_out * found, cursors.busy_fan_out(cursor, around.values()))
 
 
 def _needed(problem: Problem, expr: Expr, terms: dict[Access, Needs]) -> Needs:
@@ -163,7 +166,6 @@ def _beside_maps(
     if not innermost or not suits_dense_scratch(problem, problem.extents[unit[0]]):
         return None
     walked = max(levels, key=cursors.starts_within)
-    # Of the loops at one depth, the last to be planned encloses this one.
     trips = {cursors.depth_of(loop.indices): loop.trips for loop in around.values()}
     for cursor in (cursor for cursor in levels if cursor != walked):
         between = range(int(cursors.starts_within(cursor)) + 1, depth)
