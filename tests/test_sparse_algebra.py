@@ -94,10 +94,13 @@ def test_the_row_of_a_hub_is_not_summed_once_for_each_neighbour(source):
     assert np.min(tc.evaluate(source, A=A, x=np.ones(n))) in (n - 1, 2 * (n - 1) ** 2)
 
 
-def test_a_product_of_skewed_matrices_is_not_sorted():
+def test_a_product_of_skewed_matrices_is_neither_sorted_nor_formed_under_a_mask():
     coords = (np.random.default_rng(0).random((2, 200_000)) ** 3 * 50_000).astype(int)
-    A = tc.sparse(coords, 1.0, format="csr")
+    A = tc.sparse(coords, 1.0, (50_000, 50_000), "csr")
     assert writes(tc.compile(SPGEMM, reproducible=True).plan(A=A, B=A)) == ["collect"]
+    for reproducible in (False, True):
+        triangles = tc.compile("t = A[i,k] * A[k,j] * A[i,j]", reproducible=reproducible)
+        assert writes(triangles.plan(A=A)) == ["store"]
 
 
 def test_a_subgraph_costs_its_edges():

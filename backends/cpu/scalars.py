@@ -5,21 +5,33 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import boolean, int64
 
-from tcompiler.native.compiler import callee
+from tcompiler.native.compiler import callee, intrinsic
 
 # NumPy multiplies out whole powers below this, which keeps small ones exact.
 _MULTIPLIED_POWERS = 100
 
 
+@intrinsic
+def _choose(typing: Any, flag: Any, a: Any, b: Any) -> Any:
+    """`a if flag else b`, which LLVM must not make a branch of."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return int64(boolean, int64, int64), emit
+
+
 @callee
 def search(coordinates: Any, low: int, high: int, target: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if coordinates[middle] < target:
-            low = middle + 1
-        else:
-            high = middle
+    length = high - low
+    while length > 0:
+        half = length >> 1
+        low = _choose(coordinates[low + half] < target, low + length - half, low)
+        length = half
     return low
 
 
@@ -29,7 +41,7 @@ def advance(coordinates: Any, low: int, high: int, target: int) -> int:
     step = 1
     while low + step <= high and coordinates[low + step - 1] < target:
         low += step
-        step *= 2
+        step *= 4
     return search(coordinates, low, min(low + step - 1, high), target)
 
 

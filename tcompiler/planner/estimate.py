@@ -24,6 +24,7 @@ _MAP_STEP = 0.4
 _LISTED_LEAF = 0.6
 _COLLECTED_TERM = 1.0
 _ORDERED_LEAF = 4.0
+_COMBINED_TERM = 15.0
 _LOOP_START = 0.5
 _ADDRESS = 0.06
 _REPEATED_UPDATE = 1.2
@@ -283,6 +284,7 @@ class Estimate:
         if nest.write is Write.SORT:
             passes = count_passes([*map(Key, range(modes))], result.shape)
             self.finishing += traffic.sorting(contributions(nest, result), modes + 1, passes)
+            self.finishing += contributions(nest, result) * _COMBINED_TERM
         elif nest.write is Write.COLLECT:
             row = count_cells(nest.extents[i] for i in nest.collected) * result.dtype.itemsize
             missing = traffic.gathered(self.processor, 1, lambda n: min(1.0, n * CACHE_LINE / row))

@@ -46,7 +46,11 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     if repeats and fused.best.cost.flops > _FEW_FLOPS:
         outline = _Outline(problem)
         wasteful = fused.best.cost.flops > _WASTE * outline.load.work(problem.expr)
-        if wasteful and (cuts := outline.one_cut(fused.best.total)):
+        cuts = outline.one_cut(fused.best.total) if wasteful else None
+        # The rough count knows nothing of skew, which can make the part as dear as the whole.
+        if cuts and not (
+            len(problem.sparse) > 1 and _first_price(problem, cuts) > fused.best.total
+        ):
             yield from plan_nests((yield from _cut(problem, cuts)))
             return
     best, best_total, effort = None, fused.best.total * _MARGIN, fused.nests_priced
@@ -88,6 +92,11 @@ def _evident_cuts(problem: Problem) -> _Cuts | None:
 def _count_reductions(expr: Expr) -> int:
     """The outermost ones."""
     return 1 if reduces(expr) else sum(map(_count_reductions, operands(expr)))
+
+
+def _first_price(problem: Problem, cuts: _Cuts) -> float:
+    """The price of the first nest that the cuts lead to."""
+    return next(_cut(problem, cuts)).best.total
 
 
 def _cut(problem: Problem, cuts: _Cuts) -> Generator[Found, None, Problem]:
