@@ -101,7 +101,7 @@ def forced(sums=12):
         mock.patch.object(distribution.Distribution, "_is_dear", is_dear),
         mock.patch.object(distribution.Distribution, "_is_better", return_value=True),
         mock.patch.object(distribution, "_MOST_SUMS", sums),
-        mock.patch.object(program, "_SMALL_DIAGONAL", 0),
+        mock.patch.object(program, "_FEW_CELLS", 0),
     ):
         yield
 

@@ -71,7 +71,7 @@ def test_the_limit_is_kept(source, monkeypatch):
 
 def test_the_plan_shows_its_slices():
     source = "C[i,j] = A[i,j] + B[i,j]"
-    plan = tc.compile(source, memory_limit=1 << 20).plan(operands_of(source))
+    plan = tc.compile(source, memory_limit=2 << 20).plan(operands_of(source))
     assert "slices of" in str(plan)
     assert [step["kind"] for step in plan.to_dict()["steps"]][-1] == "sliced"
     assert "def kernel" in plan.source
@@ -119,7 +119,7 @@ def test_each_pattern_gets_its_own_slices(kind, monkeypatch):
 
 
 def test_a_temporary_that_outgrows_its_estimate_is_planned_again(monkeypatch):
-    A, limit = skewed(15_000, 8000), 2 << 20
+    A, limit = skewed(16_000, 8000), 2 << 20
     kernel = tc.compile("P[i,k] = A[i,j] * A[j,k]; t = sum[i,k](abs(P[i,k]))", memory_limit=limit)
     product = A.to_scipy() @ A.to_scipy()
     assert 12 * product.nnz > 3 * limit

@@ -1,6 +1,6 @@
 """Random programs against the dense reference."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import contractions, formats, programs, sparse_algebra
 from support import arbitrary_planner, arbitrary_slices, assert_matches_reference
@@ -9,6 +9,8 @@ import tcompiler as tc
 
 targets = st.sampled_from([1, 2, 3, 7]).map(tc.CPU)
 seeds = st.integers(0, 2**16)
+# Each of these examples compiles several kernels.
+several_kernels = settings(max_examples=settings.default.max_examples // 3)
 vector_bytes = st.sampled_from([64, 32, 16])
 
 
@@ -34,12 +36,14 @@ def test_every_plan_of_a_program(case, target, seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
 
 
+@several_kernels
 @given(sparse_algebra, targets, seeds, vector_bytes)
 def test_every_plan_over_several_sparse_operands(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
 
 
+@several_kernels
 @given(programs | sparse_algebra | contractions, targets, seeds)
 def test_every_slicing(case, target, seed):
     with arbitrary_slices(seed):

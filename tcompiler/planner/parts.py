@@ -81,8 +81,10 @@ def subset(whole: Expr, places: Collection[int], product: Product | None = None)
 
 
 def with_any(whole: Expr, indices: Collection[str], wanted: bool = True) -> Part | None:
-    """The factors that have one of `indices`, or else those that have none."""
-    factors = enumerate(as_product(whole).factors)
+    """The factors that have one of `indices`, or else those that have others alone."""
+    factors = (
+        (n, factor) for n, factor in enumerate(as_product(whole).factors) if factor.expr.free
+    )
     return subset(whole, {n for n, f in factors if f.expr.free.isdisjoint(indices) != wanted})
 
 
