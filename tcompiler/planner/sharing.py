@@ -97,7 +97,8 @@ def _candidates(expr: Expr, mask: Pattern, load: Workload) -> Iterator[Part]:
         for factor in factors:
             if load.of(factor.expr).indices and not factor.divides:
                 within = {n for n, f in enumerate(factors) if f.expr.free <= factor.expr.free}
-                parts.append(subset(expr, within))
+                # A scalar would join every such part, and make them seem repeated.
+                parts.append(subset(expr, {n for n in within if factors[n].expr.free}))
         for node in load.order(factors, expr.free).nodes():
             if node.sums:
                 parts.append(
