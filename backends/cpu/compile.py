@@ -11,7 +11,7 @@ from tcompiler.native.host import Processor
 
 _LIBRARY = [
     Path(__file__).with_name(f"{name}.py")
-    for name in ("intrinsics", "lanes", "ordering", "scalars")
+    for name in ("gemm", "intrinsics", "lanes", "ordering", "scalars")
 ]
 
 
@@ -32,6 +32,7 @@ class Compiled:
         self._function, self._processor = function, processor
         self.scratch = [p for p in function.parameters if p.role is Role.SCRATCH]
         words = {p.role: word for word, p in enumerate(function.parameters, start=1)}
+        self.calls_blas = Role.GEMM in words
         self.worker_word, self.given_word = words.get(Role.WORKER, 0), words.get(Role.GIVEN, 0)
 
     @lazy

@@ -9,6 +9,7 @@ from numba import int64, types
 from numba.extending import lower_builtin, type_callable
 
 from tcompiler.backends.cpu import lanes as rows
+from tcompiler.backends.cpu.gemm import gemm
 from tcompiler.backends.cpu.lanes import Lanes
 from tcompiler.backends.cpu.scalars import (
     advance,
@@ -16,6 +17,7 @@ from tcompiler.backends.cpu.scalars import (
     complex_sign,
     integer_power,
     search,
+    times_i,
 )
 from tcompiler.native.compiler import intrinsic, pointer
 
@@ -26,6 +28,7 @@ __all__ = [
     "complex_power",
     "complex_sign",
     "fma",
+    "gemm",
     "integer_power",
     "keep",
     "load",
@@ -34,12 +37,14 @@ __all__ = [
     "minimum",
     "pointer",
     "prefetch",
+    "real_parts",
     "search",
     "shifted",
     "splat",
     "sqrt",
     "store",
     "store_strided",
+    "times_i",
     "total",
 ]
 
@@ -134,6 +139,16 @@ def keep(typing: Any, flag: Any, value: Any) -> Any:
 @intrinsic
 def shifted(typing: Any, buffer: Any, offset: Any) -> Any:
     return buffer(buffer, int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def real_parts(typing: Any, buffer: Any) -> Any:
+    reals = pointer(buffer.dtype.underlying_float)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(reals))
+
+    return reals(buffer), emit
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """Running one nest: allocating its result, filling in its frames and merging private copies."""
 
+import contextlib
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,7 @@ from tcompiler.backends.cpu.tasks import (
 )
 from tcompiler.loops.listing import Pass
 from tcompiler.loops.lower import lower
-from tcompiler.native import pool
+from tcompiler.native import blas, pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
 from tcompiler.planner.plan import Nest, Plan, row_major
 from tcompiler.planner.traffic import tensor_bytes
@@ -127,8 +128,9 @@ class Launch:
         filled: Array = frames.words + np.array(addresses)[frames.slots]
         if function.given_word:
             filled[:, function.given_word] = given
-        for phase in tasks.phases:
-            pool.run(function.native, filled[phase], threads, function.worker_word)
+        with (function.calls_blas and blas.library()) or contextlib.nullcontext():
+            for phase in tasks.phases:
+                pool.run(function.native, filled[phase], threads, function.worker_word)
         return filled[:, 0]
 
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:

@@ -79,3 +79,8 @@ def complex_power(base: complex, exponent: complex) -> complex:
 def complex_sign(value: complex) -> complex:
     size = abs(value)
     return complex(value.real / size, value.imag / size) if size else 0j
+
+
+@callee
+def times_i(value: complex) -> complex:
+    return complex(-value.imag, value.real)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tcompiler.loops.addressing import element_strides
 from tcompiler.loops.ir import BUFFERS, Function, Parameter, Role
+from tcompiler.native import blas
 from tcompiler.native.memory import CACHE_LINE, Array
 from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
 from tcompiler.planner.plan import Nest, Tensor, row_major
@@ -155,6 +156,10 @@ class Tasks:
                 return element_strides(self._tensors[parameter.of])[parameter.at[0]]
             case Role.OUT_STRIDE:
                 return element_strides(self._result)[parameter.at[0]]
+            case Role.GEMM:
+                library = blas.library()
+                assert library is not None
+                return library.gemm(np.dtype(parameter.of))
             case Role.NUMBER:
                 return parameter.at[0]
             case Role.RANGE:

@@ -79,16 +79,35 @@ class Addressing:
         step = fold("add", steps) if steps and steps != [ONE] else None
         return Load(buffer, fold("add", terms), Type(buffer.type.dtype, width), step)
 
-    def _values(self, name: str, subscripts: Sequence[Subscript | Node]) -> Load:
-        tensor, short = self.tensors[name], self.names[name]
-        buffer = self.code.parameter(short, Type(tensor.dtype), Role.VALUES, name)
-        strides = [
-            ONE
-            if stride == 1
-            else self.code.parameter(f"{short}_s{axis}", INDEX, Role.STRIDE, name, axis)
-            for axis, stride in enumerate(element_strides(tensor))
+    def bind_cell(self, indices: Sequence[str], cell: Value) -> None:
+        """Bind indices to the coordinates of a cell, counted in row-major order."""
+        for index in indices[:0:-1]:
+            extent = self.extent(index)
+            self.bind(index, op("mod", cell, extent))
+            cell = self.code.let("cell", op("floordiv", cell, extent))
+        self.bind(indices[0], cell)
+
+    def buffer(self, name: str) -> Var:
+        kind = Type(self.tensors[name].dtype)
+        if name == self.nest.target.name:
+            return self.code.parameter("out", kind, Role.OUT)
+        return self.code.parameter(self.names[name], kind, Role.VALUES, name)
+
+    def strides(self, name: str) -> list[Value]:
+        role, of = (Role.OUT_STRIDE, "") if name == self.nest.target.name else (Role.STRIDE, name)
+        short = self.names[name]
+        return [
+            ONE if stride == 1 else self.code.parameter(f"{short}_s{axis}", INDEX, role, of, axis)
+            for axis, stride in enumerate(element_strides(self.tensors[name]))
         ]
-        return self.element(buffer, subscripts, strides)
+
+    def step(self, access: Access, index: str) -> Value:
+        """How far an index moves a dense access."""
+        axes = zip(access.subscripts, self.strides(access.name), strict=True)
+        return fold("add", [ZERO, *(stride for subscript, stride in axes if subscript == index)])
+
+    def _values(self, name: str, subscripts: Sequence[Subscript | Node]) -> Load:
+        return self.element(self.buffer(name), subscripts, self.strides(name))
 
     def dense_element(self, access: Access) -> Load:
         return self._values(access.name, access.subscripts)

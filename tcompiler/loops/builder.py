@@ -100,14 +100,22 @@ class Builder:
     def parameter(self, name: str, type: Type, role: Role, of: str = "", *at: int) -> Var:
         return self.parameters.setdefault(name, Parameter(Var(name, type), role, of, at)).var
 
+    def number(self, value: int) -> Var:
+        """A number that is passed in, so that one kernel serves every value of it."""
+        return self.parameter(self.variable("size", INDEX).name, INDEX, Role.NUMBER, "", value)
+
+    def shifted(self, buffer: Var, offset: Value) -> Var:
+        if offset == ZERO:
+            return buffer
+        return self.declare("at", Op("shifted", (buffer, offset), buffer.type))
+
     def scratch(self, stem: str, dtype: DType, length: int, *, zeroed: bool = True) -> Var:
         """A buffer of the thread's own. What one task leaves in it, the next may find."""
         kind = Type(dtype)
         own = self.variable(stem, kind)
         length += -length % CACHE_LINE
         shared = self.parameter(f"{own.name}_all", kind, Role.SCRATCH, own.name, length, zeroed)
-        size = self.parameter(f"{own.name}_size", INDEX, Role.NUMBER, "", length)
-        first = op("mul", self.parameter("worker", INDEX, Role.WORKER), size)
+        first = op("mul", self.parameter("worker", INDEX, Role.WORKER), self.number(length))
         self.scopes[0].statements.append(Assign(own, Op("shifted", (shared, first), kind)))
         return own
 

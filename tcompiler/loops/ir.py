@@ -9,6 +9,8 @@ Besides the operator table's, an `Op` may be:
     select    b if a else c, evaluating only the branch that it takes
     keep      b if a else zero, evaluating b either way, and with no branch
     shifted   (buffer, offset): the buffer that starts so many elements later
+    real_parts  a buffer of complex numbers as one of twice as many reals
+    times_i   a complex number multiplied by i, exactly
     and, or   of flags, evaluating the second only if it matters
     floordiv, mod, bits (bitwise and)
     search    (coordinates, low, high, target): the first place whose coordinate is >= target
@@ -19,6 +21,8 @@ A `Call` may be:
     sort_distinct   (cells, count, ordered, bits, size): put `count` different numbers below `size`
                     in order. `bits` is `size // 32 + 3` words of zeros, and is left so. `cells`
                     and `ordered` have `SORT_MARGIN` elements to spare
+    gemm            (address, whether a and b are transposed, m, n, k, a, its pitch, b, its pitch,
+                    whether to add to c, c, its pitch): BLAS's product of row-major matrices
 """
 
 import enum
@@ -143,6 +147,7 @@ class Role(enum.Enum):
     OUT_STARTS = "where each row of the listed entries starts"
     SCRATCH = "`at[0]` elements for each thread, named `of`; zeros, if `at[1]`"
     NUMBER = "the number `at[0]`"
+    GEMM = "the address of BLAS's matrix product for the element type `of`"
     WORKER = "the number of the thread that runs the task"
     GIVEN = "the place of the first leaf that the task lists, or the most that its thread may count"
 

@@ -78,7 +78,7 @@ class Iteration:
     def most_trips(self, loop: Loop) -> Value:
         """A bound on the trips that a scalar loop would take from here."""
         if not loop.drivers:
-            start, stop = self._coordinates(loop)
+            start, stop = self.span(loop.indices)
             return op("sub", stop, start)
         lengths = [cursor.length for cursor in self._cursors(loop)]
         return op("max", ZERO, fold("min" if loop.intersected else "add", lengths))
@@ -145,27 +145,24 @@ class Iteration:
     def _index(self, index: str) -> Var:
         return Var(self.where.index_names[index], INDEX)
 
-    def bind_cell(self, indices: Sequence[str], cell: Value) -> None:
-        """Bind indices to the coordinates of a cell, counted in row-major order."""
-        for index in indices[:0:-1]:
-            extent = self.where.extent(index)
-            self.where.bind(index, op("mod", cell, extent))
-            cell = self.code.let("cell", op("floordiv", cell, extent))
-        self.where.bind(indices[0], cell)
+    def span(self, indices: tuple[str, ...]) -> tuple[Value, Value]:
+        """The task's range of the cells of some indices that no sparse level drives."""
+        cut = (loop for loop in self.where.nest.split.loops if loop.indices == indices)
+        whole = ZERO, fold("mul", map(self.where.extent, indices))
+        return next(filter(None, map(self._task_range, cut)), whole)
 
-    def _coordinates(self, loop: Loop) -> tuple[Value, Value]:
-        cells = fold("mul", map(self.where.extent, loop.indices))
-        return self._task_range(loop) or (ZERO, cells)
+    def cells(self, groups: Sequence[tuple[str, ...]], innermost: Callable[[], None]) -> None:
+        self.nested([Loop(group) for group in groups], innermost)
 
     def _every_coordinate(self, loop: Loop, body: Body) -> None:
-        start, stop = self._coordinates(loop)
+        start, stop = self.span(loop.indices)
         single = len(loop.indices) == 1
         counter = self._index(loop.indices[0]) if single else self.code.variable("cell", INDEX)
         with self.code.inside(Scope(ascending=single)) as scope:
             if single:
                 scope.indices[loop.indices[0]] = counter
             else:
-                self.bind_cell(loop.indices, counter)
+                self.where.bind_cell(loop.indices, counter)
             body(0)
         self.code.emit(For(counter, start, stop, 1, tuple(scope.statements)))
 

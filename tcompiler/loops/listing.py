@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tcompiler.loops.addressing import Node, element_strides
+from tcompiler.loops.addressing import Node
 from tcompiler.loops.builder import (
     ONE,
     ZERO,
@@ -123,14 +123,8 @@ class Listing:
 
         def store() -> None:
             term, target = self.expressions.term(self.nest.body), self.nest.target
-            strides = [
-                ONE
-                if stride == 1
-                else self.code.parameter(f"out_s{axis}", INDEX, Role.OUT_STRIDE, "", axis)
-                for axis, stride in enumerate(element_strides(self.result))
-            ]
             subscripts = [Node(self.listed), *target.along(self.format.block).subscripts]
-            place = self.where.element(self.out, subscripts, strides)
+            place = self.where.element(self.out, subscripts, self.where.strides(target.name))
             stores = [Store(place, widened(term.value, place.type.lanes))] * self.fills
             self.code.emit(*guarded(term.present, *stores, Assign(present, _TRUE)))
 
@@ -177,7 +171,7 @@ class Listing:
             cell = code.let("cell", cast(element(ordered, step), INDEX))
             self.code.emit(Store(element(seen, cell), _FALSE))
             if sums:
-                self.loops.bind_cell(indices, cell)
+                self.where.bind_cell(indices, cell)
                 place, total = code.let("p", op("add", self.listed, step)), element(sums, cell)
                 self.code.emit(Store(element(self.out, place), total), *self._coordinates(place))
                 self.code.emit(Store(total, constant(0, total.type)))

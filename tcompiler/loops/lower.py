@@ -7,6 +7,9 @@ from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import rename_tensors, substitute
 from tcompiler.loops.addressing import Addressing, Node, element_strides
 from tcompiler.loops.builder import ONE, ZERO, Builder, guarded
+from tcompiler.loops.dense.gemm import call_blas
+from tcompiler.loops.dense.tables import Tables
+from tcompiler.loops.dense.tiles import Tiling
 from tcompiler.loops.expressions import Expressions, widened
 from tcompiler.loops.ir import (
     FLAG,
@@ -22,6 +25,7 @@ from tcompiler.loops.ir import (
 from tcompiler.loops.iteration import Iteration
 from tcompiler.loops.listing import Listing, Pass
 from tcompiler.loops.prune import prune
+from tcompiler.planner.dense.mapping import Blas, Tiles
 from tcompiler.planner.plan import Nest, Tensor, Write
 
 
@@ -35,7 +39,8 @@ class _Lowering:
     def __init__(self, nest: Nest, tensors: Mapping[str, Tensor]) -> None:
         self.nest, self.result = nest, tensors[nest.target.name]
         self.code = Builder()
-        self.where = Addressing(nest, tensors, self.code)
+        tiled = nest.contraction and isinstance(nest.contraction.method, Tiles)
+        self.where = (Tables if tiled else Addressing)(nest, tensors, self.code)
         self.loops = Iteration(self.code, self.where)
         self.expressions = Expressions(self.code, self.where, self.loops)
 
@@ -48,6 +53,11 @@ class _Lowering:
         self.loops.reads_rows = listing is not Pass.BOUND
         if listing:
             result = Listing(self.expressions, listing).entries()
+        elif product := self.nest.contraction:
+            if isinstance(product.method, Blas):
+                call_blas(self.loops, product, product.method)
+            elif isinstance(self.where, Tables) and product.method:
+                Tiling(self.expressions, self.where, product.method).emit()
         else:
             self.loops.nested(self.nest.outer, self.write)
         parameters = sorted(

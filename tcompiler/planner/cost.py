@@ -1,8 +1,10 @@
 """The price of a drafted nest, and what only a price can settle: threads and packed copies."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
+from tcompiler.ir.expr import Access
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.estimate import Estimate
@@ -14,7 +16,7 @@ from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
-_STEP_START = 5_000.0
+STEP_START = 5_000.0
 _STEP_PREPARATION = 1_000_000.0
 _THREAD_START = 5_000.0
 _STRIDED_ELEMENT = 0.5
@@ -38,6 +40,8 @@ class Priced:
     cost: Cost
     # The nest's time, its share of conversions and copies, and the price of their memory.
     total: float
+    # The strides of the dense operands that are to be copied whole.
+    copies: Mapping[Access, tuple[int, ...]] = field(default_factory=dict)
 
 
 def price(draft: Draft, *, may_pack: bool = True) -> Priced:
@@ -52,7 +56,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         padded = tensor.shape[mode] * tensor.dtype.itemsize % CACHE_LINE > 0
         copying = _COPY_PASSES[padded] * traffic.streamed(estimate.processor, 2 * size, size)
         copying += count_cells(tensor.shape) * _STRIDED_ELEMENT * (tensor.strides[mode] != 1)
-        overhead = _STEP_START + _STEP_PREPARATION / problem.setting.calls + size * byte_price
+        overhead = STEP_START + _STEP_PREPARATION / problem.setting.calls + size * byte_price
         if name not in packs and saving > copying + overhead:
             packs[name] = mode
             work += copying - saving
@@ -67,7 +71,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     threads = max(1, min(split.threads, round(useful)))
     shared = work * max(1 / threads, split.heaviest) + (threads - 1) * a_thread + sharing
     threads, work = (threads, shared) if shared < work else (1, work)
-    time = _STEP_START + estimate.serial + estimate.finishing + work
+    time = STEP_START + estimate.serial + estimate.finishing + work
 
     scratch = scratch_bytes(nest, result, threads, problem.setting.machine)
     extra += scratch * byte_price

@@ -25,7 +25,7 @@ class Task:
 
 def _cut_points(total: int, split: Split) -> list[int]:
     """Equal parts where each needs a copy of the result; otherwise parts that shrink."""
-    if split.threads == 1 or not split.owned:
+    if split.threads == 1 or split.even or not split.owned:
         return [total * part // split.threads for part in range(split.threads + 1)]
     points, finest = [0], max(total // (split.threads * FINEST_TASKS), 1)
     while points[-1] < total:

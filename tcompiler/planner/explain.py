@@ -5,6 +5,7 @@ from typing import Any
 
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import format_bytes
+from tcompiler.planner.dense.notation import mapping_kind, mapping_lines
 from tcompiler.planner.plan import (
     Blocked,
     CheckRange,
@@ -39,7 +40,7 @@ def title(step: Step, plan: Plan) -> str:
             slices = -(-step.extent // step.width)
             return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
     if step.packs:
-        return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
+        return f"Copy {step.reads[0]} into another layout, as {step.target.name}"
     return f"Compute {step.target.name}"
 
 
@@ -68,7 +69,9 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
     return f"{indices}: those stored in {names}, about {trips}"
 
 
-def _nest_lines(nest: Nest) -> list[str]:
+def _nest_lines(nest: Nest, plan: Plan) -> list[str]:
+    if nest.contraction:
+        return mapping_lines(nest, plan.tensors)
     lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(nest.outer)]
     indent = "  " * len(lines)
     sign = "+=" if nest.sums else "="
@@ -85,7 +88,7 @@ def _step_lines(plan: Plan) -> list[str]:
             continue
         lines.append(f"{heading}  (about {format_seconds(step.cost.seconds)})")
         if isinstance(step, Nest) and not step.packs:
-            lines += [f"     {line}" for line in _nest_lines(step)]
+            lines += [f"     {line}" for line in _nest_lines(step, plan)]
         if isinstance(step, Delegating):
             lines += [
                 f"     {name}: {describe_tensor(step.plan.tensors[name])}, a view of {view.source}"
@@ -158,6 +161,9 @@ def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
             "inner_loops": [_loop_data(loop) for loop in step.inner.values()],
             "threads": step.split.threads,
         }
+        if step.contraction:
+            data["mapping"] = mapping_kind(step.contraction)
+            data["notation"] = mapping_lines(step, plan.tensors)[0]
     return data
 
 

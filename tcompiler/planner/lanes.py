@@ -20,7 +20,7 @@ def lane_widths(problem: Problem) -> dict[str, tuple[int, ...]]:
             barred.update(*(gather.free for gather in node.children))
         elif isinstance(node, Reduce) and node.op != "sum":
             barred.update(node.indices)
-        if not _has_vector_form(node):
+        if not has_vector_form(node):
             barred |= node.free
         for index in node.free.intersection(item_bytes):
             item_bytes[index] = max(item_bytes[index], type_of(node).itemsize)
@@ -38,7 +38,7 @@ def _used(problem: Problem) -> set[str]:
     return set(problem.destination.target.free).union(*(a.free for a in problem.accesses))
 
 
-def _has_vector_form(node: Expr) -> bool:
+def has_vector_form(node: Expr) -> bool:
     kind = type_of(node).kind
     if isinstance(node, Apply):
         return kind in OPERATORS[node.op].in_lanes and type_of(node.args[0]).kind == kind

@@ -12,6 +12,7 @@ from tcompiler.ir.absence import Absence, absence
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
+from tcompiler.planner.dense.mapping import Contraction
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import Statistics
 
@@ -152,6 +153,8 @@ class Split:
     by_length: bool = False
     # The share of the work that no cut can divide.
     heaviest: float = 0.0
+    # One task for each thread, as every task repeats some work.
+    even: bool = False
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,8 @@ class Cost:
     # Memory that the step uses only while it runs, and memory that its result adds.
     scratch_bytes: float = 0.0
     result_bytes: float = 0.0
+    # The elements that it moves between memory and the second-level cache, if that is modelled.
+    traffic: float | None = None
 
 
 @dataclass(frozen=True)
@@ -188,6 +193,8 @@ class Nest:
     prefetched: tuple[Access, ...] = ()
     # The leaves of `split.access` come from memory faster than the processor would guess.
     prefetches_leaves: bool = False
+    # The nest is run as matrix products, and its loops only say what it covers.
+    contraction: Contraction | None = None
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
 

@@ -7,12 +7,14 @@ from tcompiler.ir.printing import show
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.cursors import level_counts
+from tcompiler.planner.dense.notation import for_mapping
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.plan import Loop, Nest, Tensor, Write
 from tcompiler.planner.search import Found
 from tcompiler.storage.formats import Format
 
 _RIVALS_SHOWN = 3
+FOR_BLAS = "BLAS cannot take its strides, and the copy costs less than any mapping that can"
 
 
 def format_seconds(seconds: float) -> str:
@@ -48,6 +50,8 @@ def for_packing(name: str, source: Tensor, mode: int) -> str:
 def for_nest(found: Found) -> tuple[str, ...]:
     draft = found.best.draft
     nest, lead = draft.nest, draft.choice.lead
+    if nest.contraction:
+        return tuple(filter(None, [*for_mapping(draft), _for_threads(draft)]))
     notes = _for_walk(draft, lead) if lead else []
     notes += [_for_lanes(loop, draft) for loop in nest.loops if loop.widths]
     notes += [

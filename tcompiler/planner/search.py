@@ -12,6 +12,7 @@ from tcompiler.lazy import lazy
 from tcompiler.planner import traffic
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
+from tcompiler.planner.dense.choice import best_mapping
 from tcompiler.planner.lanes import lane_widths
 from tcompiler.planner.nest import draft
 from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor, row_major
@@ -56,6 +57,8 @@ class _Search:
 
     def run(self) -> Found:
         problem, best = self.problem, None
+        if mapped := best_mapping(problem):
+            self.cheapest = mapped.total
         leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))
         if problem.destination.sparse:
             # A new pattern is listed in order only under an operand whose rows are the result's.
@@ -65,6 +68,7 @@ class _Search:
         if best is None:
             self.patience += len(self.priced)
             best = self.refined(self.start(None, None))
+        best = _better(mapped, best)
         if best is None and (plain := self.start(None, None, frozenset())):
             # With the result's loops outermost and no lanes, only depth can make a nest illegal.
             results = problem.destination.target.free

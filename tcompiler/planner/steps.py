@@ -33,7 +33,7 @@ from tcompiler.storage.statistics import Projected, Statistics, count_cells
 class Steps:
     setting: Setting
     steps: list[Step] = field(default_factory=list)
-    _copies: dict[tuple[str, Format | int | None], str] = field(default_factory=dict)
+    _copies: dict[tuple[str, Format | tuple[int, ...] | None], str] = field(default_factory=dict)
 
     def compute(self, problem: Problem) -> None:
         budget = self.setting.budget
@@ -100,17 +100,18 @@ class Steps:
         self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes)), in_place))
         return copy
 
-    def _pack(self, name: str, mode: int, index: str) -> str:
-        """The name of a copy of dense tensor `name` whose rows run along `mode`."""
-        if (name, mode) not in self._copies:
+    def _laid_out(self, name: str, strides: tuple[int, ...], why: str, row: str = "") -> str:
+        """The name of a copy of dense tensor `name` with these strides; `row` names its lanes."""
+        if (name, strides) not in self._copies:
             source, copy = self.setting.tensors[name], self._new_name(name)
-            self._copies[name, mode] = copy
-            extents = {index if m == mode else f"#{m}": n for m, n in enumerate(source.shape)}
+            self._copies[name, strides] = copy
+            last = strides.index(1)
+            extents = {row if row and m == last else f"#{m}": n for m, n in enumerate(source.shape)}
             target, access = (Access(n, tuple(extents), source.dtype) for n in (copy, name))
-            destination = Destination(target, source.shape, strides=packed(source, mode).strides)
+            destination = Destination(target, source.shape, strides=strides)
             found = best_nest(Problem(self.setting, destination, access, extents), may_pack=False)
-            self._add(found, packing=reasons.for_packing(name, source, mode))
-        return self._copies[name, mode]
+            self._add(found, packing=why)
+        return self._copies[name, strides]
 
     def _add(self, found: Found, packing: str = "") -> None:
         draft = found.best.draft
@@ -123,7 +124,13 @@ class Steps:
             elif name in found.best.packs:
                 mode = found.best.packs[name]
                 if (index := access.subscripts[mode]) in draft.choice.lanes:
-                    name = self._pack(name, mode, str(index))
+                    source = self.setting.tensors[name]
+                    why_packed = reasons.for_packing(name, source, mode)
+                    name = self._laid_out(
+                        name, packed(source, mode).strides, why_packed, str(index)
+                    )
+            elif access in found.best.copies:
+                name = self._laid_out(name, found.best.copies[access], reasons.FOR_BLAS)
             if name != access.name:
                 changes[access] = replace(access, name=name)
         size = 0 if draft.nest.continues else traffic.tensor_bytes(draft.result)
@@ -175,7 +182,10 @@ def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
         required, fetches = levels(old.required), levels(old.fetches)
         return replace(old, drivers=drivers, required=required, fellows=fellows, fetches=fetches)
 
-    split = nest.split
+    split, product = nest.split, nest.contraction
+    if product:
+        left, right = (rewrites.replace(side, changes) for side in (product.left, product.right))
+        product = replace(product, left=left, right=right)
     return replace(
         nest,
         body=rewrites.replace(nest.body, changes),
@@ -185,5 +195,6 @@ def _reading(nest: Nest, changes: dict[Expr, Expr]) -> Nest:
             split, loops=tuple(map(loop, split.loops)), access=split.access and access(split.access)
         ),
         prefetched=tuple(map(access, nest.prefetched)),
+        contraction=product,
         pattern=nest.pattern and access(nest.pattern),
     )

@@ -1,0 +1,1 @@
+"""Dense contractions as matrix products: by BLAS, or in generated register tiles."""

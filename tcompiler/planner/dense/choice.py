@@ -1,0 +1,69 @@
+"""The cheapest mapping of a dense contraction, as a nest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tcompiler.ir.expr import type_of
+from tcompiler.native import blas
+from tcompiler.planner import traffic
+from tcompiler.planner.cost import STEP_START, Priced
+from tcompiler.planner.dense.candidate import Candidate, shared_out
+from tcompiler.planner.dense.forms import forms
+from tcompiler.planner.dense.gemms import gemms
+from tcompiler.planner.dense.mapping import Blas
+from tcompiler.planner.dense.tiles import tilings
+from tcompiler.planner.nest import Draft
+from tcompiler.planner.plan import Cost, Loop, Nest, Write
+from tcompiler.planner.problem import Choice, Problem
+
+# A plain nest does this many multiply-adds before a tile's tables are ready.
+_FEWEST_CELLS = 2000
+
+
+def candidates(problem: Problem) -> Iterator[Candidate]:
+    for form in forms(problem):
+        if form.size(tuple(problem.owners)) >= _FEWEST_CELLS:
+            yield from tilings(form)
+            yield from gemms(form)
+
+
+def best_mapping(problem: Problem) -> Priced | None:
+    ranked = sorted(map(shared_out, candidates(problem)), key=_total)
+    # The library is looked for only once it is wanted.
+    usable = (c for c in ranked if not isinstance(c.product.method, Blas) or blas.library())
+    return next(map(_as_nest, usable), None)
+
+
+def _scratch(candidate: Candidate) -> float:
+    split, result = candidate.split, candidate.form.result
+    private = (split.threads - 1) * traffic.tensor_bytes(result) * (not split.owned)
+    return split.threads * candidate.scratch_bytes + private
+
+
+def _total(candidate: Candidate) -> float:
+    problem = candidate.form.problem
+    copies = sum(traffic.tensor_bytes(problem.tensor(access)) for access in candidate.copies)
+    memory = (_scratch(candidate) + copies) * problem.setting.byte_price
+    return (STEP_START + candidate.nanoseconds) * 1e-9 + memory
+
+
+def _as_nest(candidate: Candidate) -> Priced:
+    form, product, problem = candidate.form, candidate.product, candidate.form.problem
+    cut = {loop.indices: loop for loop in candidate.split.loops}
+    groups = (product.batch, product.rows, product.columns, product.depth)
+    *outer, depth = (cut.get(g) or Loop(g, trips=form.size(g)) for g in groups if g)
+    nest = Nest(
+        problem.destination.target,
+        form.body(product),
+        tuple(outer),
+        {product.depth: depth},
+        problem.extents,
+        Write.STORE,
+        candidate.split,
+        contraction=product,
+    )
+    flops = form.size(sum(groups, ())) * (8 if type_of(form.whole).kind == "c" else 2)
+    seconds = (STEP_START + candidate.nanoseconds) * 1e-9
+    cost = Cost(seconds, flops, _scratch(candidate), traffic=candidate.traffic)
+    draft = Draft(problem, Choice(()), replace(nest, cost=cost), {}, form.result)
+    return Priced(draft, {}, cost, _total(candidate), candidate.copies)

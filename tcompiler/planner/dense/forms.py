@@ -1,0 +1,100 @@
+"""The ways to see an assignment as one product of two matrices, with elementwise work around it."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tcompiler.ir import rewrites
+from tcompiler.ir.expr import Access, Expr, Reduce, accesses, type_of, walk
+from tcompiler.ir.rewrites import Factor, Product, as_product, multiply, operands, reduces
+from tcompiler.lazy import lazy
+from tcompiler.planner.dense.mapping import Contraction
+from tcompiler.planner.dense.strides import Steps, size, steps_of
+from tcompiler.planner.plan import Tensor, row_major
+from tcompiler.planner.problem import Problem
+
+# With more factors than this, one side of the product has a single one.
+_MOST_TO_SHARE_OUT = 5
+
+
+@dataclass(frozen=True)
+class Form:
+    """`product` stands for `whole` in the problem's expression, times the `outside` factors."""
+
+    problem: Problem
+    product: Contraction
+    whole: Expr
+    outside: tuple[Factor, ...]
+
+    def body(self, product: Contraction) -> Expr:
+        factors = (Factor(product.total), *self.outside)
+        scaled = multiply(factors, type_of(self.whole))
+        return rewrites.replace(self.problem.expr, {self.whole: scaled})
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the result is the sum itself."""
+        return self.whole is self.problem.expr and not self.outside
+
+    @lazy
+    def result(self) -> Tensor:
+        shape, strides = self.problem.destination.shape, self.problem.destination.strides
+        return Tensor(shape, type_of(self.problem.expr), strides or row_major(shape))
+
+    @lazy
+    def result_steps(self) -> Steps:
+        return steps_of(self.problem.destination.target, self.result)
+
+    def steps(self, access: Access) -> Steps:
+        return steps_of(access, self.problem.tensor(access))
+
+    def size(self, group: tuple[str, ...]) -> int:
+        return size(group, self.problem.extents)
+
+
+def forms(problem: Problem) -> Iterator[Form]:
+    destination = problem.destination
+    if destination.sparse or destination.continues or not destination.target.is_plain:
+        return
+    if any(a.children or problem.tensor(a).varying_modes is not None for a in problem.accesses):
+        return
+    whole = _only_sum(problem.expr)
+    if whole is None or not all(problem.extents.values()) or type_of(whole).kind == "b":
+        return
+    product = as_product(whole)
+    inside = [f for f in product.factors if not f.expr.free.isdisjoint(product.indices)]
+    outside = tuple(f for f in product.factors if f.expr.free.isdisjoint(product.indices))
+    results = tuple(map(str, destination.target.subscripts))
+    if not all(any(index in f.expr.free for f in inside) for index in results):
+        return
+    for left, right in _sides(inside, product):
+        batch = tuple(i for i in results if i in left.free and i in right.free)
+        rows = tuple(i for i in results if i not in right.free)
+        columns = tuple(i for i in results if i not in left.free)
+        if min(size(group, problem.extents) for group in (rows, columns)) > 1:
+            contraction = Contraction(left, right, batch, rows, columns, product.indices)
+            yield Form(problem, contraction, whole, outside)
+
+
+def _only_sum(expr: Expr) -> Expr | None:
+    """The product that holds all the reductions of `expr`, if they are sums of its own."""
+    holding = [part for part in operands(expr) if any(isinstance(n, Reduce) for n in walk(part))]
+    if reduces(expr):
+        return expr if as_product(expr).indices and not holding else None
+    return _only_sum(holding[0]) if len(holding) == 1 else None
+
+
+def _sides(factors: list[Factor], product: Product) -> Iterator[tuple[Expr, Expr]]:
+    count = len(factors)
+    counts = range(1, count) if count <= _MOST_TO_SHARE_OUT else (1, count - 1)
+    for chosen in (c for n in counts for c in itertools.combinations(range(count), n)):
+        left = [factor for n, factor in enumerate(factors) if n in chosen]
+        right = [factor for n, factor in enumerate(factors) if n not in chosen]
+        # A reciprocal could overflow where the quotient does not.
+        if not any(all(factor.divides for factor in side) for side in (left, right)):
+            yield multiply(left, product.dtype), multiply(right, product.dtype)
+
+
+def largest(form: Form, expr: Expr) -> Access:
+    """The access that dominates the traffic of a factor."""
+    return max(accesses(expr), key=lambda access: form.size(tuple(access.free)))

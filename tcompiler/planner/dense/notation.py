@@ -1,0 +1,85 @@
+"""A mapping in words, and in the notation of Shi, Niranjan, Anandkumar and Cecka.
+
+Indices in parentheses are flattened into one, and one in brackets is looped over, as a batch.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tcompiler.ir import rewrites
+from tcompiler.ir.expr import Access, Expr, accesses, map_children
+from tcompiler.ir.printing import show
+from tcompiler.planner.dense import strides
+from tcompiler.planner.dense.mapping import Blas, Contraction, Group, Tiles
+from tcompiler.planner.nest import Draft
+from tcompiler.planner.plan import Nest, Tensor
+
+_TILES, _FLATTENED, _BATCHED = "register tiles", "flattened GEMM", "strided-batched GEMM"
+
+
+def mapping_kind(product: Contraction) -> str:
+    if not isinstance(product.method, Blas):
+        return _TILES
+    return _BATCHED if product.batch or product.method.looped else _FLATTENED
+
+
+def _sides(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Group]:
+    """The indices of the three sides of the innermost matrix product."""
+    product = nest.contraction
+    assert product is not None
+    if isinstance(product.method, Blas):
+        return [product.rows, product.columns, product.depth[product.method.looped :]]
+    steps = [strides.steps_of(a, tensors[a.name]) for a in (nest.target, *accesses(product.total))]
+    groups = (product.rows, product.columns, product.depth)
+    return [strides.run_of(group, steps, nest.extents) for group in groups]
+
+
+def mapping_lines(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
+    product, sides = nest.contraction, _sides(nest, tensors)
+    assert product is not None
+
+    def marked(expr: Expr) -> Expr:
+        if not isinstance(expr, Access):
+            return map_children(expr, marked)
+        parts: list[list[str]] = []
+        previous = None
+        for subscript in expr.subscripts:
+            side = next((side for side in sides if subscript in side), None)
+            text = (
+                f"[{subscript}]" if side is None and isinstance(subscript, str) else str(subscript)
+            )
+            if side is None or side is not previous:
+                parts.append([])
+            parts[-1].append(text)
+            previous = side
+        texts = (part[0] if len(part) == 1 else f"({','.join(part)})" for part in parts)
+        return replace(expr, subscripts=tuple(texts))
+
+    # In the order that the user wrote them, as far as their positions tell.
+    factors = sorted((product.left, product.right), key=lambda side: accesses(side)[0].at)
+    texts = [show(marked(x)) if isinstance(x, Access) else f"({show(marked(x))})" for x in factors]
+    if nest.body == product.total:
+        return [f"{show(marked(nest.target))} = {' '.join(texts)}"]
+    total = replace(nest.target, name="#")
+    finish = rewrites.replace(nest.body, {product.total: total})
+    return [f"{show(marked(total))} = {' '.join(texts)}", f"{show(nest.target)} = {show(finish)}"]
+
+
+def for_mapping(draft: Draft) -> list[str]:
+    product, extents = draft.nest.contraction, draft.nest.extents
+    assert product is not None
+    method, kind = product.method, mapping_kind(product)
+    flat = product.depth[method.looped :] if isinstance(method, Blas) else product.depth
+    m, n, k = (strides.size(g, extents) for g in (product.rows, product.columns, flat))
+    count = strides.size(product.batch + product.depth, extents) // k
+    products = f"{count:,} product{'s' * (count > 1)} of {m:,} x {k:,} by {k:,} x {n:,}"
+    if not isinstance(method, Tiles):
+        return [f"{kind}: {products}, by BLAS on {'each thread' if count > 1 else 'its strides'}"]
+    left = "packed too" if method.packs_left else "read in place"
+    return [
+        f"{kind} of {method.height} x {method.width}: {products}, "
+        f"with {','.join(product.columns)} in vector lanes",
+        f"cache blocks of {method.row_block:,} rows, {method.column_block:,} columns and a depth of "
+        f"{method.depth_block:,}; {show(product.right)} is packed block by block, and "
+        f"{show(product.left)} is {left}",
+    ]
