@@ -240,5 +240,35 @@ def write_sparse_algebra(random):
     return writer.finish(f"R[{','.join(kept)}] = {' + '.join(terms)}")
 
 
+def write_dense_contraction(random):
+    """Two or three dense factors with any batch, free and summed indices, and work around them."""
+    dtypes = [random.choice([*FLOATS, "complex128", "complex64", "int64", "int8"])]
+    writer = Writer(
+        random, dtypes + ["int32"] * (random.randint(0, 5) == 5), 0, random.randint(0, 1)
+    )
+    roles = "mnk" + "".join(random.choices("bmnk", k=random.randint(0, 3)))
+    writer.extents, cells = {}, 1
+    for index in random.sample(range(len(roles)), len(roles)):
+        extent = random.choice([2, 3, 4, 5, 8, 13, 24, 37, 1] if cells < 600 else [2, 3, 1])
+        writer.extents[f"{roles[index]}{index}"], cells = extent, cells * extent
+
+    def having(kinds):
+        found = [index for index in writer.extents if index[0] in kinds]
+        return random.sample(found, len(found))
+
+    factors = [writer.spelled(having("bmk")), writer.spelled(having("bnk"))]
+    if random.randint(0, 2) == 2:
+        factors.append(writer.access(having(random.choice(["bmk", "bnk", "mn"]))))
+    if random.randint(0, 4) == 4:
+        factors[0] = f"({factors[0]} + 1)^2"
+    total = f"sum[{','.join(having('k'))}]({' * '.join(factors)})"
+    around = random.choice(
+        ["{0}", "{0}", "{0}", "3 * {0}", "{0} - {1}", "{1} * abs({0})", "{0} != 0"]
+    )
+    kept = having("bmn")
+    return writer.finish(f"R[{','.join(kept)}] = {around.format(total, writer.access(kept))}")
+
+
+dense_contractions = randoms.map(write_dense_contraction)
 sparse_algebra = randoms.map(write_sparse_algebra)
 programs, contractions = randoms.map(write_program), randoms.map(write_contraction)

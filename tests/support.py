@@ -29,6 +29,8 @@ from tcompiler.planner import (
     search,
     slicing,
 )
+from tcompiler.planner.dense import candidate as candidates
+from tcompiler.planner.dense import choice
 
 MTTKRP = "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]"
 
@@ -103,9 +105,21 @@ def arbitrary_planner(seed, vector_bytes=64):
             priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3
         )
 
+    def mapping_price(candidate):
+        """Each kind of mapping has an even chance, though there are many more tilings."""
+        kind = type(candidate.product.method).__name__, len(candidate.copies)
+        return (random.Random(f"{seed} {kind}").random() + rng.random() / 4) ** 3 / 50
+
+    def shared_out(candidate):
+        return candidates.shared_out(
+            replace(candidate, nanoseconds=1e9, cuts=(rng.choice(candidate.cuts),))
+        )
+
+    caches = rng.choice([(8, 32, 128), (8, 32, 128), (600, 3000, 9000)])
     machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
     with (
         mock.patch.object(search, "price", price),
+        mock.patch.multiple(choice, _FEWEST_CELLS=0, _total=mapping_price, shared_out=shared_out),
         mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
         mock.patch.object(partition, "_EXITS_REMEMBERED", 0),
         mock.patch.object(intersections, "_READS_TO_MAP", rng.choice([0, 0, 100])),
@@ -114,9 +128,7 @@ def arbitrary_planner(seed, vector_bytes=64):
         mock.patch.object(scratch, "_MOST_SPARE_BYTES", rng.choice([0, 1 << 20])),
         mock.patch.multiple(blocking, _LEAST_FILL=0, _LEAST_ENTRIES=0, _MARGIN=rng.random() * 3),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
-        mock.patch.object(
-            kernel, "processor", return_value=replace(machine, cache_bytes=(8, 32, 128))
-        ),
+        mock.patch.object(kernel, "processor", return_value=replace(machine, cache_bytes=caches)),
     ):
         yield
 

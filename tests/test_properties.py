@@ -2,7 +2,7 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import contractions, formats, programs, sparse_algebra
+from strategies import contractions, dense_contractions, formats, programs, sparse_algebra
 from support import arbitrary_planner, arbitrary_slices, assert_matches_reference
 
 import tcompiler as tc
@@ -23,6 +23,12 @@ def test_contractions(case, target):
 def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
+
+
+@given(dense_contractions, targets, seeds, vector_bytes)
+def test_every_mapping_of_a_dense_contraction(case, target, seed, vector_bytes):
+    with arbitrary_planner(seed, vector_bytes):
+        assert_matches_reference(*case, target=target)
 
 
 @given(programs, targets)

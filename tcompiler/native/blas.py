@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from typing import Any
 
@@ -55,10 +56,9 @@ class Library:
 def library() -> Library | None:
     """NumPy's BLAS, if it has the C interface and its threads can be limited."""
     import threadpoolctl
-    from numpy._core import _multiarray_umath
 
     # A symbol is looked for in a module's own dependencies too, and in no other library.
-    linked = ctypes.CDLL(_multiarray_umath.__file__)
+    linked = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
     controllers = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     for controller, prefix, suffix in itertools.product(controllers, _PREFIXES, _SUFFIXES):
         # With OpenMP, a limit holds for the thread that set it, and not for our pool's.

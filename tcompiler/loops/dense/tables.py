@@ -35,7 +35,8 @@ class Tables(Addressing):
         super().__init__(nest, tensors, builder)
         assert nest.contraction is not None
         self.product = product = nest.contraction
-        assert isinstance(tiles := product.method, Tiles)
+        tiles = product.method
+        assert isinstance(tiles, Tiles)
         self.blocks = {
             product.rows: tiles.row_block,
             product.columns: tiles.column_block,

@@ -95,7 +95,7 @@ class Tiling:
     def _at(self, group: Group, place: Value, width: int = 0) -> Iterator[Scope]:
         with self.where.at_cell(group, place, width) as scope:
             yield scope
-        self.code.scopes[-1].statements += scope.statements
+        self.code.emit(*scope.statements)
 
     @contextmanager
     def _pieces(self, start: Value, stop: Value, size: int) -> Iterator[tuple[Value, Value]]:
@@ -199,8 +199,7 @@ class Tiling:
         places = [code.let("row", op("add", top, number(n))) for n in range(tiles.height)]
         lefts, asked = [*map(self._left_row, places)], code.declare("p", ZERO)
         with self._each(ZERO, columns, tiles.width, "column") as panel:
-            for result in self._results(places, panel):
-                code.emit(Prefetch(result)) if result.step is None else None
+            code.emit(*(Prefetch(row) for row in self._results(places, panel) if row.step is None))
             sums = [code.declare("total", constant(0, self.row)) for _ in places]
             first = code.shifted(self.right, self._packed_row(panel, depth, ZERO))
             start: Value = ZERO
@@ -286,8 +285,8 @@ class Tiling:
                 # Rows past the last are the last again, so all are loaded before any is stored.
                 results = self._results(places, panel)
                 with self._only_if(self.resumes):
-                    code.scopes[-1].statements += map(increased, sums, results)
-                code.scopes[-1].statements += map(Store, results, sums)
+                    code.emit(*map(increased, sums, results))
+                code.emit(*map(Store, results, sums))
 
         def finish(column: Value, width: int) -> None:
             with self._at(product.columns, column, width) as scope:

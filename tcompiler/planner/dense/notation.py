@@ -79,7 +79,7 @@ def for_mapping(draft: Draft) -> list[str]:
     return [
         f"{kind} of {method.height} x {method.width}: {products}, "
         f"with {','.join(product.columns)} in vector lanes",
-        f"cache blocks of {method.row_block:,} rows, {method.column_block:,} columns and a depth of "
-        f"{method.depth_block:,}; {show(product.right)} is packed block by block, and "
-        f"{show(product.left)} is {left}",
+        f"cache blocks of {method.row_block:,} rows, {method.column_block:,} columns "
+        f"and a depth of {method.depth_block:,}; {show(product.right)} is packed "
+        f"block by block, and {show(product.left)} is {left}",
     ]

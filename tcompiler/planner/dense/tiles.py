@@ -121,7 +121,7 @@ class _Ordered:
         return steps + depth_blocks * (tiles * _TILE_START + storing) + self.packing(width)
 
     def blocked(self, height: int, width: int, packs_left: bool) -> Tiles | None:
-        """A tile's rows stay in the first cache, the right block in the second, the left in the last."""
+        """A tile's rows, the right block and the left block stay in the three caches in turn."""
         first, second, last = self.processor.cache_bytes
         packed = self.itemsize * (1 + (type_of(self.form.whole).kind == "c"))
         left, right = self.form.steps(self.left), self.form.steps(self.right)
@@ -148,7 +148,8 @@ class _Ordered:
             columns,
             depth,
             packs_left,
-            *(depth if along else _STREAMS for along in along_depth),
+            depth if along_depth[0] else _STREAMS,
+            depth if along_depth[1] else _STREAMS,
             4 if panels > 2 else panels,
             self.packs_in_lanes,
             self.finishes_in_lanes,
@@ -158,7 +159,7 @@ class _Ordered:
         """The price of one element of an operand, or of the result, when read in these blocks."""
         form = self.form
         tensor = form.problem.tensor(access) if access else form.result
-        block = {}
+        block: dict[str, float] = {}
         for group, cells in blocks.items():
             block |= strides.covered(group, cells, self.extents)
         if all(cells >= form.size(group) for group, cells in blocks.items()):
