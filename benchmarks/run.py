@@ -20,6 +20,7 @@ SUITES = {
     "matrices": ("matrices", "run"),
     "einsum": ("sparse_einsum", "run"),
     "shapes": ("shapes", "run"),
+    "calls": ("calls", "run"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tcompiler as tc
-from tcompiler.backends.cpu import launch
+from tcompiler.backends.cpu import launch, recording
 from tcompiler.io import source
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel
 from tcompiler.loops import ir as loops
-from tcompiler.native import memory, objects
+from tcompiler.native import memory, objects, script
 from tcompiler.planner import plan
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
@@ -47,6 +47,17 @@ def _verify_each_form():
             found.fill(0xFF)
         return found
 
+    def poisoned_allocator(*args):
+        def allocate(make=memory.allocator(*args)):  # noqa: B008
+            (array := make()).reshape(-1).view("u1").fill(0xFF)
+            return array
+
+        return allocate
+
+    def in_a_poisoned_arena(self, arena, objects, run=script.Script._run_legs):
+        arena[: self._size].fill(0xFF)
+        run(self, arena, objects)
+
     def needs_only_the_c_library(module):
         for symbol in (*module.functions, *module.global_variables):
             if symbol.is_declaration and not symbol.name.startswith("llvm."):
@@ -54,6 +65,8 @@ def _verify_each_form():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_buffer", poisoned)
+        patch.setattr(recording, "allocator", poisoned_allocator)
+        patch.setattr(script.Script, "_run_legs", in_a_poisoned_arena)
         patch.setattr(objects, "optimised", verified(objects.optimised, needs_only_the_c_library))
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
         patch.setattr(kernel, "plan_program", verified(kernel.plan_program, plan.verify))

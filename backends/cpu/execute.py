@@ -49,8 +49,8 @@ class Executable:
     def __init__(self, plan: Plan) -> None:
         check_feasible(plan)
         self.plan = plan
-        launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
-        self._steps = list(zip(plan.steps, launches, plan.last_uses(), strict=True))
+        self.launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
+        self._steps = list(zip(plan.steps, self.launches, plan.last_uses(), strict=True))
         self._inner: dict[int, Executable] = {}
 
     def run(
@@ -84,7 +84,7 @@ class Executable:
                     name, run = step.result.source, self._run_inner
                     values[name] = run_sliced(step, self.plan, memory, given, run, into.get(name))
                 case Scalar():
-                    values[step.name] = self._number(step, values)
+                    values[step.name] = compute_number(step, self.plan, values)
                 case CheckRange():
                     check_range(step, values)
             for name in dead:
@@ -117,9 +117,15 @@ class Executable:
             return convert.from_dense(source, format, threads)
         return convert.convert(source, format, threads)
 
-    def _number(self, step: Scalar, values: Mapping[str, Any]) -> Any:
-        number, tensor = evaluate_number(step.expr, values, {}), self.plan.tensors.get(step.name)
-        return as_element(number, tensor.dtype, show(step.expr)) if tensor else number
+
+def compute_number(step: Scalar, plan: Plan, values: Mapping[str, Any]) -> Any:
+    """A Python number, or if a nest reads it, an array of no modes."""
+    number, tensor = evaluate_number(step.expr, values, {}), plan.tensors.get(step.name)
+    if tensor is None:
+        return number
+    if type(number) is float and tensor.dtype.char == "d":
+        return np.array(number)
+    return as_element(number, tensor.dtype, show(step.expr))
 
 
 def _with_copies(operands: Mapping[str, Any]) -> dict[str, Any]:

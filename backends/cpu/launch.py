@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,24 +46,22 @@ class Launch:
     def __init__(self, nest: Nest, plan: Plan) -> None:
         self._nest, self._plan, self._tensors = nest, plan, plan.tensors
         self._result = plan.tensors[nest.target.name]
-        self._what = describe_result(nest, plan)
-        self._read = tensors_read(nest, plan.tensors)
-        self._zeroed = not nest.fills_result
-        self._compact = self._result.strides == row_major(self._result.shape)
-        self._only_aligns = (
-            nest.packs and plan.tensors[self._read[0]].strides == self._result.strides
-        )
+        self.what = describe_result(nest, plan)
+        self.read = tensors_read(nest, plan.tensors)
+        self.zeroed = not nest.fills_result
+        self.compact = self._result.strides == row_major(self._result.shape)
+        self.only_aligns = nest.packs and plan.tensors[self.read[0]].strides == self._result.strides
         self._loops = lower(nest, plan.tensors)
-        self._functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
+        self.functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
         self._prepared: tuple[object, Tasks, list[Frames]] | None = None
 
     def run(self, memory: Memory, into: Array | None = None) -> None:
         """Compute the nest's target, in `into` if that is given."""
         nest, name = self._nest, self._nest.target.name
-        if self._only_aligns and address(source := memory.values[self._read[0]]) % CACHE_LINE == 0:
+        if self.only_aligns and address(source := memory.values[self.read[0]]) % CACHE_LINE == 0:
             memory.values[name] = source
             return
-        tasks, frames = self._tasks(memory)
+        tasks, frames = self.tasks(memory.values)
         if nest.write.lists:
             memory.values[name] = self._list_entries(memory, tasks, frames)
             return
@@ -77,7 +76,7 @@ class Launch:
         if tasks.parts:
             shape, what = (
                 (len(tasks.parts), tasks.copy_size),
-                f"the threads' copies of {self._what}",
+                f"the threads' copies of {self.what}",
             )
             own[PRIVATE] = allocate(shape, out.dtype, what, zeroed=True)
         self._call(0, tasks, frames[0], memory, own)
@@ -87,10 +86,10 @@ class Launch:
                     region = out[*part, ...]
                     region += copy[: region.size].reshape(region.shape)
 
-    def _tasks(self, memory: Memory) -> tuple[Tasks, list[Frames]]:
+    def tasks(self, values: Mapping[str, Any]) -> tuple[Tasks, list[Frames]]:
         """The tasks, made again only if the pattern that they balance is another one."""
         split = self._nest.split
-        layout: Layout | None = memory.values[split.access.name] if split.access else None
+        layout: Layout | None = values[split.access.name] if split.access else None
         pattern: object = None
         if layout and (split.threads > 1 or split.by_length or layout.format.tiling):
             pattern = weakref.ref(layout.levels[-1])
@@ -113,13 +112,13 @@ class Launch:
         given: Array | int = 0,
     ) -> Array:
         """Run every task of one function, and give what each returns."""
-        function, threads = self._functions[number], self._nest.split.threads
+        function, threads = self.functions[number], self._nest.split.threads
         for parameter in function.scratch:
-            (length, zeroed), what = parameter.at, f"the workspace of {self._what}"
+            (length, zeroed), what = parameter.at, f"the workspace of {self.what}"
             dtype = parameter.var.type.dtype
             own[slot_of(parameter)] = allocate((threads, length), dtype, what, zeroed=bool(zeroed))
         addresses = [address(own[slot]) if slot in own else 0 for slot in frames.own]
-        for name in self._read:
+        for name in self.read:
             value = memory.values[name]
             addresses += value.addresses if type(value) is Layout else [address(value)]
             if name in memory.masks:
@@ -134,19 +133,19 @@ class Launch:
         return filled[:, 0]
 
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:
-        result, zeroed = self._result, self._zeroed
+        result, zeroed = self._result, self.zeroed
         if result.mask is not None:
             shape = tuple(result.shape[mode] for mode in result.mask)
-            memory.masks[self._nest.target.name] = allocate(shape, _FLAG, self._what, zeroed=True)
+            memory.masks[self._nest.target.name] = allocate(shape, _FLAG, self.what, zeroed=True)
         if into is not None:
             if zeroed:
                 into.fill(0)
             return into
-        if self._compact:
-            return allocate(result.shape, result.dtype, self._what, zeroed=zeroed)
+        if self.compact:
+            return allocate(result.shape, result.dtype, self.what, zeroed=zeroed)
         size = result.dtype.itemsize
         flat = allocate(
-            (int(tensor_bytes(result)) // size,), result.dtype, self._what, zeroed=zeroed
+            (int(tensor_bytes(result)) // size,), result.dtype, self.what, zeroed=zeroed
         )
         return np.ndarray(result.shape, result.dtype, flat, 0, [s * size for s in result.strides])
 
@@ -155,7 +154,7 @@ class Launch:
         assert format is not None
         levels = source.levels[: len(format.spine)]
         shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
-        values = allocate(shape, result.dtype, self._what, zeroed=self._zeroed)
+        values = allocate(shape, result.dtype, self.what, zeroed=self.zeroed)
         return Layout(result.shape, format, levels, values, source.tile_starts)
 
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:

@@ -16,7 +16,7 @@ from tcompiler.storage.layout import Layout
 
 # A buffer, by the role, tensor and place that a parameter names.
 Slot = tuple[str, str, tuple[int, ...]]
-_NO_BUFFER: Slot = ("", "", ())
+NO_BUFFER: Slot = ("", "", ())
 PRIVATE: Slot = ("private copies", "", ())
 VISITS: Slot = (Role.VISITS.name, "", ())
 OUT: Slot = (Role.OUT.name, "", ())
@@ -124,7 +124,7 @@ class Tasks:
     def frames(self, function: Function) -> Frames:
         read = _tensor_slots(self._nest, self._tensors)
         wanted = (slot_of(p) for p in function.parameters if p.role in BUFFERS)
-        own = [_NO_BUFFER, PRIVATE, *(slot for slot in wanted if slot not in read)]
+        own = [NO_BUFFER, PRIVATE, *(slot for slot in wanted if slot not in read)]
         order = own + read
         words = np.zeros((len(self._tasks), 1 + len(function.parameters)), np.int64)
         slots = np.zeros_like(words, np.intp)

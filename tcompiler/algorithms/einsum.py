@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,6 +17,7 @@ from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.shortcuts import Shortcut, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
 from tcompiler.storage.copies import Borrowed, Copies
@@ -32,19 +33,24 @@ _TRUNCATED_KINDS = {"f": "c", "i": "fc", "u": "fc"}
 class _Call:
     """All that follows from the subscripts, the options and the operands' shapes and types."""
 
-    contraction: Contraction
+    shape: tuple[int, ...]
     element: DType
     # The operands that lose their fractions or imaginary parts, under casting="unsafe".
     truncated: tuple[int, ...]
     # None if the result is a view of the only operand.
     kernel: Kernel | None = None
+    view_strides: tuple[int, ...] = ()
     # Whether the kernel computes the result's transpose, which is the result in Fortran order.
     transposes: bool = False
     fortran: bool = False
     writes_out: bool = False
 
 
+T = TypeVar("T")
+
+# By the kinds of operands past the door, and by the kinds of those that it lets through unchanged.
 _calls: dict[Hashable, _Call] = {}
+_repeats: dict[Hashable, tuple[_Call, Shortcut | None]] = {}
 
 
 def einsum(
@@ -61,30 +67,62 @@ def einsum(
     Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
     is checked as NumPy checks it, but the planner always chooses the order of contraction.
     """
-    subscripts, given = _split(operands)
+    subscripts: str | Subscripts
+    if operands and type(operands[0]) is str:
+        subscripts, given = operands[0], operands[1:]
+    else:
+        subscripts, given = _split(operands)
+    path = None if optimize is False else _path_name(optimize)
+    # NumPy holds that a dtype equals None if it is float64.
+    asked = (subscripts, dtype, dtype is None, order, casting, path, target)
+    key: Any = (*asked, out is None, *kinds_of(given if out is None else (*given, out)))
+    try:
+        known = _repeats.get(key)
+    except TypeError:  # An option cannot be hashed, and so is about to be refused.
+        known = key = None
+    if known is not None:
+        call, shortcut = known
+        if shortcut is None:
+            return _view(given[0], call)
+        if out is None or out.flags.writeable:
+            result = shortcut.run(given, out if call.writes_out else None)
+            if result is not None:
+                return _finished(result, call, out)
+
+    frontend.check_count(len(given))
     values: list[Any] = [*map(admit_tensor, _NAMES, given)]
     if out is not None and not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
-    options = (dtype, order, casting, _path_name(optimize), target)
-    # NumPy holds that a dtype equals None if it is float64.
-    key: Any = (subscripts, options, dtype is None, _kind(out), *map(_kind, values))
-    try:
-        call = _calls[key]
-    except KeyError:
-        call = _prepare(subscripts, values, out, *options)
-        if len(_calls) >= _KEPT_CALLS:
-            _calls.clear()
-        _calls[key] = call
-    except TypeError:  # An option cannot be hashed, and so is about to be refused.
-        call = _prepare(subscripts, values, out, *options)
+    options = (dtype, order, casting, path, target)
+    kind = key and (asked, _kind(out), *map(_kind, values))
+    if (found := _calls.get(kind)) is None:
+        found = _keep(_calls, kind, _prepare(subscripts, values, out, *options))
+    call, shortcut = found, None
     if call.kernel is None:
-        return _view(values[0], call.contraction)
-    if out is not None and not out.flags.writeable:
-        raise InvalidValue("out is read-only")
-    for number in call.truncated:
-        values[number] = _truncated(values[number], call.element)
-    named = dict(zip(_NAMES, values, strict=False))
-    result = run_admitted(call.kernel, named, out if call.writes_out else None)
+        result = _view(values[0], call)
+    else:
+        if out is not None and not out.flags.writeable:
+            raise InvalidValue("out is read-only")
+        for number in call.truncated:
+            values[number] = _truncated(values[number], call.element)
+        named = dict(zip(_NAMES, values, strict=False))
+        result, shortcut = run_admitted(call.kernel, named, out if call.writes_out else None)
+        result = _finished(result, call, out)
+    plain = out is None or type(out) is np.ndarray
+    if (shortcut or call.kernel is None) and plain and passed_as_given(given, values):
+        _keep(_repeats, key, (call, shortcut))
+    return result
+
+
+def _keep(kept: dict[Hashable, T], key: Hashable, value: T) -> T:
+    if len(kept) >= _KEPT_CALLS:
+        kept.clear()
+    if key is not None:
+        kept[key] = value
+    return value
+
+
+def _finished(result: Any, call: _Call, out: Array | None) -> Any:
     if out is not None:
         if result is not out:
             np.copyto(out, result, casting="unsafe")
@@ -98,7 +136,6 @@ def einsum(
 
 def _split(arguments: tuple[Any, ...]) -> tuple[str | Subscripts, tuple[Any, ...]]:
     if arguments and isinstance(text := arguments[0], str | bytes):
-        frontend.check_count(len(arguments) - 1)
         return text if isinstance(text, str) else text.decode(errors="replace"), arguments[1:]
     paired = len(arguments) // 2 * 2
     frontend.check_count(paired // 2)
@@ -148,14 +185,14 @@ def _prepare(
     element = _element_type(values, out, dtype, casting)
     lost = _TRUNCATED_KINDS.get(element.kind, "")
     truncated = tuple(number for number, value in enumerate(values) if value.dtype.kind in lost)
-    call = _Call(contraction, element, truncated)
+    call = _Call(contraction.shape, element, truncated)
     if out is not None:
         _check_out(out, contraction)
         call = replace(call, writes_out=(out.dtype, out.shape) == (element, contraction.shape))
     elif not all(isinstance(value, np.ndarray) for value in values):
         call = replace(call, fortran=fortran)
     elif order in (None, "K", "k") and _only_rearranges(contraction) and element == values[0].dtype:
-        return call
+        return replace(call, view_strides=_view_strides(values[0], contraction))
     elif fortran:
         call = replace(call, transposes=True)
         contraction = replace(contraction, output=contraction.output[::-1])
@@ -222,9 +259,18 @@ def _check_out(out: Array, contraction: Contraction) -> None:
         raise InvalidValue(f"out has shape {out.shape}, and the result has {shape}")
 
 
-def _view(array: Array, contraction: Contraction) -> Any:
-    """A transpose or diagonal, which can be written through as NumPy's can."""
+def _view_strides(array: Array, contraction: Contraction) -> tuple[int, ...]:
     strides = dict.fromkeys(contraction.output, 0)
     for index, stride in zip(contraction.inputs[0], array.strides, strict=True):
         strides[index] += stride
-    return as_strided(array, contraction.shape, tuple(strides.values()))[()]
+    return tuple(strides.values())
+
+
+def _view(array: Array, call: _Call) -> Any:
+    """A transpose or diagonal, which can be written through as NumPy's can."""
+    shape, strides = call.shape, call.view_strides
+    if array.flags.forc and array.size:
+        view = np.ndarray(shape, array.dtype, array, 0, strides)
+    else:
+        view = as_strided(array, shape, strides)
+    return view if shape else view[()]

@@ -6,17 +6,28 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
+from tcompiler.backends.cpu.recording import Recording, Unrecordable
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.explained import Plan
-from tcompiler.kernel.operands import borrowed_arrays, collect, describe, refuse_specs, signature
+from tcompiler.kernel.operands import (
+    borrowed_arrays,
+    collect,
+    describe,
+    is_repeated,
+    refuse_specs,
+    signature,
+)
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
+from tcompiler.kernel.shortcuts import Shortcut, kinds_of, passed_as_given
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import plan
@@ -25,7 +36,7 @@ from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
 
-_KEPT_PLANS = 64
+_KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
 # When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
 _MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 
@@ -36,6 +47,8 @@ class _Entry:
     # The sparse operands that it was planned for.
     serials: list[int]
     executable: Executable | None = None
+    recording: Recording | None = None
+    recordable: bool = True
 
 
 class Kernel:
@@ -51,10 +64,29 @@ class Kernel:
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
         self._identity = None if reproducible else hash(program.source)
         self._entries: dict[Hashable, _Entry] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def __call__(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Any:
         """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
-        return run_admitted(self, collect(operands, named, self._operands), out)
+        return self._call(operands, named, out)
+
+    def _call(self, positional: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
+        by_name = _merged(positional, named) if positional else named
+        given = [*by_name.values()]
+        key = (*by_name, *kinds_of(given if out is None else [*given, out]))
+        if shortcut := self._shortcuts.get(key):
+            result = shortcut.run([*map(by_name.__getitem__, self._operands)], out)
+            if result is not None:
+                return result
+        values = collect(positional, named, self._operands)
+        result, shortcut = run_admitted(self, values, out)
+        if shortcut and by_name.keys() == values.keys():
+            given = [by_name[name] for name in values]
+            if passed_as_given(given, values.values()):
+                if len(self._shortcuts) >= _KEPT_SHORTCUTS:
+                    self._shortcuts.clear()
+                self._shortcuts[key] = shortcut
+        return result
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
@@ -69,10 +101,10 @@ class Kernel:
         start = time.perf_counter()
         entry = self._entry(values)
         planned = time.perf_counter()
-        executable = self._compiled(entry, values)
+        entry = self._compiled(entry, values)
         seconds = {"plan": planned - start, "compile": time.perf_counter() - planned}
         steps: list[tuple[str, float]] = []
-        result = self._run(executable, values, out, steps)
+        result = self._run(entry, values, out, steps)
         for number, (title, taken) in enumerate(steps, start=1):
             seconds[f"{number}. {title}"] = taken
         return Profile(result, seconds)
@@ -106,35 +138,55 @@ class Kernel:
                 planned = plan_program(self._request, operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
+                self._shortcuts.clear()
             entry = self._entries[key] = _Entry(planned, _serials(values))
         return entry
 
-    def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> Executable:
+    def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> _Entry:
         if entry.executable is None:
             refuse_specs(values)
             # A plan is refused on its estimates, so they must be those of these operands.
             entry = self._entry(values, their_own=True)
             with stack_room():
                 entry.executable = Executable(entry.plan)
-        return entry.executable
+        return entry
+
+    def _recorded(self, entry: _Entry, values: Mapping[str, Any]) -> Recording | None:
+        """The plan as one native call, if it can be one, and its sparse operands will be back."""
+        if not entry.recordable or entry.serials != _serials(values):
+            return None
+        sparse = (value for value in values.values() if isinstance(value, Copies))
+        recording = entry.recording
+        if recording is None and all(is_repeated(value, self._identity) for value in sparse):
+            assert entry.executable is not None
+            try:
+                recording = entry.recording = Recording(entry.executable, values)
+            except Unrecordable:
+                entry.recordable = False
+        return recording
 
     def _run(
         self,
-        executable: Executable,
+        entry: _Entry,
         values: Mapping[str, Any],
         out: Any,
         seconds: list[tuple[str, float]] | None = None,
     ) -> Any:
-        arrays = {} if out is None else checked_out(out, executable.plan)
-        into = written_in_place(arrays, executable.plan, values.values()) if arrays else {}
-        try:
-            results = executable.run(values, into, seconds)
-        except Underestimated:
-            caution = executable.plan.machine.caution * _MORE_CAUTION
-            if caution > _MOST_CAUTION:
-                raise
-            results = {}
-        if not results:
+        assert entry.executable is not None
+        arrays = {} if out is None else checked_out(out, entry.plan)
+        into = written_in_place(arrays, entry.plan, values.values()) if arrays else {}
+        recording = self._recorded(entry, values) if seconds is None else None
+        results = recording.results([*values.values()], into) if recording else None
+        if results is None:
+            if recording:
+                entry.recording = None
+            try:
+                results = entry.executable.run(values, into, seconds)
+            except Underestimated:
+                caution = entry.plan.machine.caution * _MORE_CAUTION
+                if caution > _MOST_CAUTION:
+                    raise
+        if results is None:
             entry = self._entry(values, caution=caution)
             return self._run(self._compiled(entry, values), values, out, seconds)
         for name, result in results.items():
@@ -152,9 +204,28 @@ class Kernel:
         return returned(results)
 
 
-def run_admitted(kernel: Kernel, values: Mapping[str, Any], out: Any) -> Any:
-    """Run on operands that have passed the door, and are in the program's order."""
-    return kernel._run(kernel._compiled(kernel._entry(values), values), values, out)
+def run_admitted(
+    kernel: Kernel, values: Mapping[str, Any], out: Any
+) -> tuple[Any, Shortcut | None]:
+    """Run on operands that have passed the door, and are in the program's order.
+
+    Gives the results, and if there is one, a shortcut for further calls of this kind.
+    """
+    entry = kernel._compiled(kernel._entry(values), values)
+    results = kernel._run(entry, values, out)
+    recording = entry.recording if entry.serials == _serials(values) else None
+    if recording is None or not (out is None or type(out) is np.ndarray):
+        return results, None
+    return results, Shortcut(recording, entry.plan, kernel._target.threads is None, out)
+
+
+def _merged(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Any]:
+    """A call's operands in one dict. Anything out of the ordinary gives one with no shortcut."""
+    if len(positional) == 1 and type(first := positional[0]) is dict:
+        merged = first | named
+        if len(merged) == len(first) + len(named):
+            return merged
+    return {None: None}
 
 
 def checked_target(target: CPU | None) -> CPU:
@@ -200,4 +271,6 @@ def cached_kernel(source: str, target: CPU | None = None) -> Kernel:
 
 def evaluate(source: str, /, *operands: Mapping[str, Any], **named: Any) -> Any:
     """Compile `source`, or find it compiled, and call it."""
-    return cached_kernel(source)(*operands, **named)
+    kernel = _cached(source, None) if type(source) is str else cached_kernel(source)
+    out = named.pop("out", None)
+    return kernel._call(operands, named, out)

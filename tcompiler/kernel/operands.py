@@ -106,9 +106,9 @@ def _as_array(name: str, value: Any) -> Array:
         )
     dtype = element_type(array.dtype, f"operand {name}")
     usable = array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)
-    return (
-        array.view(dtype) if usable and array.dtype.isnative else np.array(array, dtype, order="C")
-    )
+    if not (usable and array.dtype.isnative):
+        return np.array(array, dtype, order="C")
+    return array if array.dtype is dtype else array.view(dtype)
 
 
 def borrowed_arrays(operands: Iterable[Any]) -> list[Array]:
@@ -122,7 +122,7 @@ def refuse_specs(operands: Mapping[str, Any]) -> None:
             raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
 
 
-def _is_repeated(operand: Copies, program: int | None) -> bool:
+def is_repeated(operand: Copies, program: int | None) -> bool:
     """Whether a converted copy would serve many calls."""
     return not isinstance(operand, Borrowed) and (program is None or program in operand.users)
 
@@ -136,7 +136,7 @@ def signature(operand: Any, program: int | None, exact: bool) -> Hashable:
         return operand.dtype, operand.shape, operand.strides
     if not isinstance(operand, Copies):
         return operand if isinstance(operand, Spec) else type(operand).__qualname__
-    repeated, primary = _is_repeated(operand, program), operand.primary
+    repeated, primary = is_repeated(operand, program), operand.primary
     large = primary.values.size > _ENTRIES_WORTH_A_PLAN and not isinstance(operand, Borrowed)
     if exact or repeated or large or len(operand.layouts()) > 1:
         return operand.serial, repeated
@@ -166,7 +166,7 @@ def describe(operand: Any, program: int | None, exact: bool) -> Tensor | Type:
             format=primary.format,
             statistics=statistics,
             copies=copies,
-            calls=_CALLS_IF_REPEATED if _is_repeated(operand, program) else 1,
+            calls=_CALLS_IF_REPEATED if is_repeated(operand, program) else 1,
         )
     if not isinstance(operand, Spec):
         return next(kind(1) for kind in (int, float, complex) if isinstance(operand, kind))

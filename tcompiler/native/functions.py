@@ -72,3 +72,14 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
             address = objects.link(code, symbol)
             _loaded[source] = Function(address, _SIGNATURE(address))
         return _loaded[source]
+
+
+def assembled(text: str) -> Function:
+    """The function that LLVM IR defines under the name `SYMBOL`."""
+
+    def translate(symbol: str) -> Any:
+        import llvmlite.binding as llvm
+
+        return llvm.parse_assembly(text.replace("SYMBOL", symbol))
+
+    return obtain(text, translate)

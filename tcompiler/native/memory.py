@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,12 +22,14 @@ DType: TypeAlias = np.dtype[Any]
 CACHE_LINE = 64
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 64 << 20
+# Starting on a cache line costs more than it saves on so few.
+_UNALIGNED_BYTES = 16 << 10
 # For each version of control groups: the limit, and the use that cannot be reclaimed.
 _CONTAINER_FILES = (
     (Path("/sys/fs/cgroup/memory.max"), "anon"),
     (Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"), "total_rss"),
 )
-_DATA_FIELD = object.__basicsize__
+DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
 
@@ -76,7 +80,19 @@ def address(array: Array) -> int:
 
     `array.ctypes.data` takes ten times as long. NumPy's C interface fixes this field's place.
     """
-    return _word_at(id(array) + _DATA_FIELD).value
+    return _word_at(id(array) + DATA_FIELD).value
+
+
+def whole_lines(size: int) -> int:
+    """A number of bytes, rounded up to cache lines."""
+    return -(-size // CACHE_LINE) * CACHE_LINE
+
+
+def allocator(shape: tuple[int, ...], dtype: DType, what: str) -> Callable[[], Array]:
+    """The quickest way to many C-ordered arrays of one kind. Small ones start anywhere."""
+    if 0 < math.prod(shape) * dtype.itemsize <= _UNALIGNED_BYTES:
+        return functools.partial(np.empty, shape, dtype)
+    return functools.partial(allocate, shape, dtype, what)
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, what: str, *, zeroed: bool = False) -> Array:

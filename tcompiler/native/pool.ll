@@ -4,9 +4,10 @@
 ;                      [4] bytes a frame    [5] threads wanted
 ;                      [6] the word of a task's frame that receives the number of its thread
 ; frame[2]  this thread's number; the caller is 0, and leaves as soon as the job is finished
-; frame[3]  how many idle turns to spin before giving up
-; frame[4]  how many tasks to publish first; cleared once they are
-; frame[0]  receives the number of tasks still unfinished
+; frame[3]  how many idle turns to spin before a helper leaves, or the caller yields its core
+; frame[4]  how many tasks to publish first
+;
+; The caller cannot be interrupted here, as helpers may be writing to its buffers.
 define void @SYMBOL(ptr %frame) nounwind {
 entry:
   %board.slot = getelementptr i64, ptr %frame, i64 1
@@ -24,13 +25,12 @@ entry:
   %is.caller = icmp eq i64 %number, 0
   %new.slot = getelementptr i64, ptr %frame, i64 4
   %new = load i64, ptr %new.slot
-  store i64 0, ptr %new.slot
   %unfinished.old = atomicrmw add ptr %unfinished, i64 %new acq_rel
   %unclaimed.old = atomicrmw add ptr %unclaimed, i64 %new acq_rel
   br label %look
 
 look:
-  %idle = phi i64 [0, %entry], [0, %claim], [0, %work], [%idle.next, %wait]
+  %idle = phi i64 [0, %entry], [0, %claim], [0, %work], [%idle.next, %wait], [%idle, %yield]
   %left = load atomic i64, ptr %unclaimed acquire, align 8
   %threads = load atomic i64, ptr %threads.slot monotonic, align 8
   %any = icmp sgt i64 %left, 0
@@ -67,9 +67,18 @@ wait:
   %bored = icmp sgt i64 %idle.next, %patience
   %leave = or i1 %served, %bored
   ; PAUSE
-  br i1 %leave, label %exit, label %look
+  br i1 %leave, label %stop, label %look
+
+stop:
+  %waiting = xor i1 %is.caller, %served
+  br i1 %waiting, label %yield, label %exit
+
+yield:
+  %yielded = call i32 @sched_yield()
+  br label %look
 
 exit:
-  store i64 %pending, ptr %frame
   ret void
 }
+
+declare i32 @sched_yield()

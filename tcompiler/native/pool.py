@@ -10,48 +10,51 @@ import ctypes
 import functools
 import os
 import threading
-import time
 from pathlib import Path
-from typing import Any
 
-from tcompiler.native.functions import Function, obtain
+import numpy as np
+
+from tcompiler.native.functions import Function, assembled
 from tcompiler.native.host import processor
-from tcompiler.native.memory import Array, address
+from tcompiler.native.memory import Array, address, allocate
 
 # About a fifth of a millisecond: longer than the Python between two calls.
-_SPINS = 10_000
+SPINS = 10_000
+# In place of a pool's `board_holder`, for a caller that works alone.
+NO_BOARD = np.zeros(1, np.int64)
+
+
+def serving_code() -> str:
+    """The LLVM IR of the loop that claims tasks."""
+    on_x86 = processor().triple.startswith("x86_64")
+    pause = "llvm.x86.sse2.pause()" if on_x86 else "llvm.aarch64.hint(i32 1)"
+    text = Path(__file__).with_suffix(".ll").read_text().replace("; PAUSE", f"call void @{pause}")
+    return f"{text}declare void @{pause.replace(' 1', '')}\n"
 
 
 @functools.cache
 def _serve() -> Function:
-    on_x86 = processor().triple.startswith("x86_64")
-    pause = "llvm.x86.sse2.pause()" if on_x86 else "llvm.aarch64.hint(i32 1)"
-    text = Path(__file__).with_suffix(".ll").read_text().replace("; PAUSE", f"call void @{pause}")
-    text += f"declare void @{pause.replace(' 1', '')}\n"
-
-    def translate(symbol: str) -> Any:
-        import llvmlite.binding as llvm
-
-        return llvm.parse_assembly(text.replace("SYMBOL", symbol))
-
-    return obtain(text, translate)
+    return assembled(serving_code())
 
 
-class _Pool:
+class Pool:
+    """Only the caller that holds `in_use` may wake the helpers, or write to the board."""
+
     def __init__(self) -> None:
         self.in_use = threading.Lock()
-        self.board = (ctypes.c_int64 * 7)()
+        self.board = allocate((7,), NO_BOARD.dtype, "the pool's board", zeroed=True)
+        self.board_holder = np.array([address(self.board)], np.int64)
         self.bells: list[threading.Lock] = []
 
     def _frame(self, number: int, tasks: int) -> "ctypes.Array[ctypes.c_int64]":
-        return (ctypes.c_int64 * 5)(0, ctypes.addressof(self.board), number, _SPINS, tasks)
+        return (ctypes.c_int64 * 5)(0, address(self.board), number, SPINS, tasks)
 
     def _help(self, number: int, bell: threading.Lock, serve: Function) -> None:
         frame = self._frame(number, 0)
         while bell.acquire():
             serve.call(ctypes.addressof(frame))
 
-    def _wake(self, helpers: int) -> None:
+    def _start(self, helpers: int) -> None:
         # A process that may start no more threads still gets its work done, by fewer.
         with contextlib.suppress(RuntimeError):
             while len(self.bells) < helpers:
@@ -59,6 +62,10 @@ class _Pool:
                 arguments = (len(self.bells) + 1, bell, _serve())
                 threading.Thread(None, self._help, "tcompiler", arguments, daemon=True).start()
                 self.bells.append(bell)
+
+    def wake(self, helpers: int) -> None:
+        if len(self.bells) < helpers:
+            self._start(helpers)
         for bell in self.bells[:helpers]:
             if bell.locked():
                 bell.release()
@@ -68,29 +75,20 @@ class _Pool:
         last = address(frames) + (tasks - 1) * step
         self.board[2:7] = [function.address, last, step, threads, worker_word]
         frame = self._frame(0, tasks)
-        self._wake(min(threads, tasks) - 1)
-        try:
-            serve.call(ctypes.addressof(frame))
-        finally:
-            self._outlast(serve, frame)
-
-    def _outlast(self, serve: Function, frame: "ctypes.Array[ctypes.c_int64]") -> None:
-        """Wait for the helpers even through Ctrl-C: they write to the caller's buffers."""
-        try:
-            while frame[0]:
-                time.sleep(0)
-                serve.call(ctypes.addressof(frame))
-        except BaseException:
-            self._outlast(serve, frame)
-            raise
+        self.wake(min(threads, tasks) - 1)
+        serve.call(ctypes.addressof(frame))
 
 
-_pool = _Pool()
+_pool = Pool()
+
+
+def current() -> Pool:
+    return _pool
 
 
 def _forget_threads() -> None:
     global _pool
-    _pool = _Pool()
+    _pool = Pool()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,0 +1,261 @@
+"""A plan as one native script, so that no Python runs between its steps."""
+
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcompiler.backends.checks import check_range
+from tcompiler.backends.cpu.execute import Executable, compute_number
+from tcompiler.backends.cpu.launch import Launch
+from tcompiler.backends.cpu.tasks import NO_BUFFER, OUT, PRIVATE, VISITS, Tasks, slot_of
+from tcompiler.native.adding import adder
+from tcompiler.native.memory import Array, address, allocator
+from tcompiler.native.script import Job, Place, Writer, Zero
+from tcompiler.planner.plan import (
+    CheckRange,
+    Convert,
+    Nest,
+    Plan,
+    Scalar,
+    Tensor,
+    read_by,
+    row_major,
+)
+from tcompiler.planner.traffic import tensor_bytes
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.layout import Layout
+
+# Past this, Python's share is nothing, and memory is better freed step by step.
+_MOST_BYTES = 64 << 20
+_MOST_RUNS = 4096
+
+
+class Unrecordable(Exception):
+    """The plan is to be run step by step."""
+
+
+class Recording:
+    """It serves arrays and numbers of the kinds that were planned for, and the very same sparse
+    tensors. Any number of threads may run it at once."""
+
+    def __init__(self, executable: Executable, operands: Mapping[str, Any]) -> None:
+        self._plan, self._names = executable.plan, tuple(operands)
+        _check_recordable(self._plan, operands)
+        recorder = _Recorder(executable, operands)
+        self._script = recorder.writer.script()
+        self._constants, self._prelude = recorder.constants, recorder.prelude
+        self._numbers, self._visits = recorder.numbers, recorder.visits
+        self._copies = [weakref.ref(layout) for layout in recorder.copies]
+        # For each result, what makes an array for it.
+        self.allocators: list[Callable[[], Array]] = [*recorder.allocators.values()]
+
+    def run(self, operands: Sequence[Any], results: Sequence[Array]) -> bool:
+        """Compute into `results`, unless a sparse operand has dropped a copy that is needed."""
+        if self._copies and None in (_held := [copy() for copy in self._copies]):
+            return False
+        numbers = self._prepared(operands) if self._prelude else self._numbers.values()
+        self._script.run((*operands, *results, *numbers))
+        return True
+
+    def results(self, operands: Sequence[Any], into: Mapping[str, Array]) -> dict[str, Any] | None:
+        """Each result by name, as `Executable.run` gives them; None if `run` could not."""
+        stored = zip(self._plan.results.values(), self.allocators, strict=True)
+        arrays = [into[name] if name in into else allocate() for name, allocate in stored]
+        done = self.run(operands, arrays)
+        return dict(zip(self._plan.results, arrays, strict=True)) if done else None
+
+    def _prepared(self, operands: Sequence[Any]) -> list[Array]:
+        """Check the index operands, and give the numbers that nests read."""
+        values = dict(zip(self._names, operands, strict=True), **self._constants)
+        for step in self._prelude:
+            if isinstance(step, Scalar):
+                values[step.name] = compute_number(step, self._plan, values)
+            else:
+                check_range(step, values)
+        return [values[name] for name in self._numbers]
+
+
+def _check_recordable(plan: Plan, operands: Mapping[str, Any]) -> None:
+    """Every size must be known ahead, and Python may be needed only before the first nest."""
+    written = {step.target.name for step in plan.steps if isinstance(step, Nest)}
+    results = [*plan.results.values()]
+    for step in plan.steps:
+        match step:
+            case Nest():
+                fits = plan.tensors[step.target.name].format is None
+            case Convert():
+                sparse = isinstance(operands.get(step.source), Copies)
+                fits = sparse and plan.tensors[step.name].format is not None
+            case Scalar() | CheckRange():
+                fits = all(
+                    name not in written
+                    and not isinstance(operands.get(name), Copies)
+                    and (isinstance(step, Scalar) or name in operands)
+                    for name in read_by(step)
+                )
+            case _:
+                fits = False
+        if not fits:
+            raise Unrecordable
+    if (
+        len(written.intersection(results)) < len(results)
+        or not written.isdisjoint(operands)
+        or sum(s.cost.result_bytes for s in plan.steps if isinstance(s, Convert)) > _MOST_BYTES
+        or sum(tensor_bytes(plan.tensors[name]) for name in results) > _MOST_BYTES
+    ):
+        raise Unrecordable
+
+
+class _Recorder:
+    """A run's objects are the operands, then the results, then the numbers that nests read."""
+
+    def __init__(self, executable: Executable, operands: Mapping[str, Any]) -> None:
+        plan = self._plan = executable.plan
+        self.writer, self._operands = Writer(), operands
+        # The steps that depend on a call's operands, and the values of those that do not.
+        self.prelude: list[Scalar | CheckRange] = []
+        self.constants: dict[str, Any] = {}
+        self.numbers: dict[str, Array | None] = {}
+        self.allocators: dict[str, Any] = dict.fromkeys(plan.results.values())
+        # What the script has the very addresses of.
+        self.visits: list[Array] = []
+        self.copies: list[Layout] = []
+        self._layouts: dict[str, Layout] = {}
+        # Each tensor's buffers in the order of its frames, and those that lie in the arena.
+        self._places: dict[str, list[Place]] = {}
+        self._reserved: dict[str, list[Place]] = {}
+        for position, (name, operand) in enumerate(operands.items()):
+            if isinstance(operand, Copies):
+                self._fix(name, operand.primary)
+            elif isinstance(operand, np.ndarray):
+                self._places[name] = [self.writer.given(position)]
+        for step, launch, dead in zip(
+            plan.steps, executable.launches, plan.last_uses(), strict=True
+        ):
+            match step:
+                case Nest() if launch:
+                    self._nest(step, launch)
+                case Convert():
+                    format = plan.tensors[step.name].format
+                    self.copies.append(operands[step.source].get(format, plan.machine.threads))
+                    self._fix(step.name, self.copies[-1])
+                case Scalar():
+                    self._scalar(step)
+                case CheckRange():
+                    self.prelude.append(step)
+            for name in dead:
+                for place in self._reserved.pop(name, ()):
+                    self.writer.release(place)
+        limit = plan.machine.memory_limit
+        if self.writer.buffer_bytes > min(_MOST_BYTES, math.inf if limit is None else limit):
+            raise Unrecordable
+
+    def _fix(self, name: str, layout: Layout) -> None:
+        self._layouts[name] = layout
+        self._places[name] = [Place(0, at) for at in layout.addresses]
+
+    def _scalar(self, step: Scalar) -> None:
+        if self.constants.keys() >= set(read_by(step)):
+            self.constants[step.name] = compute_number(step, self._plan, self.constants)
+        else:
+            self.prelude.append(step)
+        if step.name in self._plan.tensors:
+            position = len(self._operands) + len(self.allocators) + len(self.numbers)
+            self._places[step.name] = [self.writer.given(position)]
+            self.numbers[step.name] = self.constants.get(step.name)
+
+    def _reserve(self, owner: str, size: int, zeroed: bool) -> Place:
+        place = self.writer.reserve(size)
+        self._reserved.setdefault(owner, []).append(place)
+        if zeroed:
+            self.writer.jobs.append(Zero(place, size))
+        return place
+
+    def _target(self, name: str, launch: Launch) -> None:
+        tensor = self._plan.tensors[name]
+        size = int(tensor_bytes(tensor))
+        if name not in self.allocators:
+            place = self._reserve(name, size, launch.zeroed)
+        elif launch.compact:
+            place = self.writer.given(len(self._operands) + [*self.allocators].index(name))
+            self.allocators[name] = allocator(tensor.shape, tensor.dtype, launch.what)
+            if launch.zeroed:
+                self.writer.jobs.append(Zero(place, size))
+        else:
+            raise Unrecordable
+        self._places[name] = [place]
+        if tensor.mask is not None:
+            flags = math.prod(tensor.shape[mode] for mode in tensor.mask)
+            self._places[name].append(self._reserve(name, flags, zeroed=True))
+
+    def _nest(self, nest: Nest, launch: Launch) -> None:
+        name, (function,) = nest.target.name, launch.functions
+        result, threads = self._plan.tensors[name], nest.split.threads
+        tasks, (frames,) = launch.tasks(self._layouts)
+        if not nest.continues:
+            self._target(name, launch)
+        out = self._places[name][0]
+        self.visits.append(tasks.visits)
+        own = {NO_BUFFER: Place(0, 0), OUT: out, VISITS: Place(0, address(tasks.visits))}
+        sizes = {
+            slot_of(p): (threads * p.at[0] * p.var.type.dtype.itemsize, bool(p.at[1]))
+            for p in function.scratch
+        }
+        if tasks.parts:
+            sizes[PRIVATE] = len(tasks.parts) * tasks.copy_size * result.dtype.itemsize, True
+        own |= {slot: self._reserve("", *sizes[slot]) for slot in sizes}
+        places = [own.get(slot, own[NO_BUFFER]) for slot in frames.own]
+        places += [place for read in launch.read for place in self._places[read]]
+        assert len(places) == frames.address_count
+        bases, offsets = np.array(places, np.int64).T
+        words, bases = frames.words + offsets[frames.slots], bases[frames.slots]
+        skipped = {}
+        if launch.only_aligns and (source := launch.read[0]) in self._operands and not tasks.parts:
+            skipped = {"unless_aligned": self._places[source][0]}
+            self._places[name][0] = self.writer.given([*self._operands].index(source), out)
+        self.writer.jobs += [
+            Job(
+                function.native,
+                words[phase],
+                bases[phase],
+                threads,
+                function.worker_word,
+                function.calls_blas,
+                nest.cost.seconds / len(tasks.phases),
+                **skipped,
+            )
+            for phase in tasks.phases
+            if phase.start < phase.stop
+        ]
+        if tasks.parts and all(result.shape):
+            self.writer.jobs.append(_merge(tasks, result, out, own[PRIVATE]))
+        for place in self._reserved.pop("", ()):
+            self.writer.release(place)
+
+
+def _merge(tasks: Tasks, result: Tensor, out: Place, copies: Place) -> Job:
+    """Add each private copy to its part of the result, in order, a run of elements at a time."""
+    size, strides = result.dtype.itemsize, result.strides
+    shape, steps = tasks.copy_shape, row_major(tasks.copy_shape)
+    # The leading axes are those along which a part and its copy are not laid out alike.
+    unlike = [a for a, n in enumerate(shape) if n > 1 and strides[a] != steps[a]]
+    leading = max(unlike, default=-1) + 1
+    if len(tasks.parts) * math.prod(shape[:leading]) > _MOST_RUNS:
+        raise Unrecordable
+    rows = []
+    for number, part in enumerate(tasks.parts):
+        corner = _offset([0 if isinstance(cell, slice) else cell for cell in part], strides)
+        for cell in np.ndindex(shape[:leading]):
+            to = out.offset + size * (corner + _offset(cell, strides))
+            source = copies.offset + size * (number * tasks.copy_size + _offset(cell, steps))
+            rows.append([0, to, source, size * math.prod(shape[leading:])])
+    words = np.array(rows, np.int64)
+    bases = np.broadcast_to([0, out.base, copies.base, 0], words.shape)
+    return Job(adder(result.dtype), words, bases)
+
+
+def _offset(cell: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(at * stride for at, stride in zip(cell, strides, strict=False))

@@ -1,0 +1,80 @@
+"""The short way through the door, for operands of just the kinds that have passed it before."""
+
+import sys
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from tcompiler.backends.cpu.recording import Recording
+from tcompiler.kernel.results import Results, written_in_place
+from tcompiler.native.host import usable_cores
+from tcompiler.planner.plan import Plan
+from tcompiler.storage.tensor import SparseTensor, copies_of
+
+_LARGEST_NUMBER = int(sys.float_info.max)
+# Any value that must be looked at anew in each call. No shortcut is kept for one.
+_UNFAMILIAR = object()
+
+
+def kinds_of(values: Iterable[Any]) -> list[Hashable]:
+    """All that the door and the planner look at in each value."""
+    return [
+        (value.dtype, value.shape, value.strides, value.flags.aligned)
+        if type(value) is ndarray
+        else _other_kind(value)
+        for value in values
+    ]
+
+
+def _other_kind(value: Any) -> Hashable:
+    kind: type = type(value)
+    if kind is SparseTensor:
+        return copies_of(value).serial
+    if kind is float or kind is complex or (kind is int and abs(value) <= _LARGEST_NUMBER):
+        return kind
+    return _UNFAMILIAR
+
+
+def passed_as_given(given: Sequence[Any], admitted: Iterable[Any]) -> bool:
+    """Whether the door changed nothing, and so would not for other values of these kinds."""
+    return _UNFAMILIAR not in kinds_of(given) and all(
+        after is (copies_of(before) if type(before) is SparseTensor else before)
+        for before, after in zip(given, admitted, strict=True)
+    )
+
+
+class Shortcut:
+    """A call that has been made before, with operands and an `out` of the same kinds."""
+
+    def __init__(self, recording: Recording, plan: Plan, follows_cores: bool, out: Any) -> None:
+        self._run, self._allocators = recording.run, recording.allocators
+        self._names = tuple(plan.results)
+        self._allocate = self._allocators[0] if len(self._names) == 1 else None
+        self._cores = plan.machine.threads if follows_cores else 0
+        self._in_place = out is not None and bool(written_in_place({self._names[0]: out}, plan, ()))
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        """What the call returns; or None, with nothing done, if it must go the long way."""
+        if self._cores and self._cores != usable_cores():
+            return None
+        if self._allocate is None:
+            results = [allocate() for allocate in self._allocators]
+            done = self._run(operands, results)
+            return Results(dict(zip(self._names, results, strict=True))) if done else None
+        if out is None:
+            result = self._allocate()
+            return result if self._run(operands, (result,)) else None
+        if not out.flags.writeable:
+            return None
+        in_place = self._in_place
+        for operand in operands:
+            if type(operand) is ndarray and np.may_share_memory(operand, out):
+                in_place = False
+        result = out if in_place else self._allocate()
+        if not self._run(operands, (result,)):
+            return None
+        if not in_place:
+            out[...] = result
+        return out
