@@ -9,13 +9,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import MTTKRP, arbitrary_planner, random_dense, random_sparse
+from support import MTTKRP, arbitrary_planner, dense, random_dense, random_sparse
 
 import tcompiler as tc
 from tcompiler.backends.cpu.execute import Executable
 from tcompiler.kernel import kernel as kernels
 from tcompiler.kernel import shortcuts
-from tcompiler.native import adding, pool, script
+from tcompiler.native import adding, pool, recycling, script
 from tcompiler.native.memory import address, allocate
 from tcompiler.storage.elements import ELEMENT_TYPES
 from tcompiler.storage.tensor import copies_of
@@ -144,6 +144,14 @@ def test_options_of_einsum_are_checked_in_every_call():
             tc.einsum("ij,jk", A, B, **options)
 
 
+def test_lists_of_labels_are_checked_in_every_call():
+    np.testing.assert_allclose(by_shortcut(lambda: tc.einsum(A, [0, 1], B, [1, 2])), A @ B)
+    np.testing.assert_allclose(by_shortcut(lambda: tc.einsum(A, [0, 1], [1])), A.sum(0))
+    np.testing.assert_allclose(by_shortcut(lambda: tc.einsum(A, [0, 1], B[0], [1])), A @ B[0])
+    with pytest.raises(tc.Error):
+        tc.einsum(A, [0, 1.0], B, [1, 2])
+
+
 @pytest.mark.parametrize("subscripts", ["ij->ji", "ii->i"])
 def test_a_repeated_view_is_as_writeable_as_its_operand(subscripts):
     for array in [A.copy(), A.copy().T, A.copy()[::-1], A.copy()[:0, :0]] * 2:
@@ -255,6 +263,22 @@ def test_fork_while_another_thread_is_in_a_script():
         with multiprocessing.get_context("fork").Pool(2) as children:
             assert all(children.map_async(chain_is_right, [1, 2]).get(200))
         assert all(busy)
+
+
+def test_a_result_is_reused_only_when_no_view_of_it_is_left():
+    kernel, x = tc.compile("Y[i,j] = a * x[i] * x[j]"), np.ones(100)
+    views = [kernel(a=a, x=x).T[3:][0] for a in range(3 * recycling.MOST_RECENT)]
+    assert [set(view) for view in views] == [{a} for a in range(len(views))]
+    assert len(recycling._recent) <= recycling.MOST_RECENT
+    place = address(kernel(a=1, x=x))
+    assert (address(kernel(a=2, x=x)), place % 64) == (place, 0)
+
+
+def test_ready_made_operations_take_the_shortcut():
+    X = random_sparse((4, 4, 4), 30)
+    for tensor in (X, X.to_dense(), random_sparse((4, 4, 4), 30, seed=1)):
+        got = by_shortcut(lambda tensor=tensor: tc.mttkrp(tensor, [None, A, B], 0))
+        np.testing.assert_allclose(got, np.einsum("ijk,jr,kr->ir", dense(tensor), A, B))
 
 
 def test_memory_stays_bounded():

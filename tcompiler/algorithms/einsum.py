@@ -1,6 +1,7 @@
 """`einsum`, with NumPy's options, result types and kinds of error."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ from tcompiler.storage.elements import named_type
 _KEPT_CALLS = 1024
 _NAMES = tuple(map(frontend.operand_name, range(MAX_FACTORS)))
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
+_LISTS, _LABELS = {list, tuple}, {int, type(...)}
 _TRUNCATED_KINDS = {"f": "c", "i": "fc", "u": "fc"}
 
 
@@ -67,14 +69,14 @@ def einsum(
     Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
     is checked as NumPy checks it, but the planner always chooses the order of contraction.
     """
-    subscripts: str | Subscripts
+    spelling: Any
     if operands and type(operands[0]) is str:
-        subscripts, given = operands[0], operands[1:]
+        spelling, given = operands[0], operands[1:]
     else:
-        subscripts, given = _split(operands)
+        spelling, given = _spelling(operands)
     path = None if optimize is False else _path_name(optimize)
     # NumPy holds that a dtype equals None if it is float64.
-    asked = (subscripts, dtype, dtype is None, order, casting, path, target)
+    asked = (spelling, dtype, dtype is None, order, casting, path, target)
     key: Any = (*asked, out is None, *kinds_of(given if out is None else (*given, out)))
     try:
         known = _repeats.get(key)
@@ -89,6 +91,7 @@ def einsum(
             if result is not None:
                 return _finished(result, call, out)
 
+    subscripts, given = _split(operands) if type(spelling) is tuple else (spelling, given)
     frontend.check_count(len(given))
     values: list[Any] = [*map(admit_tensor, _NAMES, given)]
     if out is not None and not isinstance(out, np.ndarray):
@@ -132,6 +135,17 @@ def _finished(result: Any, call: _Call, out: Array | None) -> Any:
     if not result.ndim:
         return result[()]
     return result.T if call.transposes else np.asfortranarray(result) if call.fortran else result
+
+
+def _spelling(arguments: tuple[Any, ...]) -> tuple[Hashable, tuple[Any, ...]]:
+    """As `_split`, but plain lists of labels are left unparsed, as tuples."""
+    paired = len(arguments) // 2 * 2
+    lists = arguments[1:paired:2] + arguments[paired:]
+    if paired and _LISTS.issuperset(map(type, lists)) and not isinstance(arguments[0], str | bytes):
+        labels = (*map(tuple, lists),)
+        if _LABELS.issuperset(map(type, itertools.chain(*labels))):
+            return labels, arguments[:paired:2]
+    return _split(arguments)
 
 
 def _split(arguments: tuple[Any, ...]) -> tuple[str | Subscripts, tuple[Any, ...]]:

@@ -1,8 +1,9 @@
 """`Kernel`, `compile` and `evaluate`."""
 
 import functools
+import operator
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,8 @@ from tcompiler.storage.layout import Layout
 from tcompiler.storage.tensor import SparseTensor
 
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
+# In place of operands whose names the door has yet to check.
+_NO_SHORTCUT = (None,)
 # When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
 _MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 
@@ -60,6 +63,7 @@ class Kernel:
         program = request.program
         self._request = request
         self._operands = tuple(operands_of(program))
+        self._names, self._in_order = frozenset(self._operands), _getter(self._operands)
         self._target = target
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
         self._identity = None if reproducible else hash(program.source)
@@ -72,20 +76,17 @@ class Kernel:
 
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
         by_name = _merged(positional, named) if positional else named
-        given = [*by_name.values()]
-        key = (*by_name, *kinds_of(given if out is None else [*given, out]))
-        if shortcut := self._shortcuts.get(key):
-            result = shortcut.run([*map(by_name.__getitem__, self._operands)], out)
-            if result is not None:
-                return result
+        given = self._in_order(by_name) if by_name.keys() == self._names else _NO_SHORTCUT
+        key = (*kinds_of(given if out is None else (*given, out)),)
+        shortcut = self._shortcuts.get(key)
+        if shortcut and (result := shortcut.run(given, out)) is not None:
+            return result
         values = collect(positional, named, self._operands)
         result, shortcut = run_admitted(self, values, out)
-        if shortcut and by_name.keys() == values.keys():
-            given = [by_name[name] for name in values]
-            if passed_as_given(given, values.values()):
-                if len(self._shortcuts) >= _KEPT_SHORTCUTS:
-                    self._shortcuts.clear()
-                self._shortcuts[key] = shortcut
+        if shortcut and passed_as_given(given, values.values()):
+            if len(self._shortcuts) >= _KEPT_SHORTCUTS:
+                self._shortcuts.clear()
+            self._shortcuts[key] = shortcut
         return result
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
@@ -213,14 +214,20 @@ def run_admitted(
     """
     entry = kernel._compiled(kernel._entry(values), values)
     results = kernel._run(entry, values, out)
-    recording = entry.recording if entry.serials == _serials(values) else None
-    if recording is None or not (out is None or type(out) is np.ndarray):
+    recording, plain = entry.recording, out is None or type(out) is np.ndarray
+    if recording is None or not plain or entry.serials != _serials(values):
         return results, None
     return results, Shortcut(recording, entry.plan, kernel._target.threads is None, out)
 
 
+def _getter(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    if len(names) > 1:
+        return operator.itemgetter(*names)
+    return lambda by_name: (*by_name.values(),)
+
+
 def _merged(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Any]:
-    """A call's operands in one dict. Anything out of the ordinary gives one with no shortcut."""
+    """A call's operands in one dict. Anything unusual gives one that fits no program."""
     if len(positional) == 1 and type(first := positional[0]) is dict:
         merged = first | named
         if len(merged) == len(first) + len(named):

@@ -11,6 +11,7 @@ from tcompiler.backends.cpu.recording import Recording
 from tcompiler.kernel.results import Results, written_in_place
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
+from tcompiler.storage.copies import Copies
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 _LARGEST_NUMBER = int(sys.float_info.max)
@@ -32,6 +33,8 @@ def _other_kind(value: Any) -> Hashable:
     kind: type = type(value)
     if kind is SparseTensor:
         return copies_of(value).serial
+    if kind is Copies:
+        return Copies, value.serial
     if kind is float or kind is complex or (kind is int and abs(value) <= _LARGEST_NUMBER):
         return kind
     return _UNFAMILIAR

@@ -9,6 +9,7 @@ from pathlib import Path
 from tcompiler.errors import InvalidValue
 
 _X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
+_HAS_AFFINITY = hasattr(os, "sched_getaffinity")
 _TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
@@ -71,8 +72,9 @@ def _cache_bytes() -> tuple[int, ...]:
 
 def usable_cores() -> int:
     """The cores that this process may use, within its affinity mask and container quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, _quota_cores() or cores or 1))
+    cores = len(os.sched_getaffinity(0)) if _HAS_AFFINITY else os.cpu_count() or 1
+    quota = _quota_cores()
+    return quota if quota and quota < cores else cores
 
 
 @functools.cache

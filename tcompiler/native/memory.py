@@ -90,9 +90,13 @@ def whole_lines(size: int) -> int:
 
 def allocator(shape: tuple[int, ...], dtype: DType, what: str) -> Callable[[], Array]:
     """The quickest way to many C-ordered arrays of one kind. Small ones start anywhere."""
-    if 0 < math.prod(shape) * dtype.itemsize <= _UNALIGNED_BYTES:
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 < size <= recycling.LARGEST_RECENT:
+        return functools.partial(allocate, shape, dtype, what)
+    if size <= _UNALIGNED_BYTES:
         return functools.partial(np.empty, shape, dtype)
-    return functools.partial(allocate, shape, dtype, what)
+    new = functools.partial(allocate, (size,), np.dtype(np.uint8), what)
+    return lambda: recycling.recent(size, dtype, new).reshape(shape)
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, what: str, *, zeroed: bool = False) -> Array:
