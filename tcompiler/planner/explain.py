@@ -1,10 +1,13 @@
 """A plan as text, and as JSON-ready data."""
 
+import re
 import textwrap
 from typing import Any
 
+from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import format_bytes
+from tcompiler.planner.bounds import Bound, bounds
 from tcompiler.planner.dense.notation import mapping_kind, mapping_lines
 from tcompiler.planner.plan import (
     Blocked,
@@ -19,10 +22,16 @@ from tcompiler.planner.plan import (
     Sliced,
     Step,
     Tensor,
+    written_name,
 )
 from tcompiler.planner.reasons import format_seconds
 
 _WIDTH = 100
+_EXPONENTS_SHOWN = 12
+_ASSUMED = (
+    "A bound assumes that each innermost product is done whole, on dense tensors. A plan that "
+    "factors the product can move less."
+)
 
 
 def title(step: Step, plan: Plan) -> str:
@@ -103,6 +112,35 @@ def _step_lines(plan: Plan) -> list[str]:
     return lines
 
 
+def _as_written(access: Access) -> str:
+    """Without the marks that the planner adds to names."""
+    return re.sub(r"'+\d*", "", show(Access(written_name(access.name), access.subscripts)))
+
+
+def _count(elements: float) -> str:
+    return f"{elements:,.0f}" if elements < 1e15 else f"{elements:.3g}"
+
+
+def _bound_lines(bound: Bound) -> list[str]:
+    shown = [f"{_as_written(access)} {s}" for access, s in bound.exponents.items()]
+    if len(shown) > _EXPONENTS_SHOWN:
+        shown[_EXPONENTS_SHOWN:] = [f"and {len(shown) - _EXPONENTS_SHOWN} more"]
+    details = [
+        f"exponents: {', '.join(shown)}; in all {sum(bound.exponents.values())}",
+        f"lower bound: {_count(bound.least)} (from the exponents {_count(bound.by_exponents)}; "
+        f"each element once {_count(bound.compulsory)})",
+        f"this plan, as modelled: {_count(bound.modelled)}, "
+        f"or {bound.modelled / bound.least:.3g} times the bound",
+    ]
+    lines = [
+        f"Elements moved for {written_name(bound.target.name)}, between memory and a "
+        f"second-level cache that holds {bound.cache:,}:"
+    ]
+    for detail in details:
+        lines += textwrap.wrap(detail, _WIDTH, initial_indent="  ", subsequent_indent="    ")
+    return lines
+
+
 def as_text(plan: Plan) -> str:
     machine = plan.machine
     lines = [
@@ -117,6 +155,8 @@ def as_text(plan: Plan) -> str:
     for note in plan.notes:
         lines += textwrap.wrap(note, _WIDTH, initial_indent="Note: ", subsequent_indent="  ")
     lines += _step_lines(plan)
+    if traffic := [line for bound in bounds(plan) for line in _bound_lines(bound)]:
+        lines += traffic + textwrap.wrap(_ASSUMED, _WIDTH)
     lines.append(
         f"In all: about {format_seconds(plan.seconds)}, {total_flops(plan):,} flops, "
         f"{format_bytes(plan.temporary_bytes)} of temporaries and copies"
@@ -167,6 +207,22 @@ def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
     return data
 
 
+def _bound_data(bound: Bound) -> dict[str, Any]:
+    return {
+        "statement": written_name(bound.target.name),
+        "exponents": [
+            {"access": _as_written(access), "exponent": float(s), "fraction": str(s)}
+            for access, s in bound.exponents.items()
+        ],
+        "cache_elements": bound.cache,
+        "from_exponents": bound.by_exponents,
+        "compulsory": bound.compulsory,
+        "lower_bound": float(bound.least),
+        "modelled_traffic": float(bound.modelled),
+        "assumes": _ASSUMED,
+    }
+
+
 def as_data(plan: Plan) -> dict[str, Any]:
     return {
         "target": "cpu",
@@ -176,6 +232,7 @@ def as_data(plan: Plan) -> dict[str, Any]:
         "results": dict(plan.results),
         "notes": list(plan.notes),
         "steps": [_step_data(step, plan) for step in plan.steps],
+        "bounds": [*map(_bound_data, bounds(plan))],
         "seconds": float(plan.seconds),
         "flops": total_flops(plan),
         "temporary_bytes": plan.temporary_bytes,

@@ -312,6 +312,16 @@ Step: TypeAlias = Costed | Scalar | CheckRange
 
 
 @dataclass(frozen=True)
+class Computed:
+    """A statement before any rewriting but inlining, and the numbers of its steps."""
+
+    target: Access
+    expr: Expr
+    extents: Mapping[str, int]
+    steps: range
+
+
+@dataclass(frozen=True)
 class Plan:
     """`results` gives the tensor that holds each of the program's results.
 
@@ -324,6 +334,7 @@ class Plan:
     steps: tuple[Step, ...]
     results: Mapping[str, str]
     notes: tuple[str, ...] = ()
+    statements: tuple[Computed, ...] = ()
 
     @property
     def seconds(self) -> float:

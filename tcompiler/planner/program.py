@@ -23,6 +23,7 @@ from tcompiler.planner.fitting import plan_within
 from tcompiler.planner.parts import separate, stored_size, temporary
 from tcompiler.planner.plan import (
     CheckRange,
+    Computed,
     Machine,
     Plan,
     Scalar,
@@ -133,14 +134,14 @@ class _Planner:
         uses = Counter(access.name for access in read)
         targets = [step.target for step in assignments]
         indexing = {gather.name for access in read + targets for gather in accesses(access)[1:]}
-        converted = {}
+        converted, computed = {}, []
         for step in work:
             if isinstance(step, Scalar):
                 self.steps.steps.append(step)
                 continue
             name = step.target.name
             self.prepare(step, typing.shapes)
-            step = self.expanded(step)
+            step, first = self.expanded(step), len(self.steps.steps)
             if name in formats:
                 self.compute(step, formats[name] is not None, uses[name] > 0)
                 converted[name] = self.fix_format(name, formats[name])
@@ -155,9 +156,13 @@ class _Planner:
             else:
                 problem = self.problem(step, Destination(step.target, step.shape))
                 self.solve(temporary(problem), name)
+            if name not in self.inlined:
+                numbers = range(first, len(self.steps.steps))
+                computed.append(Computed(step.target, step.expr, step.extents, numbers))
         results = {name: converted.get(stored, stored) for name, stored in results.items()}
         operands, steps, notes = tuple(self.operands), tuple(self.steps.steps), tuple(self.notes)
-        return Plan(self.setting.machine, self.tensors, operands, steps, results, notes)
+        machine = self.setting.machine
+        return Plan(machine, self.tensors, operands, steps, results, notes, tuple(computed))
 
     def operand(self, name: str) -> Tensor | Type:
         given = self.operands[name]
