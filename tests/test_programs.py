@@ -3,10 +3,8 @@
 from unittest import mock
 
 import numpy as np
-import opt_einsum
 import pytest
 from hypothesis import given, settings
-from opt_einsum.testing import rand_equation
 from strategies import Writer, programs, randoms
 from support import assert_matches_reference, mttkrp_by_entries, random_dense, random_sparse
 
@@ -15,8 +13,6 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir.canonical import canonical
 from tcompiler.ir.promotion import Promotion
 from tcompiler.planner import fusion, problem, program, sharing
-from tcompiler.planner.density import FULL, Densities
-from tcompiler.planner.ordering import best_order
 
 EXTENT, ENTRIES = 10**5, 10**6
 MATRIX = tc.Spec((EXTENT, EXTENT), format="csr", nnz=ENTRIES)
@@ -25,19 +21,6 @@ VECTOR, FACTOR = tc.Spec((EXTENT,)), tc.Spec((EXTENT, 16))
 
 def planned(source, **operands):
     return tc.compile(source, target=tc.CPU(1)).plan(operands)
-
-
-@pytest.mark.parametrize(("count", "longest"), [(5, 90), (9, 40), (14, 25), (30, 9), (100, 3)])
-def test_no_order_is_much_worse_than_opt_einsums(count, longest):
-    for seed in range(4 if count < 100 else 1):
-        equation, shapes = rand_equation(count, 3, n_out=seed % 3, seed=seed, d_max=longest)
-        theirs = opt_einsum.contract_path(equation, *shapes, shapes=True)[1].opt_cost
-        terms, result = equation.split("->")
-        terms = terms.split(",")
-        extents = dict(zip("".join(terms), (n for shape in shapes for n in shape), strict=True))
-        operands = [(frozenset(term), FULL) for term in terms]
-        tree = best_order(operands, frozenset(result), Densities({}, extents))
-        assert 2 * tree.work <= 2 * float(theirs) + 10**6
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """The order in which to contract a product, as a tree of pairs.
 
 Greedy orders come first. If the best of them leaves much to gain, dynamic programming over subsets
-finds the best order of a few operands, and of each small window of a larger tree.
+finds the best order of a few operands, and of each small window of a larger tree. A dense product
+never takes more flops than in opt_einsum's order: either all orders are searched, or that one is
+among those that are improved.
 """
 
 import heapq
@@ -15,17 +17,22 @@ from tcompiler.planner.density import FULL, Densities, Pattern, intersection
 
 # The most operands whose subsets are all searched, and the window in a larger tree.
 _EXACT, _WINDOW = 10, 7
-# Weighing one pair takes about as long as this many operations of a kernel.
-_OPERATIONS_A_PAIR = 20_000
+# So few dense operands are searched in full, whatever there is to gain.
+_ALWAYS_EXACT = 8
+# Weighing one pair takes about as long as this many flops of a kernel.
+_FLOPS_A_PAIR = 40_000
 _MOST_PAIRS = 400_000
 _MOST_RESTARTS = 12
+# Different starts that end level with the best suggest that none is better.
+_MOST_DRAWS = 2
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tree:
     """The product of some operands, summed over the indices that nothing else has.
 
-    `members` has a bit for each operand. `work` counts the operations of the whole subtree.
+    `members` has a bit for each operand. In the whole subtree, `work` counts the terms, and
+    `flops` their multiplications and additions.
     """
 
     members: int
@@ -33,6 +40,7 @@ class Tree:
     pattern: Pattern
     size: float
     work: float = 0.0
+    flops: float = 0.0
     children: tuple["Tree", ...] = ()
     sums: bool = False
 
@@ -55,7 +63,9 @@ def best_order(operands: Sequence[Operand], kept: frozenset[str], densities: Den
 
 class _Search:
     def __init__(self, operands: Sequence[Operand], kept: frozenset[str], sizes: Densities) -> None:
-        self.sizes, self.pairs = sizes, 0
+        self.operands, self.kept, self.sizes, self.pairs = operands, kept, sizes, 0
+        # Windows, by their pieces, with the fewest flops that joining those takes.
+        self.settled: dict[frozenset[int], float] = {}
         self.users = dict.fromkeys(kept, 1 << len(operands))
         for n, (indices, _) in enumerate(operands):
             for index in indices:
@@ -71,21 +81,43 @@ class _Search:
         if len(self.leaves) < 3:
             return best
         # No order can avoid reading the operands and writing the result.
-        least = best.size + sum(leaf.size + leaf.work for leaf in self.leaves)
-        scores = self.scores()
+        least = 2 * (best.size + sum(leaf.size + leaf.work for leaf in self.leaves))
+        if any(pattern.indices for _, pattern in self.operands):
+            return self.restarted(best, least)
+        if len(self.leaves) <= _ALWAYS_EXACT:
+            return self.reordered(best, _ALWAYS_EXACT)
+        return self.restarted(min(best, self.as_opt_einsum(), key=_flops), least)
+
+    def as_opt_einsum(self) -> Tree:
+        from opt_einsum.paths import auto
+
+        trees = list(self.leaves)
+        extents = {index: self.sizes.extents[index] for index in self.users}
+        for places in auto([indices for indices, _ in self.operands], self.kept, extents):
+            trees.append(self.joined(*(trees.pop(n) for n in sorted(places, reverse=True))))
+        return trees[0]
+
+    def restarted(self, best: Tree, least: float) -> Tree:
+        """`best`, or a better order, for as long as looking for one repays."""
+        if len(self.leaves) > _EXACT and self.repays(best.flops - least):
+            best = self.improved(best, _WINDOW, least)
+        scores, draws = self.scores(), 0
         for score in itertools.islice(scores, 1 if len(self.leaves) <= _EXACT else _MOST_RESTARTS):
-            if best.work <= least:
+            if best.flops <= least:
                 return best
             rival = self.greedy(score)
-            if len(self.leaves) > _EXACT and self.repays(min(best.work, rival.work) - least):
+            if len(self.leaves) > _EXACT and self.repays(min(best.flops, rival.flops) - least):
                 rival = self.improved(rival, _WINDOW, least)
-            best = min(best, rival, key=lambda tree: tree.work)
-            if not self.repays(best.work - least):
+            draws += math.isclose(rival.flops, best.flops, rel_tol=0.01)
+            best = min(best, rival, key=_flops)
+            if draws == _MOST_DRAWS:
+                break
+            if not self.repays(best.flops - least):
                 return best
-        return self.reordered(best, _EXACT) if best.work > 2 * least else best
+        return self.reordered(best, _EXACT) if best.flops > 2 * least else best
 
     def repays(self, gain: float) -> bool:
-        return self.pairs < min(gain / _OPERATIONS_A_PAIR, _MOST_PAIRS)
+        return self.pairs < min(gain / _FLOPS_A_PAIR, _MOST_PAIRS)
 
     def scores(self) -> Iterator[Callable[[float, float, float], float]]:
         """Ways to rank a pair by its size, its inputs' sizes and its work; later ones are noisy."""
@@ -97,19 +129,21 @@ class _Search:
 
     def joined(self, *children: Tree) -> Tree:
         self.pairs += 1
-        members, work, pattern, spanned = 0, 0.0, FULL, frozenset[str]()
+        members, work, flops, pattern, spanned = 0, 0.0, 0.0, FULL, frozenset[str]()
         for child in children:
-            members, work, spanned = (
-                members | child.members,
-                work + child.work,
-                spanned | child.free,
-            )
+            members, spanned = members | child.members, spanned | child.free
+            work, flops = work + child.work, flops + child.flops
             pattern = intersection(pattern, child.pattern)
-        work += self.sizes.cells(spanned) * pattern.density
-        free = frozenset([index for index in spanned if self.users[index] & ~members])
+        free = self.still_needed(spanned, members)
+        cells, kept = self.sizes.cells(spanned), self.sizes.cells(free)
+        terms = cells * pattern.density
+        flops += terms * (len(children) - 1 + (kept < cells))
         pattern = self.sizes.projected(pattern, free)
-        size = self.sizes.cells(free) * pattern.density
-        return Tree(members, free, pattern, size, work, children, len(free) < len(spanned))
+        size, sums = kept * pattern.density, len(free) < len(spanned)
+        return Tree(members, free, pattern, size, work + terms, flops, children, sums)
+
+    def still_needed(self, indices: frozenset[str], members: int) -> frozenset[str]:
+        return frozenset([index for index in indices if self.users[index] & ~members])
 
     def greedy(self, score: Callable[[float, float, float], float]) -> Tree:
         """Join the best pair that shares an index, again and again; then the rest, small first."""
@@ -145,38 +179,49 @@ class _Search:
         """`tree` after passes that reorder the window under each node that has much of the work."""
 
         def visit(node: Tree, total: float) -> Tree:
-            if len(node.children) < 2 or node.work < total / 100:
+            if len(node.children) < 2 or node.flops < total / 100:
                 return node
             node = self.joined(*(visit(child, total) for child in node.children))
-            heavy = max(map(_own_work, (node, *node.children))) > total / 100
+            heavy = max(map(_own_flops, (node, *node.children))) > total / 100
             return self.reordered(node, window) if heavy and self.repays(total - least) else node
 
-        while (better := visit(tree, tree.work)).work < 0.9 * tree.work:
+        while (better := visit(tree, tree.flops)).flops < 0.9 * tree.flops:
             tree = better
-        return min(tree, better, key=lambda tree: tree.work)
+        return min(tree, better, key=_flops)
 
     def reordered(self, tree: Tree, window: int) -> Tree:
         """The best order of up to `window` subtrees that make up `tree`."""
         pieces = [tree]
         while len(pieces) < window and (pairs := [p for p in pieces if len(p.children) == 2]):
-            pieces.remove(dearest := max(pairs, key=_own_work))
+            pieces.remove(dearest := max(pairs, key=_own_flops))
             pieces += dearest.children
+        key, below = frozenset(p.members for p in pieces), sum(p.flops for p in pieces)
+        if tree.flops - below <= self.settled.get(key, -1.0):
+            return tree
         best = {1 << n: piece for n, piece in enumerate(pieces)}
         cells, everything = self.sizes.cells, (1 << len(pieces)) - 1
         for subset in range(3, everything + 1):
-            limit, found, left = tree.work, None, (subset - 1) & subset
+            limit, found, left, kept = tree.flops, None, (subset - 1) & subset, None
             while left > subset ^ left:
                 a, b = best.get(left), best.get(subset ^ left)
-                if a and b and a.work + b.work < limit:
-                    step = cells(a.free | b.free) * intersection(a.pattern, b.pattern).density
-                    if a.work + b.work + step < limit:
-                        limit, found = a.work + b.work + step, (a, b)
+                if a and b and (flops := a.flops + b.flops) < limit:
+                    spanned = cells(indices := a.free | b.free)
+                    kept = kept or cells(self.still_needed(indices, a.members | b.members))
+                    terms = spanned * intersection(a.pattern, b.pattern).density
+                    if (flops := flops + terms * (1 + (kept < spanned))) < limit:
+                        limit, found = flops, (a, b)
                 left = (left - 1) & subset
             if found:
                 best[subset] = self.joined(*found)
         self.pairs += 3 ** len(pieces) // 16
-        return best.get(everything, tree)
+        tree = best.get(everything, tree)
+        self.settled[key] = tree.flops - below
+        return tree
 
 
-def _own_work(tree: Tree) -> float:
-    return tree.work - sum(child.work for child in tree.children)
+def _flops(tree: Tree) -> float:
+    return tree.flops
+
+
+def _own_flops(tree: Tree) -> float:
+    return tree.flops - sum(child.flops for child in tree.children)
