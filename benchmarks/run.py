@@ -21,17 +21,27 @@ SUITES = {
     "einsum": ("sparse_einsum", "run"),
     "shapes": ("shapes", "run"),
     "calls": ("calls", "run"),
+    "single-index": ("dense", "run_single_index"),
+    "tccg": ("dense", "run_listed"),
+    "dense-mttkrp": ("dense", "run_mttkrp"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),
-    *("pygenten", "pyttb", "pandas", "pyarrow"),
+    *("opt_einsum", "pytblis", "pygenten", "pyttb", "pandas", "pyarrow"),
 )
+
+
+def _processor_text() -> str:
+    return path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
 
 
 def prepare_environment() -> None:
     """What the peers need to run at their best. They read it when they are imported."""
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    if "AMD" in _processor_text() and "avx512f" in _processor_text():
+        # TBLIS does not know these processors, and would run its plain C kernels.
+        os.environ.setdefault("BLIS_ARCH_TYPE", "skx")
     # Threads still spin between a contender's own calls, but not into the next one's turn.
     os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="100000")
     for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):

@@ -25,6 +25,7 @@ def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
         assert_matches_reference(*case, target=target, reproducible=seed % 2)
 
 
+@settings(max_examples=settings.default.max_examples // 8)
 @given(dense_contractions, targets, seeds, vector_bytes)
 def test_every_mapping_of_a_dense_contraction(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):

@@ -198,8 +198,10 @@ class Tiling:
         code, tiles = self.code, self.tiles
         places = [code.let("row", op("add", top, number(n))) for n in range(tiles.height)]
         lefts, asked = [*map(self._left_row, places)], code.declare("p", ZERO)
+        result_rows = [self._result_row(place) for place in places if self.stores_directly]
         with self._each(ZERO, columns, tiles.width, "column") as panel:
-            code.emit(*(Prefetch(row) for row in self._results(places, panel) if row.step is None))
+            results = self._results(result_rows, panel)
+            code.emit(*(Prefetch(row) for row in results if row.step is None))
             sums = [code.declare("total", constant(0, self.row)) for _ in places]
             first = code.shifted(self.right, self._packed_row(panel, depth, ZERO))
             start: Value = ZERO
@@ -211,7 +213,7 @@ class Tiling:
                     for copy in range(copies):
                         self._multiply(sums, lefts, first, op("add", step, number(copy)))
                 start = stop
-            self._store(sums, places, rows, panel, columns)
+            self._store(sums, results, places[0], rows, panel, columns)
 
     def _left_row(self, place: Value) -> Var:
         if self.tiles.packs_left:
@@ -259,21 +261,29 @@ class Tiling:
             return buffer
         return self.code.declare("reals", Op("real_parts", (buffer,), self.real))
 
-    def _results(self, rows: list[Value], panel: Value) -> list[Load]:
-        """The rows of the result's tile as vectors of reals, if they have the type of the sums."""
-        found = []
-        for row in rows if self.stores_directly else ():
-            with (
-                self._at(self.product.rows, row),
-                self._at(self.product.columns, panel, self.tiles.width),
-            ):
-                place = self.where.dense_element(self.nest.target)
-                buffer = self._reals(self.code.shifted(place.buffer, place.offset))
-                found.append(Load(buffer, ZERO, self.row, place.step))
-        return found
+    def _result_row(self, place: Value) -> Var:
+        target, rows = self.nest.target, self.product.rows
+        with self._at(rows, place):
+            return self._reals(
+                self.code.shifted(self.where.origin(target), self.where.offset(target, rows))
+            )
+
+    def _results(self, rows: list[Var], panel: Value) -> list[Load]:
+        """The result's tile, as a vector of reals in each of its rows."""
+        target, columns = self.nest.target, self.product.columns
+        with self._at(columns, panel):
+            offset = op("mul", self.where.offset(target, columns), number(self.parts))
+        step = self.where.step(target, columns[-1])
+        return [Load(row, offset, self.row, None if step == ONE else step) for row in rows]
 
     def _store(
-        self, sums: list[Var], places: list[Value], rows: Value, panel: Value, columns: Value
+        self,
+        sums: list[Var],
+        results: list[Load],
+        top: Value,
+        rows: Value,
+        panel: Value,
+        columns: Value,
     ) -> None:
         code, product, tiles = self.code, self.product, self.tiles
         direct: Value = Literal(False, FLAG)
@@ -283,7 +293,6 @@ class Tiling:
                 direct = test("and", direct, test("eq", self.finishes, Literal(False, FLAG)))
             with self._only_if(direct := code.let("direct", direct)):
                 # Rows past the last are the last again, so all are loaded before any is stored.
-                results = self._results(places, panel)
                 with self._only_if(self.resumes):
                     code.emit(*map(increased, sums, results))
                 code.emit(*map(Store, results, sums))
@@ -309,10 +318,10 @@ class Tiling:
             for n, total in enumerate(sums):
                 code.emit(Store(Load(reals, number(n * self.row.lanes), self.row), total))
             end = code.let("stop", op("min", op("add", panel, self.width), columns))
-            height = op("min", number(tiles.height), op("sub", rows, places[0]))
+            height = op("min", number(tiles.height), op("sub", rows, top))
             in_lanes = tiles.finishes_in_lanes and not (self.is_bare and self.stores_directly)
             with (
                 self._each(ZERO, height) as row,
-                self._at(product.rows, code.let("row", op("add", places[0], row))),
+                self._at(product.rows, code.let("row", op("add", top, row))),
             ):
                 self._across(panel, end, self.stores_evenly if in_lanes else None, finish)

@@ -16,8 +16,8 @@ from tcompiler.planner.nest import Draft
 from tcompiler.planner.plan import Cost, Loop, Nest, Write
 from tcompiler.planner.problem import Choice, Problem
 
-# A plain nest does this many multiply-adds before a tile's tables are ready.
-_FEWEST_CELLS = 2000
+# With fewer multiply-adds, tiles save microseconds and take seconds longer to compile.
+_FEWEST_CELLS = 30_000
 
 
 def candidates(problem: Problem) -> Iterator[Candidate]:

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from tcompiler.ir.expr import Access, type_of
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
@@ -20,6 +22,7 @@ _CALL = 250.0
 _LIMITING_THREADS = 3_000.0
 _PACKED_ELEMENT = 0.25
 _COPIED_ELEMENT = 0.8
+_TRANSPOSED_ELEMENT = 2.0
 _COPY_START = 5_000.0
 
 
@@ -115,6 +118,10 @@ def _priced(
     for access in copied:
         size = traffic.tensor_bytes(tensors[access])
         time += _COPY_START + form.size(tuple(access.free)) * _COPIED_ELEMENT
+        if tensors[access].strides.index(1) != np.argmin(
+            np.abs(form.problem.tensor(access).strides)
+        ):
+            time += form.size(tuple(access.free)) * _TRANSPOSED_ELEMENT
         time += 3 * traffic.streamed(processor, 2 * size, size)
         moved += 2 * form.size(tuple(access.free))
     grain = CACHE_LINE // 4

@@ -29,6 +29,7 @@ _TILE_START = 5.0
 _VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.25, 0.3, 0.6
 _TABLE_ENTRY, _TABLE_RUN = 0.3, 6.0
 _BLOCK_START = 25.0
+_LONE_LINE = 0.8
 
 
 def tilings(form: Form) -> Iterator[Candidate]:
@@ -168,6 +169,11 @@ class _Ordered:
         run = strides.contiguous_bytes(steps, block, tensor.dtype.itemsize)
         return strides.element_price(self.processor, tensor, run)
 
+    def scattering(self, steps: strides.Steps, *groups: Group) -> float:
+        """The price of an element that has a cache line to itself, in the loops over two groups."""
+        nearest = min(abs(steps.get(group[-1], 0)) for group in groups) * self.itemsize
+        return _LONE_LINE * (nearest >= CACHE_LINE)
+
     def priced(self, tiles: Tiles) -> Candidate:
         product, m, n, k = self.product, self.m, self.n, self.k
         sizes = (tiles.row_block, tiles.column_block, tiles.depth_block)
@@ -199,6 +205,13 @@ class _Ordered:
         time += m * n * deep * self.fetching(None, {product.rows: near, product.columns: sizes[1]})
         time += (
             m * n * _operations(self.finish) / (_lanes(self.form) if self.finishes_in_lanes else 1)
+        )
+        time += (
+            m * n * deep * self.scattering(self.form.result_steps, product.rows, product.columns)
+        )
+        time += m * k * self.scattering(self.form.steps(self.left), product.rows, product.depth)
+        right += (
+            k * n * self.scattering(self.form.steps(self.right), product.depth, product.columns)
         )
         time += left + down * right + down * across * deep * _BLOCK_START
 

@@ -1,0 +1,155 @@
+"""Dense contractions at sizes where they are mapped to BLAS or to register tiles."""
+
+import itertools
+import threading
+from unittest import mock
+
+import numpy as np
+import pytest
+import threadpoolctl
+from strategies import laid_out
+from support import random_dense
+
+import tcompiler as tc
+from tcompiler.native import blas
+from tcompiler.planner.dense import choice
+
+# Of Shi, Niranjan, Anandkumar and Cecka, in column-major order.
+SINGLE_INDEX = [
+    (a, "".join(b))
+    for a in ("mk", "km", "nk", "kn", "pk", "kp")
+    for b in itertools.permutations(sorted(set("mnpk") - set(a) | {"k"}))
+]
+
+
+def mappings(plan):
+    return [step.get("mapping", step["kind"]) for step in plan.to_dict()["steps"]]
+
+
+def only(kind, copies=False):
+    """Leave the planner one kind of mapping, whatever a plain nest would cost."""
+    candidates = choice.candidates
+
+    def chosen(problem):
+        found = (c for c in candidates(problem) if type(c.product.method).__name__ == kind)
+        return [candidate for candidate in found if bool(candidate.copies) == copies]
+
+    return mock.patch.multiple(choice, candidates=chosen, _total=lambda c: c.nanoseconds * 1e-15)
+
+
+@pytest.mark.parametrize("n", [32, 128])
+def test_no_single_index_case_copies_an_operand(n):
+    assert len(SINGLE_INDEX) == 36
+    for a, b in SINGLE_INDEX:
+        # The paper's arrays are column-major.
+        source = f"C[p,n,m] = A[{','.join(a[::-1])}] * B[{','.join(b[::-1])}]"
+        plan = tc.compile(source).plan(A=tc.Spec((n, n)), B=tc.Spec((n, n, n)))
+        (mapping,) = mappings(plan)
+        assert mapping in ("register tiles", "flattened GEMM", "strided-batched GEMM")
+        assert n < 128 or plan.temporary_bytes < 8 * n**3 / 4
+
+
+@pytest.mark.parametrize(("a", "b"), SINGLE_INDEX[::13])
+def test_single_index_cases(a, b):
+    extents = {"m": 37, "n": 29, "p": 26, "k": 41}
+    A, B = (np.asfortranarray(random_dense(*map(extents.get, labels))) for labels in (a, b))
+    np.testing.assert_allclose(tc.einsum(f"{a},{b}->mnp", A, B), np.einsum(f"{a},{b}->mnp", A, B))
+
+
+@pytest.mark.parametrize(
+    ("source", "mapping", "notation"),
+    [
+        ("C[p,m,n] = A[m,k] * B[p,k,n]", "strided-batched GEMM", "C[[p],m,n] = A[m,k] B[[p],k,n]"),
+        ("C[m,n,p] = A[m,k] * B[k,n,p]", "flattened GEMM", "C[m,(n,p)] = A[m,k] B[k,(n,p)]"),
+    ],
+)
+def test_the_plan_shows_the_mapping(source, mapping, notation):
+    with only("Blas"):
+        plan = tc.compile(source).plan(A=tc.Spec((64, 64)), B=tc.Spec((64, 64, 64)))
+    assert mappings(plan) == [mapping]
+    assert notation in str(plan)
+
+
+@pytest.mark.parametrize(
+    ("kind", "copies", "dtype"),
+    [
+        ("Tiles", False, "float32"),
+        ("Tiles", False, "complex128"),
+        ("Blas", True, "float64"),
+        *(("Blas", False, dtype) for dtype in ("float64", "float32", "complex128", "complex64")),
+    ],
+)
+def test_every_mapping_over_several_blocks_and_threads(kind, copies, dtype):
+    A, B = random_dense(3, 150, 2, 310, dtype=dtype), random_dense(2, 3, 170, 310, dtype=dtype)
+    if A.dtype.kind == "c":
+        A, B = A * (1 + 2j), B.conj() * (3 - 1j)
+    with only(kind, copies):
+        kernel = tc.compile("C[b,i,j] = A[b,i,l,k] * B[l,b,j,k]", target=tc.CPU(3))
+        assert (len(mappings(kernel.plan(A=A, B=B))) > 1) == copies
+        C = kernel(A=A, B=B)
+    expected = np.einsum("bilk,lbjk->bij", A, B, optimize=True)
+    np.testing.assert_allclose(C, expected, rtol=200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("layout", ["reversed", "broadcast"])
+def test_integers_with_any_strides(layout):
+    A, B = (laid_out(np.arange(90 * 600).reshape(90, 600) % n, layout) for n in (7, 11))
+    kernel = tc.compile("C[i,j] = A[i,k] * B[j,k]")
+    assert mappings(kernel.plan(A=A, B=B)) == ["register tiles"]
+    np.testing.assert_array_equal(kernel(A=A, B=B), A @ B.T, strict=True)
+
+
+def test_elementwise_work_is_fused_into_packing_and_the_store():
+    X, W, b, mu = random_dense(300, 700), random_dense(700, 90), random_dense(90), random_dense(700)
+    kernel = tc.compile("Y[n,o] = max(sum[i]((X[n,i] - mu[i]) * W[i,o]) + b[o], 0)")
+    operands = {"X": X, "W": W, "b": b, "mu": mu}
+    assert mappings(kernel.plan(operands)) == ["register tiles"]
+    np.testing.assert_allclose(kernel(operands), np.maximum((X - mu) @ W + b, 0), atol=1e-11)
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((200,) * 3, 16), ((200,) * 3, 64), ((60,) * 4, 32)])
+def test_mttkrp_forms_no_khatri_rao_product(shape, rank):
+    indices = "ijkl"[: len(shape)]
+    for kept in indices:
+        factors = " * ".join(f"U{index}[{index},r]" for index in indices if index != kept)
+        operands = {f"U{i}": tc.Spec((shape[0], rank)) for i in indices if i != kept}
+        kernel = tc.compile(f"M[{kept},r] = X[{','.join(indices)}] * {factors}", target=tc.CPU(2))
+        plan = kernel.plan(X=tc.Spec(shape), **operands)
+        assert "register tiles" in mappings(plan)
+        assert plan.temporary_bytes < 0.05 * 8 * np.prod(shape)
+
+
+@pytest.mark.parametrize("mode", [0, 2])
+def test_dense_mttkrp(mode):
+    X = random_dense(50, 61, 47)
+    factors = [random_dense(extent, 19) for extent in X.shape]
+    others = [factor for other, factor in enumerate(factors) if other != mode]
+    expected = np.einsum("ijk,jr,kr->ir", np.moveaxis(X, mode, 0), *others, optimize=True)
+    np.testing.assert_allclose(tc.mttkrp(X, factors, mode), expected)
+
+
+def test_blas_starts_no_threads_while_ours_call_it_and_gets_them_back():
+    def threads():
+        pools = threadpoolctl.ThreadpoolController().lib_controllers
+        return [pool.get_num_threads() for pool in pools if "numpy" in pool.filepath]
+
+    A = random_dense(4, 120, 120)
+    with only("Blas"), threadpoolctl.threadpool_limits(2, "blas"):
+        with blas.library():
+            assert threads() == [1]
+        kernel = tc.compile("C[b,i,j] = A[b,i,k] * A[b,k,j]", target=tc.CPU(2))
+        np.testing.assert_allclose(kernel(A=A), A @ A)
+        callers = [
+            threading.Thread(target=lambda: [kernel(A=A) for _ in range(20)]) for _ in range(3)
+        ]
+        for step in (threading.Thread.start, threading.Thread.join):
+            [*map(step, callers)]
+        assert threads() == [2]
+
+
+def test_without_a_usable_blas_tiles_do_the_work(monkeypatch):
+    monkeypatch.setattr(blas, "library", lambda: None)
+    A = random_dense(200, 200, dtype="complex128")
+    kernel = tc.compile("C[i,j] = A[i,k] * A[k,j]")
+    assert mappings(kernel.plan(A=A)) == ["register tiles"]
+    np.testing.assert_allclose(kernel(A=A), A @ A)
