@@ -24,6 +24,7 @@ SUITES = {
     "single-index": ("dense", "run_single_index"),
     "tccg": ("dense", "run_listed"),
     "dense-mttkrp": ("dense", "run_mttkrp"),
+    "elementwise": ("elementwise", "run"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),

@@ -11,7 +11,7 @@ from tcompiler.native.host import Processor
 
 _LIBRARY = [
     Path(__file__).with_name(f"{name}.py")
-    for name in ("gemm", "intrinsics", "lanes", "ordering", "scalars")
+    for name in ("elementary", "gemm", "intrinsics", "lanes", "ordering", "scalars", "series")
 ]
 
 

@@ -1,5 +1,6 @@
 """The functions that generated source calls."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,9 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import lower_builtin, type_callable
 
+from tcompiler.backends.cpu import elementary
 from tcompiler.backends.cpu import lanes as rows
+from tcompiler.backends.cpu.elementary import Vector
 from tcompiler.backends.cpu.gemm import gemm
 from tcompiler.backends.cpu.lanes import Lanes
 from tcompiler.backends.cpu.scalars import (
@@ -24,32 +27,46 @@ from tcompiler.native.compiler import intrinsic, pointer
 __all__ = [
     "Lanes",
     "advance",
+    "blend",
     "cast",
     "complex_power",
     "complex_sign",
+    "exp",
     "fma",
     "gemm",
+    "greatest",
     "integer_power",
     "keep",
+    "least",
     "load",
     "load_strided",
+    "log",
+    "log1p",
     "maximum",
     "minimum",
     "pointer",
     "prefetch",
+    "product",
     "real_parts",
     "search",
     "shifted",
+    "sigmoid",
+    "sign",
+    "softplus",
     "splat",
     "sqrt",
     "store",
     "store_strided",
+    "tanh",
     "times_i",
     "total",
 ]
 
 # Given a builder and LLVM scalars or vectors, emits one operation on them.
 Emit = Callable[..., Any]
+
+# A long function takes each step on this many registers, so that their latencies overlap.
+_REGISTERS_IN_STEP = 4
 
 
 def _kind(element: Any) -> str:
@@ -95,12 +112,82 @@ def _overload(function: Any, arity: int, on_floats: Emit, on_integers: Emit | No
     )
 
 
-_overload(operator.add, 2, _instruction("fadd"), _instruction("add"))
+def _overload_comparison(function: Any, symbol: str) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        return a.flags if isinstance(a, Lanes) and a == b else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = signature.args[0]
+        compare = {
+            "f": builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered,
+            "i": builder.icmp_signed,
+            "u": builder.icmp_unsigned,
+        }[_kind(lanes.element)]
+        flags = rows.each_register(builder, lambda a, b: compare(symbol, a, b), args)
+        return rows.regrouped(builder, flags, lanes, lanes.flags)
+
+    type_callable(function)(lambda context: typer)
+    lower_builtin(function, Lanes, Lanes)(lower)
+
+
+def _across(forms: dict[str, Emit], neutral: int | None = None) -> Any:
+    """The function that folds a row into one element."""
+
+    def across(typing: Any, row: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            combine = functools.partial(forms[_kind(row.element)], builder)
+            return rows.fold_across(builder, row, args[0], combine, neutral)
+
+        return row.element(row), emit
+
+    return intrinsic(across)
+
+
+def _elementary(function: Callable[[Vector], Vector]) -> Any:
+    """A function of a row, or of a scalar as one lane, so that both give the same bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def apply(register: Any) -> Any:
+            return function(Vector(builder, register)).value
+
+        if not isinstance(lanes := signature.return_type, Lanes):
+            return builder.extract_element(apply(rows.one_lane(builder, args[0])), rows.I32(0))
+        wide = Lanes(lanes.element, lanes.width, lanes.per_register * _REGISTERS_IN_STEP)
+        row = rows.regrouped(builder, args[0], lanes, wide)
+        return rows.regrouped(builder, rows.each_register(builder, apply, [row]), wide, lanes)
+
+    def typed(typing: Any, a: Any) -> Any:
+        return a(a), emit
+
+    return intrinsic(typed)
+
+
+_ADD = {"f": _instruction("fadd"), "i": _instruction("add"), "u": _instruction("add")}
+_MULTIPLY = {"f": _instruction("fmul"), "i": _instruction("mul"), "u": _instruction("mul")}
+_MAXIMUM = {"f": _llvm("maximum"), "i": _llvm("smax"), "u": _llvm("umax")}
+_MINIMUM = {"f": _llvm("minimum"), "i": _llvm("smin"), "u": _llvm("umin")}
+
+_overload(operator.add, 2, _ADD["f"], _ADD["i"])
 _overload(operator.sub, 2, _instruction("fsub"), _instruction("sub"))
-_overload(operator.mul, 2, _instruction("fmul"), _instruction("mul"))
+_overload(operator.mul, 2, _MULTIPLY["f"], _MULTIPLY["i"])
+_overload(operator.and_, 2, _instruction("and_"))
+_overload(operator.or_, 2, _instruction("or_"))
 _overload(operator.truediv, 2, _instruction("fdiv"))
 _overload(operator.neg, 1, _instruction("fneg"), lambda builder, a: builder.sub(a.type(None), a))
 _overload(abs, 1, _llvm("fabs"), _llvm("abs", rows.BIT(0)))
+_overload_comparison(operator.lt, "<")
+_overload_comparison(operator.le, "<=")
+_overload_comparison(operator.gt, ">")
+_overload_comparison(operator.ge, ">=")
+_overload_comparison(operator.eq, "==")
+_overload_comparison(operator.ne, "!=")
+
+total, product = _across(_ADD, neutral=0), _across(_MULTIPLY, neutral=1)
+greatest, least = _across(_MAXIMUM), _across(_MINIMUM)
+
+exp, log, log1p = map(_elementary, (elementary.exp, elementary.log, elementary.log1p))
+tanh, sigmoid = map(_elementary, (elementary.tanh, elementary.sigmoid))
+softplus = _elementary(elementary.softplus)
 
 
 @intrinsic
@@ -115,12 +202,37 @@ def sqrt(typing: Any, a: Any) -> Any:
 
 @intrinsic
 def maximum(typing: Any, a: Any, b: Any) -> Any:
-    return a(a, a), _elementwise({"f": _llvm("maximum"), "i": _llvm("smax"), "u": _llvm("umax")})
+    return a(a, a), _elementwise(_MAXIMUM)
 
 
 @intrinsic
 def minimum(typing: Any, a: Any, b: Any) -> Any:
-    return a(a, a), _elementwise({"f": _llvm("minimum"), "i": _llvm("smin"), "u": _llvm("umin")})
+    return a(a, a), _elementwise(_MINIMUM)
+
+
+@intrinsic
+def sign(typing: Any, row: Any) -> Any:
+    def of_floats(builder: Any, a: Any) -> Any:
+        x = Vector(builder, a)
+        return x.choose(">", 0, 1, x.choose("<", 0, -1, x.call("fabs"))).value
+
+    def of_unsigned(builder: Any, a: Any) -> Any:
+        return _MINIMUM["u"](builder, a, rows.uniform(a.type, 1))
+
+    def of_signed(builder: Any, a: Any) -> Any:
+        low, high = (rows.uniform(a.type, bound) for bound in (-1, 1))
+        return _MAXIMUM["i"](builder, _MINIMUM["i"](builder, a, high), low)
+
+    return row(row), _elementwise({"f": of_floats, "i": of_signed, "u": of_unsigned})
+
+
+@intrinsic
+def blend(typing: Any, flags: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = rows.regrouped(builder, args[0], flags, a)
+        return rows.each_register(builder, builder.select, [chosen, *args[1:]])
+
+    return a(flags, a, a), emit
 
 
 @intrinsic
@@ -169,15 +281,6 @@ def cast(typing: Any, kind: Any, row: Any) -> Any:
         return rows.converted(builder, args[1], row, lanes, context.get_value_type(lanes.element))
 
     return lanes(kind, row), emit
-
-
-@intrinsic
-def total(typing: Any, row: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        add = builder.fadd if _kind(row.element) == "f" else builder.add
-        return rows.sum_across(builder, row, args[0], add)
-
-    return row.element(row), emit
 
 
 @intrinsic

@@ -2,6 +2,7 @@
 
 A row is a tuple of LLVM vectors, one a register, because LLVM breaks a vector whose length is no
 power of two into scalars. The last one is only as wide as it must be, and masked if it is padded.
+A row of flags is cut like one of doubles, whatever was compared to make it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -30,12 +31,19 @@ class Piece(NamedTuple):
 
 class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, width: int, per_register: int) -> None:
-        self.element, self.width = element, width
+        self.element, self.width, self.per_register = element, width, per_register
         used = [
             (start, min(per_register, width - start)) for start in range(0, width, per_register)
         ]
         self.pieces = [Piece(start, n, 1 << (n - 1).bit_length()) for start, n in used]
         super().__init__(f"{element}x{width}/{per_register}")
+
+    @property
+    def flags(self) -> "Lanes":
+        """The type of a comparison of two such rows."""
+        if self.element == types.boolean:
+            return self
+        return Lanes(types.boolean, self.width, self.per_register * self.element.bitwidth // 64)
 
 
 @register_model(Lanes)
@@ -119,35 +127,77 @@ def shuffle(builder: Any, register: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(register, register, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
+def one_lane(builder: Any, scalar: Any) -> Any:
+    return builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+
+
 def repeated(builder: Any, lanes: Lanes, scalar: Any) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    one = one_lane(builder, scalar)
     return join(builder, [shuffle(builder, one, [0] * piece.size) for piece in lanes.pieces])
 
 
-def sum_across(builder: Any, lanes: Lanes, row: Any, add: Callable[[Any, Any], Any]) -> Any:
-    """Add the registers pairwise, halving the widest until one lane is left."""
-    pending = []
-    for piece, register in zip(lanes.pieces, split(builder, row), strict=True):
-        padded = piece.used < piece.size
-        pending.append(
-            builder.select(piece.mask(), register, register.type(None)) if padded else register
-        )
+def uniform(kind: Any, number: float) -> Any:
+    """A constant of the vector type `kind`."""
+    return kind([kind.element(number)] * kind.count)
+
+
+def regrouped(builder: Any, row: Any, source: Lanes, target: Lanes) -> Any:
+    """The same elements, cut into vectors as `target` is."""
+    if source.pieces == target.pieces:
+        return row
+    registers = split(builder, row)
+
+    def part(start: int, size: int) -> Any:
+        n = min(start // source.per_register, len(registers) - 1)
+        piece = source.pieces[n]
+        if size <= piece.size or n == len(registers) - 1:
+            first = start - piece.start
+            return shuffle(
+                builder, registers[n], [(first + lane) % piece.size for lane in range(size)]
+            )
+        low, high = part(start, size // 2), part(start + size // 2, size // 2)
+        return builder.shuffle_vector(low, high, ir.VectorType(I32, size)([*range(size)]))
+
+    return join(builder, [part(piece.start, piece.size) for piece in target.pieces])
+
+
+def fold_across(
+    builder: Any, lanes: Lanes, row: Any, combine: Callable[[Any, Any], Any], neutral: int | None
+) -> Any:
+    """Combine the registers pairwise, halving the widest until one lane is left.
+
+    Padding is replaced by `neutral`, or without one, by elements that then count twice.
+    """
+    *pending, last = split(builder, row)
+    piece = lanes.pieces[-1]
+    if piece.used == piece.size:
+        pending.append(last)
+    elif neutral is None:
+        pending.append(shuffle(builder, last, [lane % piece.used for lane in range(piece.size)]))
+    else:
+        pending.append(builder.select(piece.mask(), last, uniform(last.type, neutral)))
     while len(pending) > 1 or pending[0].type.count > 1:
         pending.sort(key=lambda register: -register.type.count)
         widest = pending.pop(0)
         size = widest.type.count
         if pending and pending[0].type.count == size:
-            pending.append(add(widest, pending.pop(0)))
+            pending.append(combine(widest, pending.pop(0)))
         else:
             low, high = (shuffle(builder, widest, range(n, n + size // 2)) for n in (0, size // 2))
-            pending.append(add(low, high))
+            pending.append(combine(low, high))
     return builder.extract_element(pending[0], I32(0))
 
 
 def converted(builder: Any, row: Any, source: Lanes, target: Lanes, element: Any) -> Any:
     """`row` in another element type, whose LLVM type is `element`."""
     before, after = source.element, target.element
-    if isinstance(before, types.Float):
+    if after == types.boolean:
+        compare = builder.fcmp_unordered if before in types.real_domain else builder.icmp_unsigned
+        flags = each_register(builder, lambda r: compare("!=", r, r.type(None)), [row])
+        return regrouped(builder, flags, source, target)
+    if before == types.boolean:
+        instruction = builder.uitofp if isinstance(after, types.Float) else builder.zext
+    elif isinstance(before, types.Float):
         instruction = builder.fpext if after.bitwidth > before.bitwidth else builder.fptrunc
     elif isinstance(after, types.Float):
         instruction = builder.sitofp if before.signed else builder.uitofp
@@ -155,8 +205,7 @@ def converted(builder: Any, row: Any, source: Lanes, target: Lanes, element: Any
         instruction = builder.sext if before.signed else builder.zext
     else:
         instruction = builder.trunc
-    # LLVM turns this regrouping into shuffles, and folds those into loads.
-    regrouped = from_elements(builder, target, list(elements(builder, source, row)))
+    row = regrouped(builder, row, source, target)
     return each_register(
-        builder, lambda r: instruction(r, ir.VectorType(element, r.type.count)), [regrouped]
+        builder, lambda r: instruction(r, ir.VectorType(element, r.type.count)), [row]
     )

@@ -3,6 +3,9 @@
 import math
 import re
 import textwrap
+from dataclasses import replace
+
+import numpy as np
 
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.loops.ir import (
@@ -56,7 +59,7 @@ _MODULES = {
 }
 _TYPE_NAME = re.compile(r"\b(?:boolean|(?:u?int|float|complex)[0-9]+)\b")
 _ARGUMENT = re.compile(r"(?<![\w.])[abc]\b")
-_CALL = re.compile(r"[\w.]+\(a(, b)?\)")
+_CALL = re.compile(r"[\w.]+\(a(, b)?(, c)?\)")
 
 
 def print_module(function: Function, vector_bytes: int) -> str:
@@ -65,7 +68,7 @@ def print_module(function: Function, vector_bytes: int) -> str:
     body = [*printer.block(function.body, "    "), f"    return {printer.text(function.result)}"]
     lines = []
     for name, kind in printer.vectors.items():
-        per_register = vector_bytes // kind.dtype.itemsize
+        per_register = vector_bytes // (8 if kind.dtype.kind == "b" else kind.dtype.itemsize)
         lines.append(f"{name} = Lanes({_scalar(kind)}, {kind.lanes}, per_register={per_register})")
     lines += ["", "def kernel("]
     for parameter in function.parameters:
@@ -82,6 +85,10 @@ def print_module(function: Function, vector_bytes: int) -> str:
 
 def _scalar(kind: Type) -> str:
     return "boolean" if kind.dtype.kind == "b" else kind.dtype.name
+
+
+def _as_bytes(flags: Load) -> Load:
+    return replace(flags, type=Type(np.dtype(np.uint8), flags.type.lanes))
 
 
 def _number(value: float) -> str:
@@ -114,6 +121,9 @@ class _Printer:
         match statement:
             case Assign():
                 return f"{statement.target.name} = {self.text(statement.value)}"
+            case Store(place=place) if place.type.lanes and place.type.dtype.kind == "b":
+                place = _as_bytes(place)
+                return self.heading(Store(place, Op("cast", (statement.value,), place.type)))
             case Store(place=place) if place.type.lanes:
                 name = "store" if place.step is None else "store_strided"
                 return f"{name}({self.location(place)}, {self.text(statement.value)})"
@@ -151,6 +161,8 @@ class _Printer:
                 return value.name, _ATOM
             case Literal():
                 return self.literal(value)
+            case Load() if value.type.lanes and value.type.dtype.kind == "b":
+                return self.operation(Op("cast", (_as_bytes(value),), value.type))
             case Load() if value.type.lanes:
                 name = "load" if value.step is None else "load_strided"
                 return f"{name}({self.type_name(value.type)}, {self.location(value)})", _ATOM
@@ -187,6 +199,8 @@ class _Printer:
         argument_type = value.args[-1].type.dtype
         if name in _PRIMITIVES:
             template = _PRIMITIVES[name]
+        elif kind.lanes and OPERATORS[name].native_in_lanes:
+            template = OPERATORS[name].native_in_lanes
         else:
             special = (
                 text for kinds, text in OPERATORS[name].special if argument_type.kind in kinds
@@ -200,7 +214,7 @@ class _Printer:
 
     def filled(self, template: str, args: tuple[Value, ...]) -> tuple[str, int]:
         if _CALL.fullmatch(template):
-            binding, needs = _ATOM, [0, 0]
+            binding, needs = _ATOM, [0, 0, 0]
         elif template in _BINDING:
             binding = _BINDING[template]
             needs = [binding, binding + 1]

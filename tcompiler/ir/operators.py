@@ -24,7 +24,8 @@ class Operator:
 
     `derivatives` are in the tensor language, one for each argument, for real arguments. `native`
     is numba source; `special` overrules it for some kinds of element, by NumPy's letters.
-    `in_lanes` lists the kinds for which it also works on a vector of elements.
+    `in_lanes` lists the kinds of its last argument for which it also works on a vector of elements,
+    spelled `native_in_lanes` if that differs. `nanoseconds` is for a scalar, or for one register.
     """
 
     numpy: Callable[..., Any]
@@ -34,6 +35,7 @@ class Operator:
     symbol: str | None = None
     in_lanes: str = ""
     special: tuple[tuple[str, str], ...] = ()
+    native_in_lanes: str = ""
     takes_complex: bool = True
     nanoseconds: float = 0.15
     # Only the planner writes it.
@@ -71,18 +73,31 @@ def _power(a: Any, b: Any) -> Any:
 
 def _comparison(numpy: Callable[..., Any], symbol: str) -> Operator:
     unordered = symbol in ("==", "!=")
-    return Operator(numpy, f"a {symbol} b", ("0", "0"), symbol=symbol, takes_complex=unordered)
+    return Operator(
+        numpy, f"a {symbol} b", ("0", "0"), symbol=symbol, in_lanes="fiub", takes_complex=unordered
+    )
 
 
-def _function(numpy: Callable[..., Any], native: str, derivative: str, **rest: Any) -> Operator:
-    return Operator(_on_floats(numpy), native, (derivative,), **{"nanoseconds": 5.0, **rest})
+def _function(
+    numpy: Callable[..., Any], native: str, on_complex: str, derivative: str, nanoseconds: float
+) -> Operator:
+    """A function of floats, and of complex numbers if it has a form for them."""
+    return Operator(
+        _on_floats(numpy),
+        native,
+        (derivative,),
+        in_lanes="f",
+        special=(("c", on_complex),),
+        takes_complex=bool(on_complex),
+        nanoseconds=nanoseconds,
+    )
 
 
 OPERATORS: dict[str, Operator] = {
-    "add": Operator(np.add, "a + b", ("1", "1"), AtZero.SUM, "+", "fiu", (("b", "a | b"),)),
+    "add": Operator(np.add, "a + b", ("1", "1"), AtZero.SUM, "+", "fiub", (("b", "a | b"),)),
     "sub": Operator(np.subtract, "a - b", ("1", "-1"), AtZero.SUM, "-", "fiu"),
     "mul": Operator(
-        np.multiply, "a * b", ("b", "a"), AtZero.PRODUCT, "*", "fiu", (("b", "a & b"),)
+        np.multiply, "a * b", ("b", "a"), AtZero.PRODUCT, "*", "fiub", (("b", "a & b"),)
     ),
     "div": Operator(
         np.true_divide,
@@ -109,42 +124,42 @@ OPERATORS: dict[str, Operator] = {
     "ge": _comparison(np.greater_equal, ">="),
     "eq": _comparison(np.equal, "=="),
     "ne": _comparison(np.not_equal, "!="),
-    "exp": _function(np.exp, "np.exp(a)", "exp(a)"),
-    "log": _function(np.log, "np.log(a)", "1 / a"),
-    "log1p": _function(np.log1p, "np.log1p(a)", "1 / (1 + a)"),
-    "sqrt": _function(
-        np.sqrt,
-        "sqrt(a)",
-        "0.5 / sqrt(a)",
-        in_lanes="f",
-        special=(("c", "cmath.sqrt(a)"),),
-        nanoseconds=2.0,
-    ),
-    "tanh": _function(np.tanh, "np.tanh(a)", "1 - tanh(a)^2", special=(("c", "cmath.tanh(a)"),)),
+    "exp": _function(np.exp, "exp(a)", "np.exp(a)", "exp(a)", 3.0),
+    "log": _function(np.log, "log(a)", "np.log(a)", "1 / a", 4.0),
+    "log1p": _function(np.log1p, "log1p(a)", "np.log1p(a)", "1 / (1 + a)", 5.0),
+    "sqrt": _function(np.sqrt, "sqrt(a)", "cmath.sqrt(a)", "0.5 / sqrt(a)", 2.0),
+    "tanh": _function(np.tanh, "tanh(a)", "cmath.tanh(a)", "1 - tanh(a)^2", 6.0),
     "sigmoid": _function(
-        _sigmoid,
-        "1 / (1 + np.exp(-a))",
-        "sigmoid(a) * sigmoid(-a)",
-        special=(("c", "np.divide(1, 1 + np.exp(-a))"),),
+        _sigmoid, "sigmoid(a)", "np.divide(1, 1 + np.exp(-a))", "sigmoid(a) * sigmoid(-a)", 4.0
     ),
-    "softplus": _function(
-        _softplus, "np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))", "sigmoid(a)", takes_complex=False
-    ),
+    "softplus": _function(_softplus, "softplus(a)", "", "sigmoid(a)", 8.0),
     "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu"),
-    "abs": Operator(np.abs, "abs(a)", ("sign(a)",), in_lanes="fiu", special=(("bu", "a"),)),
+    "abs": Operator(np.abs, "abs(a)", ("sign(a)",), in_lanes="fiub", special=(("bu", "a"),)),
     "sign": Operator(
-        np.sign, "np.sign(a)", ("0",), special=(("c", "complex_sign(a)"), ("u", "a != 0"))
+        np.sign,
+        "np.sign(a)",
+        ("0",),
+        in_lanes="fiu",
+        special=(("c", "complex_sign(a)"), ("u", "a != 0")),
+        native_in_lanes="sign(a)",
     ),
     "conj": Operator(np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),)),
     "real": Operator(np.real, "a", ("1",), in_lanes="fiu", special=(("c", "a.real"),)),
     "imag": Operator(np.imag, "0", ("0",), special=(("c", "a.imag"), ("b", "False"))),
     "max": Operator(
-        np.maximum, "maximum(a, b)", ("a >= b", "a < b"), in_lanes="fiu", takes_complex=False
+        np.maximum, "maximum(a, b)", ("a >= b", "a < b"), in_lanes="fiub", takes_complex=False
     ),
     "min": Operator(
-        np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiu", takes_complex=False
+        np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiub", takes_complex=False
     ),
-    "where": Operator(np.where, "b if a else c", ("0", "a != 0", "a == 0"), AtZero.CHOICE),
+    "where": Operator(
+        np.where,
+        "b if a else c",
+        ("0", "a != 0", "a == 0"),
+        AtZero.CHOICE,
+        in_lanes="fiub",
+        native_in_lanes="blend(a, b, c)",
+    ),
     "stored": Operator(
         lambda a: np.ones(np.shape(a), bool),
         "1",

@@ -17,6 +17,7 @@ from tcompiler.loops.builder import (
     fold,
     guarded,
     increased,
+    number,
     op,
     test,
     where,
@@ -27,6 +28,8 @@ from tcompiler.native.memory import DType
 from tcompiler.planner.plan import absence_of
 
 _REAL = Type(np.dtype(np.float64))
+# For each reduction, the operation that folds a vector's lanes into one.
+_ACROSS = {"sum": "total", "prod": "product", "max": "greatest", "min": "least"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,10 @@ class Expressions:
             case Apply():
                 return self._apply(expr)
         assert isinstance(expr, Reduce)
+        if (loop := self.where.nest.inner[expr.indices]).whole:
+            body = self.term(expr.body)
+            across = _across(expr, widened(body.value, loop.widths[0]))
+            return Term(across, body.present, body.cleared)
         return self._sum(expr) if expr.op == "sum" else self._fold(expr)
 
     def _apply(self, expr: Apply) -> Term:
@@ -111,10 +118,6 @@ class Expressions:
 
     def _sum(self, expr: Reduce) -> Term:
         code, loop = self.code, self.where.nest.inner[expr.indices]
-        if loop.whole:
-            body = self.term(expr.body)
-            across = Op("total", (widened(body.value, loop.widths[0]),), Type(type_of(expr)))
-            return Term(across, body.present, body.cleared)
         home, seen = len(code.scopes) - 1, code.declare("found", Literal(False, FLAG))
         totals: dict[tuple[int, Type], Var] = {}
         flags: list[Value | None] = []
@@ -132,7 +135,7 @@ class Expressions:
         self.loops.loop(loop, add_term)
         parts: list[Value] = list(totals.values())
         if loop.widths:
-            parts = [Op("total", (part,), Type(type_of(expr))) for part in parts]
+            parts = [_across(expr, part) for part in parts]
         if loop.drivers or loop.required:
             runs = self.loops.never_empty(loop)
         else:
@@ -146,15 +149,23 @@ class Expressions:
         """A maximum, minimum or product, for which an absent term is a zero, or is left out."""
         reduction = expr.op.removesuffix("_stored")
         code, loop, kind = self.code, self.where.nest.inner[expr.indices], self.type(expr)
-        result = code.declare("total", constant(_identity(reduction, kind.dtype), kind))
+        combine, identity = REDUCTIONS[reduction], _identity(reduction, kind.dtype)
+        result = code.declare("total", constant(identity, kind))
         count = code.declare("count", ZERO)
+        rows = {
+            width: code.declare("total", constant(identity, Type(kind.dtype, width)))
+            for width in loop.widths
+        }
 
         def fold_term(_: int) -> None:
-            term = self.term(expr.body)
-            update = Assign(result, op(REDUCTIONS[reduction], result, term.value))
-            code.emit(*guarded(term.present, update, increased(count)))
+            width = code.lanes(frozenset(expr.indices))[1]
+            term, so_far = self.term(expr.body), rows.get(width, result)
+            update = Assign(so_far, op(combine, so_far, widened(term.value, so_far.type.lanes)))
+            code.emit(*guarded(term.present, update, increased(count, number(width or 1))))
 
         self.loops.loop(loop, fold_term)
+        if rows:
+            code.emit(Assign(result, fold(combine, (_across(expr, row) for row in rows.values()))))
         if not self._can_be_absent(expr):
             return Term(result)
         if reduction != expr.op:
@@ -166,6 +177,10 @@ class Expressions:
         with_zero = Assign(result, op(expr.op, result, constant(0, kind)))
         code.emit(If(test("lt", cast(count, _REAL), cells), (with_zero,)))
         return Term(result, test("gt", count, ZERO), cleared=True)
+
+
+def _across(expr: Reduce, row: Value) -> Value:
+    return Op(_ACROSS[expr.op.removesuffix("_stored")], (row,), Type(type_of(expr)))
 
 
 def _identity(reduction: str, dtype: DType) -> float:

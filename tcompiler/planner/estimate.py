@@ -30,6 +30,8 @@ _ADDRESS = 0.06
 _REPEATED_UPDATE = 1.2
 _MISPREDICTED_EXIT = 3.5
 _ADD_LATENCY = 0.3
+# A maximum, minimum or product waits longer for its last step than a sum does.
+_FOLD_LATENCY = 1.2
 _REGISTER_OPERATION = 0.08
 _SUM_ACROSS_LANES = 1.0
 _SEARCH_STEP = 1.5
@@ -123,12 +125,22 @@ class Estimate:
             return index, self.nest.extents[index] / loop.trips
         return None, 1.0
 
+    def registers(self, index: str, itemsize: int) -> float:
+        """The mean number that a panel takes, where each of a tail's narrow panels takes one."""
+        loop, left, count = self.scopes[index].loop, self.nest.extents[index], 0
+        assert loop is not None
+        for width in loop.widths:
+            panels, left = divmod(left, width)
+            count += panels * math.ceil(width * itemsize / self.processor.vector_bytes)
+        return count / loop.trips
+
     def compute(self, scope: _Scope, expr: Expr, scalar_price: float) -> None:
         index, width = self.lanes(expr.free)
         dtype = type_of(expr)
         price = scalar_price * (4 if dtype.kind == "c" else 1)
         if index:
-            registers = math.ceil(width * dtype.itemsize / self.processor.vector_bytes)
+            itemsize = max(type_of(node).itemsize for node in (expr, *expr.children))
+            registers = self.registers(index, itemsize)
             price = registers * max(_REGISTER_OPERATION, price * (price > 1))
         self.charge(scope, price)
         self.flops += scope.runs * width * (not isinstance(expr, Cast))
@@ -146,7 +158,8 @@ class Estimate:
             if loop.widths:
                 self.charge(scope, _SUM_ACROSS_LANES)
             if not loop.whole:
-                self.charge(inside, _ADD_LATENCY / loop.interleave * min(1.0, loop.trips / 16))
+                latency = _ADD_LATENCY if expr.op == "sum" else _FOLD_LATENCY
+                self.charge(inside, latency / loop.interleave * min(1.0, loop.trips / 16))
             return
         for child in expr.children:
             self.visit(child)
@@ -216,7 +229,9 @@ class Estimate:
         if not loop.drivers:
             step = row if loop.widths else steps[moving[-1]]
             if step <= max(row, CACHE_LINE):
-                return floor + traffic.streamed(self.processor, size, step)
+                # Strided lanes are so many streams, each of which moves on.
+                streams = width if index and steps[index] != itemsize and not loop.widths else 1
+                return floor + traffic.streamed(self.processor, size, max(step, streams * itemsize))
             kept = min(rows, 4 * loop.trips + 1)
             return penalty * traffic.gathered(self.processor, lines, lambda n: min(0.5, n / kept))
         return floor + penalty * self.touch_by_pattern(access, loop, moving[-1], size, lines)
