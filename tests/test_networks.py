@@ -3,12 +3,15 @@
 import itertools
 import math
 import random
+from unittest import mock
 
+import numpy as np
 import opt_einsum
 import pytest
 from opt_einsum.testing import rand_equation
 
 import tcompiler as tc
+from tcompiler.planner import compiling
 from tcompiler.planner.density import FULL, Densities
 from tcompiler.planner.ordering import best_order
 
@@ -94,3 +97,37 @@ def test_no_order_is_worse_than_opt_einsums(kind, extents):
         if min(extents) > 1 and all(len(node.children) != 1 for node in tree.nodes()):
             same = their_count(terms, result, sizes, as_path(tree, len(terms)))
             assert tree.flops == pytest.approx(same, rel=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("extents", [[8, 16, 40], [2, 3, 30, 200]], ids=str)
+def test_a_plan_adds_only_partial_sums_and_the_fusing_of_small_steps(kind, extents):
+    for count in (4, 8):
+        case = network(kind, count, extents, seed=count)
+        assert planned(*case).flops <= 1.25 * their_count(*case) + 100_000
+
+
+def test_small_steps_of_a_large_network_have_few_loops():
+    terms, result, extents = network(scattered, 30, [2], seed=1)
+    steps = planned(terms, result, extents).to_dict()["steps"]
+    small = [step for step in steps if step["flops"] < 10_000]
+    assert len(steps) < 20
+    assert len(small) > len(steps) / 2
+    assert all(len(step["outer_loops"]) + len(step["inner_loops"]) <= 4 for step in small)
+
+
+def test_large_steps_of_a_large_network_are_still_mapped():
+    steps = planned(*network(lattice, 16, [20], seed=1)).to_dict()["steps"]
+    assert "mapping" in max(steps, key=lambda step: step["flops"])
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [(scattered, "complex128"), (hyper_edges, "int64")])
+def test_joined_loops_are_right(kind, dtype):
+    terms, result, extents = network(kind, 5, [2, 3, 4], seed=3)
+    chance = np.random.default_rng(0)
+    shapes = [tuple(map(extents.get, term)) for term in terms]
+    operands = [chance.integers(1, 9, shape[::-1]).astype(dtype).T for shape in shapes]
+    equation = f"{','.join(terms)}->{result}"
+    with mock.patch.multiple(compiling, _MANY_INDICES=0, _FEW_INDICES=0):
+        got = tc.einsum(equation, *operands)
+    np.testing.assert_array_equal(got, opt_einsum.contract(equation, *operands))

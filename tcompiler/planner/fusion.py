@@ -12,6 +12,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Cast, Expr, type_of, walk
 from tcompiler.ir.rewrites import Factor, Product, as_product, is_product, operands, reduces, stored
 from tcompiler.planner import traffic
+from tcompiler.planner.compiling import counts_compiling
 from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.ordering import Tree
 from tcompiler.planner.parts import Part, eliminations, separate, subset, with_any
@@ -28,6 +29,8 @@ _MARGIN = 0.85
 _TINY_CELLS, _TINY_LOOPS = 2048, 8
 # A nest is wasteful if its flops are this many times the rough count, and this many more.
 _WASTE, _FEW_FLOPS = 8, 100_000
+# Even in the best order, a nest adds up partial sums that an exact count leaves out.
+_DENSE_WASTE = 1.25
 
 
 def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
@@ -45,8 +48,7 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     repeats = problem.may_factor and _repeats_work(fused)
     if repeats and fused.best.cost.flops > _FEW_FLOPS:
         outline = _Outline(problem)
-        wasteful = fused.best.cost.flops > _WASTE * outline.load.work(problem.expr)
-        cuts = outline.one_cut(fused.best.total) if wasteful else None
+        cuts = outline.one_cut(fused.best.total) if outline.is_wasteful(fused) else None
         # The rough count knows nothing of skew, which can make the part as dear as the whole.
         if cuts and not (
             len(problem.sparse) > 1 and _first_price(problem, cuts) > fused.best.total
@@ -127,6 +129,19 @@ class _Outline:
         self.load = Workload(problem.setting.tensors, problem.extents)
         self.room = problem.setting.machine.memory_bytes / 2
 
+    def is_wasteful(self, fused: Found) -> bool:
+        """The count is rough, except that of a product of dense tensors."""
+        problem, flops = self.problem, fused.best.cost.flops
+        product = as_product(problem.expr)
+        plain = all(isinstance(factor.expr, Access) for factor in product.factors)
+        if problem.can_be_absent or self.byte_price or not plain:
+            return flops > _WASTE * self.load.work(problem.expr)
+        if fused.best.draft.nest.contraction and product.dtype.kind == "c":
+            # A mapping counts real operations.
+            flops /= 4
+        least = self.load.order(product.factors, problem.expr.free).flops
+        return flops > _DENSE_WASTE * least + _FEW_FLOPS
+
     def cuts(self) -> _Cuts | None:
         """In one product, every sum that would gain nothing by staying in a sparse nest."""
         for cuts in self.candidates(self.problem.expr, FULL):
@@ -141,9 +156,11 @@ class _Outline:
         assert cuts.root is not None
         offered, chosen = set(filter(_stands_alone, cuts.trees)), set[Tree]()
         spans: dict[Tree, frozenset[str]] = {}
+        # Where loops are joined, their number is no burden.
+        most_loops = math.inf if counts_compiling(self.problem) else _TINY_LOOPS
         for node in cuts.root.nodes():
             span = node.free.union(*(spans[child] for child in node.children))
-            if len(span) > _TINY_LOOPS or self.load.cells(span) > _TINY_CELLS:
+            if len(span) > most_loops or self.load.cells(span) > _TINY_CELLS:
                 chosen |= offered.intersection(node.children)
                 inside = (c.free if c in chosen else spans[c] for c in node.children)
                 span = node.free.union(*inside)

@@ -10,6 +10,7 @@ from tcompiler.ir.expr import Access, accesses
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
 from tcompiler.planner import traffic
+from tcompiler.planner.compiling import counts_compiling, is_brief, joined_choices, with_compiling
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
 from tcompiler.planner.dense.choice import best_mapping
@@ -54,10 +55,14 @@ class _Search:
         self.priced: dict[Choice, Priced | None] = {}
         self.patience = min(max(_BUDGET // problem.expr.weight, 8), _MOST_NESTS)
         self.cheapest = math.inf
+        self.counts_compiling = counts_compiling(problem)
 
     def run(self) -> Found:
         problem, best = self.problem, None
-        if mapped := best_mapping(problem):
+        joined = self.best_joined() if self.counts_compiling else None
+        if joined and is_brief(joined):
+            return Found(joined, {}, len(self.priced))
+        if mapped := _better(joined, self.charged(best_mapping(problem))):
             self.cheapest = mapped.total
         leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))
         if problem.destination.sparse:
@@ -88,12 +93,21 @@ class _Search:
                     rivals[format] = priced
         return Found(best, rivals, len(self.priced))
 
+    def best_joined(self) -> Priced | None:
+        plain, best = self.start(None, None, frozenset()), None
+        for choice in joined_choices(self.problem, plain.units) if plain else ():
+            best = _better(best, self.evaluate(choice))
+        return best
+
+    def charged(self, priced: Priced | None) -> Priced | None:
+        return with_compiling(priced) if priced and self.counts_compiling else priced
+
     def evaluate(self, choice: Choice | None) -> Priced | None:
         if choice is None:
             return None
         if choice not in self.priced and not self.exhausted():
             drafted = draft(self.problem, choice, self.widths)
-            priced = price(drafted, may_pack=self.may_pack) if drafted else None
+            priced = self.charged(price(drafted, may_pack=self.may_pack) if drafted else None)
             self.priced[choice] = priced
             self.cheapest = min(self.cheapest, priced.total if priced else math.inf)
         return self.priced.get(choice)
