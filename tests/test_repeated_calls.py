@@ -197,6 +197,15 @@ def test_a_sparse_operand_with_a_heavy_slice(result):
             assert bits(got) == bits(kernel.profile(operands).result)
 
 
+def test_absence_passes_through_a_dense_temporary():
+    kernel = tc.compile("t[i] = X[i,j] * x[j]; y[i] = t[i] * w[i] + 1; s = t[i] * w[i]")
+    X, w = tc.sparse(([0, 0, 2], [0, 1, 1]), [1.0, 2.0, 3.0]), np.array([1, np.inf, 2])
+    tensors = kernel.plan(X=X, x=np.ones(2), w=w)._plan.tensors
+    assert any(tensor.mask is not None for tensor in tensors.values())
+    results = by_shortcut(lambda: kernel(X=X, x=np.ones(2), w=w))
+    assert (results["y"].tolist(), results["s"]) == ([4, 1, 7], 9)
+
+
 def test_a_script_keeps_no_sparse_tensor_alive_and_outlives_a_dropped_copy():
     kernel = tc.compile("y[i] = X[i,j] * x[j]", formats={"X": "csc"})
     X, x = random_sparse((30, 30), 200, format="csr"), random_dense(30)
