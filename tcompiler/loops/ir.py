@@ -4,7 +4,7 @@ Besides the operator table's, an `Op` may be:
 
     cast      its argument in another element type
     splat     a scalar in every lane
-    total     the sum across lanes
+    total     the sum across lanes; likewise product, greatest and least
     fma       a * b + c
     select    b if a else c, evaluating only the branch that it takes
     keep      b if a else zero, evaluating b either way, and with no branch

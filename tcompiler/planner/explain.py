@@ -49,7 +49,7 @@ def title(step: Step, plan: Plan) -> str:
             slices = -(-step.extent // step.width)
             return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
     if step.packs:
-        return f"Copy {step.reads[0]} into another layout, as {step.target.name}"
+        return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
     return f"Compute {step.target.name}"
 
 
