@@ -9,7 +9,14 @@ from tcompiler.backends.checks import Underestimated, describe_result
 from tcompiler.backends.cpu.tasks import OUT, OUT_STARTS, Slot, Tasks, out_coordinates
 from tcompiler.errors import OutOfMemory
 from tcompiler.loops.listing import Pass
-from tcompiler.native.memory import Array, allocate, available_bytes, format_bytes, require
+from tcompiler.native.memory import (
+    ALWAYS_FITS,
+    Array,
+    allocate,
+    available_bytes,
+    format_bytes,
+    require,
+)
 from tcompiler.native.moving import move_runs
 from tcompiler.planner.plan import Nest, Plan, Tensor, Write
 from tcompiler.planner.scratch import leaf_bytes, spare_bytes
@@ -21,7 +28,6 @@ from tcompiler.storage.layout import Layout, LevelArrays
 _FULL_ENOUGH = 0.5
 # Closing the gaps in place moves less memory than a copy, but has only one task for each array.
 _FEW_THREADS = 4
-_ALWAYS_AVAILABLE = 64 << 20
 
 # Runs all tasks of a pass, given its buffers and the number that each task is told.
 Run = Callable[[Pass, dict[Slot, Array], Array | int], Array]
@@ -32,8 +38,8 @@ def list_entries(nest: Nest, plan: Plan, tasks: Tasks, run: Run) -> Layout:
     format, shape, threads = result.format, result.shape, nest.split.threads
     assert format is not None
     room = run(Pass.BOUND, {}, 0)
-    if sum(room.tolist()) * leaf_bytes(result) > spare_bytes(plan.machine):
-        room = _counted(nest, plan, sum(room.tolist()), run)
+    if (bound := sum(room.tolist())) * leaf_bytes(result) > spare_bytes(plan.machine):
+        room = _counted(nest, plan, bound, run)
     firsts, total = np.cumsum(room) - room, sum(room.tolist())
     arrays = _leaves(result, total, what)
     own = {out_coordinates(n): column for n, column in enumerate(arrays[:-1])} | {OUT: arrays[-1]}
@@ -68,9 +74,7 @@ def list_entries(nest: Nest, plan: Plan, tasks: Tasks, run: Run) -> Layout:
 def _counted(nest: Nest, plan: Plan, bound: int, run: Run) -> Array:
     """Each task's number of leaves, or a refusal as soon as they are known to be too many."""
     each, limit = max(leaf_bytes(plan.tensors[nest.target.name]), 1), plan.machine.memory_limit
-    allowed = available = (
-        available_bytes() if bound * each > _ALWAYS_AVAILABLE else _ALWAYS_AVAILABLE
-    )
+    allowed = available = available_bytes() if bound * each > ALWAYS_FITS else ALWAYS_FITS
     is_temporary = nest.write is Write.SORT or nest.target.name not in plan.results.values()
     if limit is not None and is_temporary:
         planned = nest.cost.scratch_bytes if nest.write is Write.SORT else nest.cost.result_bytes

@@ -66,7 +66,7 @@ class Listing:
         # What the thread has counted in its earlier tasks.
         self.before = element(self.code.scratch("counted", INDEX.dtype, 1), ZERO)
         self.counts = stage is Pass.COUNT
-        self.out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
+        self.out = self.where.buffer(self.nest.target.name)
 
     def entries(self) -> Value:
         """Write the loops, and give what the function returns."""

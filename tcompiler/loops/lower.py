@@ -19,7 +19,6 @@ from tcompiler.loops.ir import (
     Load,
     Role,
     Store,
-    Type,
     Value,
 )
 from tcompiler.loops.iteration import Iteration
@@ -101,5 +100,4 @@ class _Lowering:
                 zip(subscripts, element_strides(self.result), strict=True)
             )
         ]
-        out = self.code.parameter("out", Type(self.result.dtype), Role.OUT)
-        return self.where.element(out, subscripts, strides)
+        return self.where.element(self.where.buffer(target.name), subscripts, strides)

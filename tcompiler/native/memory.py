@@ -21,7 +21,7 @@ DType: TypeAlias = np.dtype[Any]
 
 CACHE_LINE = 64
 # Asking the system costs more than allocating this much.
-_ALWAYS_FITS = 64 << 20
+ALWAYS_FITS = 64 << 20
 # Starting on a cache line costs more than it saves on so few.
 _UNALIGNED_BYTES = 16 << 10
 # For each version of control groups: the limit, and the use that cannot be reclaimed.
@@ -68,7 +68,7 @@ def available_bytes() -> int:
 
 def require(needed: int, what: str, slack: int = 1) -> None:
     """Refuse `what` unless `needed` bytes are available, or for an estimate, `needed / slack`."""
-    if needed > _ALWAYS_FITS * slack and needed > (available := available_bytes()) * slack:
+    if needed > ALWAYS_FITS * slack and needed > (available := available_bytes()) * slack:
         raise OutOfMemory(
             f"{what} needs {format_bytes(needed)} ({needed:,} bytes), "
             f"and {format_bytes(available)} ({available:,} bytes) is available"

@@ -11,6 +11,7 @@ from tcompiler.planner.dense.candidate import Candidate, shared_out
 from tcompiler.planner.dense.forms import forms
 from tcompiler.planner.dense.gemms import gemms
 from tcompiler.planner.dense.mapping import Blas
+from tcompiler.planner.dense.strides import size
 from tcompiler.planner.dense.tiles import tilings
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.plan import Cost, Loop, Nest, Write
@@ -21,10 +22,11 @@ _FEWEST_CELLS = 30_000
 
 
 def candidates(problem: Problem) -> Iterator[Candidate]:
+    if size(problem.owners, problem.extents) < _FEWEST_CELLS:
+        return
     for form in forms(problem):
-        if form.size(tuple(problem.owners)) >= _FEWEST_CELLS:
-            yield from tilings(form)
-            yield from gemms(form)
+        yield from tilings(form)
+        yield from gemms(form)
 
 
 def best_mapping(problem: Problem) -> Priced | None:
