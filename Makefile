@@ -13,7 +13,8 @@ test: .venv/installed-test
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-long: .venv/installed-test
-	HYPOTHESIS_PROFILE=long $(BIN)/pytest --numprocesses=auto --dist=worksteal
+	HYPOTHESIS_PROFILE=long $(BIN)/pytest --numprocesses=auto --dist=worksteal \
+		-o faulthandler_timeout=0
 
 # Static tools need the installed shape, in which frontends and backends are inside the package.
 lint: .venv/installed-lint

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from strategies import laid_out
-from support import random_dense
+from support import random_dense, run_python
 
 import tcompiler as tc
 from tcompiler.native import blas
@@ -145,6 +145,28 @@ def test_blas_starts_no_threads_while_ours_call_it_and_gets_them_back():
         for step in (threading.Thread.start, threading.Thread.join):
             [*map(step, callers)]
         assert threads() == [2]
+
+
+def test_a_fork_waits_for_our_calls_of_blas():
+    code = """
+import os, signal, threading, warnings, numpy as np, threadpoolctl, tcompiler as tc
+from tcompiler.planner.dense import choice
+warnings.simplefilter("ignore")
+choice.tilings = lambda form: ()
+kernel, A = tc.compile("C[b,i,j] = A[b,i,k] * A[b,k,j]"), np.ones((8, 100, 100))
+assert "GEMM" in kernel.plan(A=A).to_dict()["steps"][0]["mapping"]
+threadpoolctl.threadpool_limits(2)
+kernel(A=A)
+threading.Thread(target=lambda: all(iter(lambda: kernel(A=A).sum(), 0)), daemon=True).start()
+for _ in range(20):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        threads = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+        os._exit(int(threads != {2} or kernel(A=A).sum() != 8e6))
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+    run_python(code)
 
 
 def test_without_a_usable_blas_tiles_do_the_work(monkeypatch):

@@ -235,8 +235,9 @@ _chain = tc.compile(CHAIN, target=tc.CPU(2))
 
 def chain_is_right(seed):
     a, b = random_dense(96, 64, seed=seed), random_dense(64, 96, seed=seed)
-    first, u = _chain(A=a, B=b), np.tanh(a @ b / 99)
-    np.testing.assert_allclose(first, u @ u.T)
+    # Not with `@`: OpenBLAS hangs if a fork finds its own threads at work.
+    first, u = _chain(A=a, B=b), np.tanh(np.einsum("ik,kj", a, b) / 99)
+    np.testing.assert_allclose(first, np.einsum("ik,jk", u, u))
     return all(np.array_equal(_chain(A=a, B=b), first) for _ in range(40))
 
 
