@@ -22,6 +22,7 @@ _HOMES = {
     "Results": "kernel.results",
     "SparseTensor": "storage.tensor",
     "Spec": "kernel.spec",
+    "SymmetricTensor": "storage.symmetric",
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
     "einsum": "algorithms.einsum",
@@ -46,6 +47,7 @@ __all__ = [
     "Results",
     "SparseTensor",
     "Spec",
+    "SymmetricTensor",
     "asarray",
     "compile",
     "einsum",
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
     from tcompiler.kernel.oracle import reference
     from tcompiler.kernel.results import Profile, Results
     from tcompiler.kernel.spec import Spec
+    from tcompiler.storage.symmetric import SymmetricTensor
     from tcompiler.storage.tensor import SparseTensor, sparse
 
 

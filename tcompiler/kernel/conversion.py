@@ -1,23 +1,31 @@
-"""`asarray`: whatever can be an operand, as a NumPy array or a `SparseTensor`."""
+"""`asarray`: whatever can be an operand, as a NumPy array or one of our tensors."""
 
 from typing import Any
 
 import numpy as np
 
+from tcompiler.errors import InvalidType
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.host import usable_cores
-from tcompiler.storage import convert
+from tcompiler.storage import convert, symmetric
 from tcompiler.storage.copies import detached
 from tcompiler.storage.formats import parse_format
 from tcompiler.storage.tensor import SparseTensor
 
 
 def asarray(x: Any, format: str | None = None) -> Any:
-    """A NumPy array or a `SparseTensor`, from those or from another library's tensor.
+    """A NumPy array, `SparseTensor` or `SymmetricTensor`, from those or another library's tensor.
 
     Without `format`, what is dense stays dense and what is sparse keeps the nearest format. A dense
     result may share memory with `x`. A sparse one never does, as it is immutable.
     """
+    packs = isinstance(format, str) and format.strip().lower() == "symmetric"
+    if isinstance(x, symmetric.SymmetricTensor):
+        return x if packs or format is None else asarray(x.to_dense(), format)
+    if packs:
+        if not isinstance(dense := admit_tensor("x", x), np.ndarray):
+            raise InvalidType("a symmetric tensor stores its zeros; call to_dense() on x first")
+        return symmetric.from_dense(dense)
     if isinstance(x, SparseTensor):
         return x if format is None else x.to_format(format)
     given = admit_tensor("x", x)
