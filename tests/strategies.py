@@ -269,6 +269,106 @@ def write_dense_contraction(random):
     return writer.finish(f"R[{','.join(kept)}] = {around.format(total, writer.access(kept))}")
 
 
+def write_symmetric_program(random):
+    """Terms that permute into each other, over tensors under several names; some with a flaw."""
+    dtypes = random.sample(EVERY_TYPE, random.randint(1, 2))
+    writer = Writer(random, dtypes, random.choice([0, 0, 1, 3]), random.randint(0, 3) == 3)
+    order = random.choice([2, 2, 3, 3, 4])
+    extent = random.choice([3, 2, 4, 5, 1, 0] + [11, 19] * (order == 2) + [9] * (order == 3))
+    writer.extents = dict.fromkeys("abcdpq", extent) | {"n": writer.pick(EXTENTS), "r": 3}
+    kept = list("abcd"[:order])
+
+    def named_again(name):
+        if random.randint(0, 2) < 2:
+            return name
+        writer.operands[other := f"A{len(writer.operands)}"] = writer.operands[name]
+        return other
+
+    def packed(ndim):
+        cells = np.sort(np.indices((extent,) * ndim), axis=0)
+        array = writer.values((extent,) * ndim)[tuple(cells)]
+        writer.operands[name := f"A{len(writer.operands)}"] = tc.asarray(array, "symmetric")
+        return name
+
+    def element(name, indices):
+        return f"{named_again(name)}[{','.join(random.sample(indices, len(indices)))}]"
+
+    def alike(indices, along):
+        """A factor for each index, all of one form."""
+        X = writer.operand(tuple(writer.extents[i] for i in (*along, "a")))
+        m = writer.operand((extent,), sparse=False)
+        form = writer.pick(["{X}", "{X}", "{X}", "(1 * {X} - {m})", "conj({X})", "({X} + {m})^2"])
+        reads = (f"{named_again(X)}[{','.join([*along, i])}]" for i in indices)
+        return [form.format(X=x, m=f"{m}[{i}]") for x, i in zip(reads, indices, strict=True)]
+
+    def moment(indices):
+        cut = writer.pick([len(indices), len(indices), 2])
+        factors = alike(indices[:cut], "n") + alike(indices[cut:], "n")
+        factors += [writer.spelled(["n"])] * (random.randint(0, 3) == 3)
+        product = " * ".join(random.sample(factors, len(factors)))
+        return f"sum[n]({product})" + writer.pick(["", "", " / 4"])
+
+    def contracted(indices):
+        summed = list("pq"[: random.randint(1, 2)])[: 5 - len(indices)]
+        K = packed(len(indices) + len(summed))
+        others = writer.pick(
+            [
+                lambda: alike(summed, ""),
+                lambda: [writer.spelled([i]) for i in summed],
+                lambda: [element(packed(len(summed)), summed)],
+            ]
+        )
+        return f"sum[{','.join(summed)}]({' * '.join([element(K, indices + summed), *others()])})"
+
+    def shared_out(indices):
+        """A sum over which index stands apart."""
+        C, v = packed(len(indices) - 1), writer.operand((extent,))
+        terms = (f"{element(C, [j for j in indices if j != i])} * {v}[{i}]" for i in indices)
+        return " + ".join(terms)
+
+    def gram(indices):
+        summed = list("pq"[: random.randint(1, 2)]) + ["d"] * (order == 2 and extent < 6)
+        K = packed(len(summed) + 1)
+        return f"sum[{','.join(summed)}]({' * '.join(element(K, [i, *summed]) for i in indices)})"
+
+    def transformed(indices):
+        summed, U = ["p", "q"], writer.operand((extent, extent))
+        factors = [f"{named_again(U)}[{i},{j}]" for i, j in zip(indices, summed, strict=False)]
+        K = element(packed(len(indices)), summed + indices[2:])
+        return f"sum[p,q]({K} * {' * '.join(factors)})"
+
+    def whole(indices):
+        return element(packed(len(indices)), indices)
+
+    def flawed(indices):
+        K = packed(len(indices))
+        others = [writer.subscript(indices, extent) or i for i in indices]
+        return writer.pick([f"{K}[{','.join(others)}]", writer.spelled(writer.some(indices, 1, 2))])
+
+    kinds = [moment, moment, moment, whole, whole, contracted, shared_out, gram, transformed]
+    body = writer.pick(kinds)(kept)
+    for _ in range(random.choice([0, 0, 1, 1, 2])):
+        template = writer.pick(["({}) + ({})", "({}) * ({})", "({}) * 1 - ({})", "({}) != ({})"])
+        body = template.format(body, writer.pick([*kinds, flawed, flawed])(kept))
+    if random.randint(0, 4) == 4:
+        body, kept = f"({body}) * {writer.spelled(['r', *kept[:1] * (order > 2)])}", [*kept, "r"]
+    modes = random.sample(kept, len(kept))
+    lines, style = [f"R[{','.join(modes)}] = {body}"], random.randint(0, 7)
+    read = f"R[{','.join(modes)}]"
+    if style == 7 and "r" not in kept:
+        lines = [f"{packed(order)}[{','.join(modes)}] += {body}"]
+    elif style == 6:
+        lines.append(f"S[{','.join(kept)}] = {read} * ({read} + {whole(kept[:order])})")
+    elif style >= 4:
+        left = writer.some(kept, 0, order - 1)
+        summed = [i for i in kept if i not in left]
+        fold = writer.pick(["sum", "sum", "max"]) if writer.is_real and extent else "sum"
+        other = writer.pick([read, whole(kept[:order]), " * ".join(alike(kept[:2], ""))])
+        lines.append(f"S[{','.join(left)}] = {fold}[{','.join(summed)}]({read} * {other})")
+    return writer.finish("\n".join(lines))
+
+
+symmetric_programs = randoms.map(write_symmetric_program)
 dense_contractions = randoms.map(write_dense_contraction)
 sparse_algebra = randoms.map(write_sparse_algebra)
 programs, contractions = randoms.map(write_program), randoms.map(write_contraction)

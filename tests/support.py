@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import tcompiler as tc
-from tcompiler.kernel import kernel
+from tcompiler.kernel import aliases, kernel
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.loops import merges
 from tcompiler.native.host import processor
@@ -22,9 +22,11 @@ from tcompiler.planner import (
     nest,
     packing,
     partition,
+    parts,
     problem,
     program,
     results,
+    routes,
     scratch,
     search,
     slicing,
@@ -56,7 +58,7 @@ def mttkrp_by_entries(X, factors, mode):
 
 
 def dense(result):
-    return result.to_dense() if isinstance(result, tc.SparseTensor) else result
+    return result.to_dense() if isinstance(result, tc.SparseTensor | tc.SymmetricTensor) else result
 
 
 def assert_matches_reference(source, operands, **options):
@@ -129,6 +131,21 @@ def arbitrary_planner(seed, vector_bytes=64):
         mock.patch.multiple(blocking, _LEAST_FILL=0, _LEAST_ENTRIES=0, _MARGIN=rng.random() * 3),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
         mock.patch.object(kernel, "processor", return_value=replace(machine, cache_bytes=caches)),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def eager_symmetry(seed):
+    """Let small tensors take the ways that only large ones would."""
+    rng = random.Random(seed)
+    with (
+        mock.patch.object(aliases, "_FEWEST_CELLS", 0),
+        mock.patch.object(parts, "_FEW_CELLS", rng.choice([0, 1 << 16])),
+        mock.patch.multiple(
+            routes, _FEWEST_STEPS=0, _MARGIN=1e3, _COPYING_MARGIN=rng.choice([0, 1e3])
+        ),
+        mock.patch.object(problem, "MOST_FOR_ROWS", rng.choice([0, 1 << 16])),
     ):
         yield
 

@@ -1,9 +1,19 @@
 """Random programs against the dense reference."""
 
+import contextlib
+import random
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import contractions, dense_contractions, formats, programs, sparse_algebra
-from support import arbitrary_planner, arbitrary_slices, assert_matches_reference
+from strategies import (
+    contractions,
+    dense_contractions,
+    formats,
+    programs,
+    sparse_algebra,
+    symmetric_programs,
+)
+from support import arbitrary_planner, arbitrary_slices, assert_matches_reference, eager_symmetry
 
 import tcompiler as tc
 
@@ -55,6 +65,27 @@ def test_every_plan_over_several_sparse_operands(case, target, seed, vector_byte
 def test_every_slicing(case, target, seed):
     with arbitrary_slices(seed):
         assert_matches_reference(*case, target=target)
+
+
+@settings(max_examples=settings.default.max_examples // 5)
+@given(symmetric_programs, targets, seeds, st.sampled_from(["prices", "chance", "slices"]))
+def test_symmetric_programs(case, target, seed, chooser):
+    """Asking for a symmetric result is refused, or else gives the same numbers."""
+    source, operands = case
+    name = source.splitlines()[-1].partition("[")[0]
+    asked = random.Random(seed).choice(
+        [{}, {name: "symmetric"}, {source.partition("[")[0]: "symmetric"}]
+    )
+    planner = {"chance": arbitrary_planner, "slices": arbitrary_slices}.get(chooser)
+    with eager_symmetry(seed), planner(seed) if planner else contextlib.nullcontext():
+        try:
+            tc.compile(source, formats=asked).plan(operands)
+        except tc.Error as error:
+            if "symmetric" not in str(error):
+                raise
+            asked = {}
+        result = assert_matches_reference(source, operands, target=target, formats=asked)
+    assert isinstance(result, tc.SymmetricTensor) == (name in asked)
 
 
 @given(contractions, targets, st.data())

@@ -22,6 +22,7 @@ from tcompiler.planner.plan import (
     Blocked,
     CheckRange,
     Convert,
+    Mirror,
     Nest,
     Plan,
     Scalar,
@@ -30,6 +31,7 @@ from tcompiler.planner.plan import (
 )
 from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
+from tcompiler.storage.mirroring import mirrored
 
 
 def generated_source(plan: Plan, within: str = "") -> str:
@@ -76,6 +78,10 @@ class Executable:
                     values[step.name] = self._converted(
                         step, operands.get(step.source, values[step.source]), memory
                     )
+                case Mirror():
+                    format, threads = self.plan.tensors[step.name].format, self.plan.machine.threads
+                    assert format is not None
+                    values[step.name] = mirrored(values[step.source], step.groups, format, threads)
                 case Blocked():
                     given = ChainMap(_with_copies(operands), values)
                     values[step.result.source] = run_blocked(step, memory, given, self._run_inner)

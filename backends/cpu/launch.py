@@ -49,7 +49,7 @@ class Launch:
         self.what = describe_result(nest, plan)
         self.read = tensors_read(nest, plan.tensors)
         self.zeroed = not nest.fills_result
-        self.compact = self._result.strides == row_major(self._result.shape)
+        self.compact = self._result.stored_strides == row_major(self._result.stored_shape)
         self.only_aligns = nest.packs and plan.tensors[self.read[0]].strides == self._result.strides
         self._loops = lower(nest, plan.tensors)
         self.functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
@@ -135,14 +135,14 @@ class Launch:
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:
         result, zeroed = self._result, self.zeroed
         if result.mask is not None:
-            shape = tuple(result.shape[mode] for mode in result.mask)
-            memory.masks[self._nest.target.name] = allocate(shape, _FLAG, self.what, zeroed=True)
+            flags = allocate(result.mask_shape, _FLAG, self.what, zeroed=True)
+            memory.masks[self._nest.target.name] = flags
         if into is not None:
             if zeroed:
                 into.fill(0)
             return into
         if self.compact:
-            return allocate(result.shape, result.dtype, self.what, zeroed=zeroed)
+            return allocate(result.stored_shape, result.dtype, self.what, zeroed=zeroed)
         size = result.dtype.itemsize
         flat = allocate(
             (int(tensor_bytes(result)) // size,), result.dtype, self.what, zeroed=zeroed

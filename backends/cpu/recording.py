@@ -181,14 +181,14 @@ class _Recorder:
             place = self._reserve(name, size, launch.zeroed)
         elif launch.compact:
             place = self.writer.given(len(self._operands) + [*self.allocators].index(name))
-            self.allocators[name] = allocator(tensor.shape, tensor.dtype, launch.what)
+            self.allocators[name] = allocator(tensor.stored_shape, tensor.dtype, launch.what)
             if launch.zeroed:
                 self.writer.jobs.append(Zero(place, size))
         else:
             raise Unrecordable
         self._places[name] = [place]
         if tensor.mask is not None:
-            flags = math.prod(tensor.shape[mode] for mode in tensor.mask)
+            flags = math.prod(tensor.mask_shape)
             self._places[name].append(self._reserve(name, flags, zeroed=True))
 
     def _nest(self, nest: Nest, launch: Launch) -> None:
@@ -238,7 +238,7 @@ class _Recorder:
 
 def _merge(tasks: Tasks, result: Tensor, out: Place, copies: Place) -> Job:
     """Add each private copy to its part of the result, in order, a run of elements at a time."""
-    size, strides = result.dtype.itemsize, result.strides
+    size, strides = result.dtype.itemsize, result.stored_strides
     shape, steps = tasks.copy_shape, row_major(tasks.copy_shape)
     # The leading axes are those along which a part and its copy are not laid out alike.
     unlike = [a for a, n in enumerate(shape) if n > 1 and strides[a] != steps[a]]

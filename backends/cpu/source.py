@@ -35,6 +35,7 @@ _PRIMITIVES = {
     "floordiv": "a // b",
     "bits": "a & b",
     "mod": "a % b",
+    "halved": "a >> 1",
     "select": "b if a else c",
 }
 # Python's precedence, for the templates that are one operator; any other is put in parentheses.

@@ -94,7 +94,7 @@ class Tasks:
 
         # For each private copy, the part of the result that it is added to.
         self.parts = [self._owned_part(layout, t.node) for t in self._tasks if t.private]
-        shape = self._result.shape
+        shape = self._result.stored_shape
         if format := self._result.format:
             shape = (1, *(shape[mode] for mode in format.block))
         self._shared = [isinstance(axis, slice) for axis in self.parts[0]] if self.parts else []
@@ -113,6 +113,8 @@ class Tasks:
         split, target = self._nest.split, self._nest.target
         if self._result.format:
             return (node, *[slice(None)] * len(self._result.format.block))
+        if self._result.packed:
+            return (slice(None),) * len(self._result.axes)
         owned: dict[object, int] = {}
         for depth, loop in enumerate(split.loops[: split.owned]):
             assert layout is not None

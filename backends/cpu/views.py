@@ -77,7 +77,8 @@ def run_sliced(
     if step.continues:
         whole = memory.values[name]
     elif into is None:
-        whole = allocate(result.shape, result.dtype, describe_result(step, plan), zeroed=True)
+        what = describe_result(step, plan)
+        whole = allocate(result.stored_shape, result.dtype, what, zeroed=True)
     else:
         (whole := into).fill(0)
     with np.errstate(all="ignore"):
@@ -91,7 +92,7 @@ def run_sliced(
 
 
 def _within(widths: tuple[int, ...], span: slice) -> tuple[Any, ...]:
-    return (*(span if width else slice(None) for width in widths), ...)
+    return (*(span if width else slice(None) for width in widths if any(widths)), ...)
 
 
 def _cut(value: Array | Layout, view: View, span: slice) -> Any:

@@ -11,6 +11,7 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import transposed
 
 
@@ -53,7 +54,7 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
     modes = _modes(modes, ndim, "a")
     if isinstance(tensor, np.ndarray):
         return tensor.transpose(modes)
-    return transposed(tensor, modes)
+    return tensor if isinstance(tensor, SymmetricTensor) else transposed(tensor, modes)
 
 
 def _integer(axis: Any) -> int:

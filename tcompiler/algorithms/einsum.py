@@ -17,12 +17,13 @@ from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
 from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
-from tcompiler.kernel.operands import admit_tensor
-from tcompiler.kernel.shortcuts import Shortcut, kinds_of, passed_as_given
+from tcompiler.kernel.operands import admit_each, admit_tensor
+from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import named_type
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 
 _KEPT_CALLS = 1024
 _NAMES = tuple(map(frontend.operand_name, range(MAX_FACTORS)))
@@ -93,7 +94,7 @@ def einsum(
 
     subscripts, given = _split(operands) if type(spelling) is tuple else (spelling, given)
     frontend.check_count(len(given))
-    values: list[Any] = [*map(admit_tensor, _NAMES, given)]
+    values: list[Any] = admit_each(admit_tensor, _NAMES, given)
     if out is not None and not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
     options = (dtype, order, casting, path, target)
@@ -113,7 +114,7 @@ def einsum(
         result = _finished(result, call, out)
     plain = out is None or type(out) is np.ndarray
     if (shortcut or call.kernel is None) and plain and passed_as_given(given, values):
-        _keep(_repeats, key, (call, shortcut))
+        _keep(_repeats, key, (call, shortcut and joined(known and known[1], shortcut)))
     return result
 
 
@@ -159,7 +160,7 @@ def _split(arguments: tuple[Any, ...]) -> tuple[str | Subscripts, tuple[Any, ...
 def _kind(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.strides
-    return value and (value.dtype, value.shape)
+    return None if value is None else (value.dtype, value.shape)
 
 
 def _path_name(optimize: Any) -> str | None:
@@ -217,10 +218,12 @@ def _only_rearranges(contraction: Contraction) -> bool:
     return len(contraction.inputs) == 1 and not contraction.summed
 
 
-def _truncated(value: Array | Copies, element: DType) -> Array | Copies:
+def _truncated(value: Array | Copies | SymmetricTensor, element: DType) -> Any:
     """NumPy converts, since machine code has no defined answer for a float out of range."""
     if isinstance(value, np.ndarray):
         return value.real.astype(element)
+    if isinstance(value, SymmetricTensor):
+        return from_packed(packed_of(value).real.astype(element), value.ndim, len(value))
     return Borrowed(replace(value.primary, values=value.primary.values.real.astype(element)))
 
 

@@ -137,7 +137,19 @@ class Cast(_Node):
         self._derive(("cast", self.arg, self.dtype.str), [self.arg])
 
 
-Expr: TypeAlias = Const | Size | Access | Apply | Reduce | Cast
+@dataclass(frozen=True, eq=False)
+class Orderings(_Node):
+    """In how many ways the coordinates of `indices` can be ordered. Only the planner writes it."""
+
+    indices: tuple[str, ...]
+    dtype: DType
+    at: int = 0
+
+    def __post_init__(self) -> None:
+        self._derive(("orderings", self.indices, self.dtype.str), uses=self.indices)
+
+
+Expr: TypeAlias = Const | Size | Access | Apply | Reduce | Cast | Orderings
 Subscript: TypeAlias = str | int | Access
 
 

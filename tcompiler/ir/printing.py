@@ -2,7 +2,18 @@
 
 import unicodedata
 
-from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, Size, Statement, Subscript
+from tcompiler.ir.expr import (
+    Access,
+    Apply,
+    Cast,
+    Const,
+    Expr,
+    Orderings,
+    Reduce,
+    Size,
+    Statement,
+    Subscript,
+)
 from tcompiler.ir.operators import OPERATORS
 
 _COMPARISON, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(6)
@@ -47,6 +58,8 @@ def _spell(expr: Expr) -> tuple[str, int]:
             return f"{expr.name}[{subscripts}]" if subscripts else expr.name, _ATOM
         case Reduce():
             return f"{expr.op}[{','.join(expr.indices)}]({show(expr.body)})", _ATOM
+        case Orderings():
+            return f"orderings({','.join(expr.indices)})", _ATOM
         case Cast():
             return f"{expr.dtype}({show(expr.arg)})", _ATOM
         case Apply(op=op, args=args):

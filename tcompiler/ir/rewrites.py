@@ -11,6 +11,7 @@ from tcompiler.ir.expr import (
     Const,
     Expr,
     Number,
+    Orderings,
     Reduce,
     Subscript,
     map_children,
@@ -36,6 +37,8 @@ def substitute(expr: Expr, values: Mapping[str, Subscript], rename: Callable[[st
             names = {index: rename(index) for index in expr.indices}
             body = substitute(expr.body, {**values, **names}, rename)
             return Reduce(expr.op, tuple(names.values()), body, expr.at)
+        case Orderings():
+            return Orderings(tuple(str(values.get(i, i)) for i in expr.indices), expr.dtype)
     return map_children(expr, lambda child: substitute(child, values, rename))
 
 

@@ -9,7 +9,7 @@ from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import convert, symmetric
 from tcompiler.storage.copies import detached
-from tcompiler.storage.formats import parse_format
+from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor
 
 
@@ -19,7 +19,7 @@ def asarray(x: Any, format: str | None = None) -> Any:
     Without `format`, what is dense stays dense and what is sparse keeps the nearest format. A dense
     result may share memory with `x`. A sparse one never does, as it is immutable.
     """
-    packs = isinstance(format, str) and format.strip().lower() == "symmetric"
+    packs = is_symmetric(format)
     if isinstance(x, symmetric.SymmetricTensor):
         return x if packs or format is None else asarray(x.to_dense(), format)
     if packs:
@@ -29,6 +29,7 @@ def asarray(x: Any, format: str | None = None) -> Any:
     if isinstance(x, SparseTensor):
         return x if format is None else x.to_format(format)
     given = admit_tensor("x", x)
+    assert not isinstance(given, symmetric.SymmetricTensor)
     wanted = None if format is None else parse_format(format, len(given.shape))
     if isinstance(given, np.ndarray):
         return SparseTensor(convert.from_dense(given, wanted, usable_cores())) if wanted else given

@@ -4,7 +4,7 @@ import functools
 import operator
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tcompiler.errors import InvalidType
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
+from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.operands import (
     borrowed_arrays,
@@ -25,16 +26,27 @@ from tcompiler.kernel.operands import (
     is_repeated,
     refuse_specs,
     signature,
+    unwrapped,
 )
 from tcompiler.kernel.options import make_request
-from tcompiler.kernel.results import Profile, checked_out, returned, written_in_place
-from tcompiler.kernel.shortcuts import Shortcut, kinds_of, passed_as_given
+from tcompiler.kernel.results import Profile, as_symmetric, checked_out, returned, written_in_place
+from tcompiler.kernel.shortcuts import (
+    Fork,
+    Packed,
+    Recorded,
+    Shortcut,
+    joined,
+    kinds_of,
+    passed_as_given,
+)
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import plan
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.storage.copies import Copies, detached
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.layout import Layout
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
@@ -49,6 +61,9 @@ class _Entry:
     plan: plan.Plan
     # The sparse operands that it was planned for.
     serials: list[int]
+    # The operands whose identity matters, and those of them that were the same.
+    lookalikes: Lookalikes
+    aliases: Aliases
     executable: Executable | None = None
     recording: Recording | None = None
     recordable: bool = True
@@ -68,6 +83,7 @@ class Kernel:
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
         self._identity = None if reproducible else hash(program.source)
         self._entries: dict[Hashable, _Entry] = {}
+        self._lookalikes: dict[Hashable, Lookalikes] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def __call__(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Any:
@@ -86,14 +102,14 @@ class Kernel:
         if shortcut and passed_as_given(given, values.values()):
             if len(self._shortcuts) >= _KEPT_SHORTCUTS:
                 self._shortcuts.clear()
-            self._shortcuts[key] = shortcut
+            self._shortcuts[key] = joined(self._shortcuts.get(key), shortcut)
         return result
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
         entry = self._entry(collect(operands, named, self._operands), their_own=True)
         if out is not None:
-            checked_out(out, entry.plan)
+            checked_out(out, entry.plan, self._request.symmetric)
         return Plan(entry.plan)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
@@ -115,8 +131,9 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         request = self._request
+        formats = {name: str(format or "dense") for name, format in request.formats.items()}
         options: dict[str, Any] = {
-            "formats": {name: str(format or "dense") for name, format in request.formats.items()},
+            "formats": formats | dict.fromkeys(request.symmetric, SYMMETRIC),
             "outputs": request.results,
             "target": self._target,
             "memory_limit": request.memory_limit,
@@ -130,18 +147,34 @@ class Kernel:
         """The plan for these operands; with `their_own`, not one made for similar ones."""
         threads, limit = self._target.threads or usable_cores(), self._request.memory_limit
         seen = self._identity, limit is not None
-        key = (threads, *[signature(value, *seen) for value in values.values()])
-        entry = self._entries.get(key)
+        kinds = (*[signature(value, *seen) for value in values.values()],)
+        sets = self._alike(kinds, values)
+        aliases = aliases_among(sets, [*values.values()]) if sets else ()
+        entry = self._entries.get(key := (threads, kinds, aliases))
         if entry is None or caution > 1 or (their_own and entry.serials != _serials(values)):
             operands = {name: describe(value, *seen) for name, value in values.items()}
+            same = {self._operands[later]: self._operands[first] for later, first in aliases}
             with stack_room():
                 machine = plan.Machine(processor(), threads, physical_bytes(), limit, caution)
-                planned = plan_program(self._request, operands, machine)
+                planned = plan_program(replace(self._request, aliases=same), operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
                 self._shortcuts.clear()
-            entry = self._entries[key] = _Entry(planned, _serials(values))
+            entry = self._entries[key] = _Entry(planned, _serials(values), sets, aliases)
         return entry
+
+    def _alike(self, kinds: tuple[Hashable, ...], values: Mapping[str, Any]) -> Lookalikes:
+        """The sets of operands that, if they were one tensor, would give a result symmetry."""
+        sets = self._lookalikes.get(kinds)
+        if sets is None:
+            if sets := alike(self._request, dict(zip(values, kinds, strict=True))):
+                operands = {name: describe(v, self._identity, False) for name, v in values.items()}
+                with stack_room():
+                    sets = sets if could_gain(self._request, operands, sets) else ()
+            if len(self._lookalikes) >= _KEPT_SHORTCUTS:
+                self._lookalikes.clear()
+            self._lookalikes[kinds] = sets
+        return sets
 
     def _compiled(self, entry: _Entry, values: Mapping[str, Any]) -> _Entry:
         if entry.executable is None:
@@ -174,15 +207,16 @@ class Kernel:
         seconds: list[tuple[str, float]] | None = None,
     ) -> Any:
         assert entry.executable is not None
-        arrays = {} if out is None else checked_out(out, entry.plan)
-        into = written_in_place(arrays, entry.plan, values.values()) if arrays else {}
-        recording = self._recorded(entry, values) if seconds is None else None
-        results = recording.results([*values.values()], into) if recording else None
+        symmetric, read = self._request.symmetric, {n: unwrapped(v) for n, v in values.items()}
+        arrays = {} if out is None else checked_out(out, entry.plan, symmetric)
+        into = written_in_place(arrays, entry.plan, read.values()) if arrays else {}
+        recording = self._recorded(entry, read) if seconds is None else None
+        results = recording.results([*read.values()], into) if recording else None
         if results is None:
             if recording:
                 entry.recording = None
             try:
-                results = entry.executable.run(values, into, seconds)
+                results = entry.executable.run(read, into, seconds)
             except Underestimated:
                 caution = entry.plan.machine.caution * _MORE_CAUTION
                 if caution > _MOST_CAUTION:
@@ -195,6 +229,8 @@ class Kernel:
                 if result is not arrays[name]:
                     arrays[name][...] = result
                 results[name] = arrays[name]
+            elif name in symmetric:
+                results[name] = as_symmetric(result, name, entry.plan)
             elif isinstance(result, Layout):
                 borrowed = borrowed_arrays(values.values())
                 results[name] = SparseTensor(detached(result, borrowed) if borrowed else result)
@@ -217,7 +253,13 @@ def run_admitted(
     recording, plain = entry.recording, out is None or type(out) is np.ndarray
     if recording is None or not plain or entry.serials != _serials(values):
         return results, None
-    return results, Shortcut(recording, entry.plan, kernel._target.threads is None, out)
+    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, out)
+    symmetric = kernel._request.symmetric
+    if symmetric or SymmetricTensor in map(type, values.values()):
+        shortcut = Packed(shortcut, entry.plan, symmetric)
+    if entry.lookalikes:
+        shortcut = Fork(entry.lookalikes, {entry.aliases: shortcut})
+    return results, shortcut
 
 
 def _getter(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:

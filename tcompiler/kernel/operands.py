@@ -3,7 +3,7 @@
 import difflib
 import math
 import sys
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.storage import foreign
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import ELEMENT_TYPES, element_type
-from tcompiler.storage.formats import parse_format
+from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.statistics import Statistics
+from tcompiler.storage.symmetric import SymmetricTensor, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 # A tensor that a program has met before is expected back this many times.
@@ -34,7 +35,7 @@ _REAL_TYPES = {dtype for dtype in ELEMENT_TYPES.values() if dtype.kind != "c"}
 def collect(
     positional: tuple[Any, ...], keywords: dict[str, Any], expected: Collection[str]
 ) -> dict[str, Any]:
-    """The operands of a call in the program's order, as arrays, `Copies`, numbers and `Spec`s."""
+    """The operands of a call in the program's order, as tensors, `Copies`, numbers and `Spec`s."""
     if positional:
         if len(positional) > 1 or not isinstance(positional[0], Mapping):
             example = ", ".join(f"{name}=..." for name in expected)
@@ -46,7 +47,19 @@ def collect(
     if len(keywords) != len(expected) or not all(name in keywords for name in expected):
         keywords = {normal_name(name): value for name, value in keywords.items()}
         check_names(keywords, expected)
-    return {name: _admit(name, keywords[name]) for name in expected}
+    given = [keywords[name] for name in expected]
+    return dict(zip(expected, admit_each(_admit, expected, given), strict=True))
+
+
+def admit_each(
+    admit: Callable[[str, Any], Any], names: Iterable[str], given: Sequence[Any]
+) -> list[Any]:
+    """One object under several names passes once, and so stays one."""
+    admitted: dict[int, Any] = {}
+    for name, value in zip(names, given, strict=False):
+        if id(value) not in admitted:
+            admitted[id(value)] = admit(name, value)
+    return [admitted[id(value)] for value in given]
 
 
 def check_names(given: Collection[str], expected: Collection[str]) -> None:
@@ -63,13 +76,13 @@ def check_names(given: Collection[str], expected: Collection[str]) -> None:
         )
 
 
-def admit_tensor(name: str, value: Any) -> Array | Copies:
+def admit_tensor(name: str, value: Any) -> Array | Copies | SymmetricTensor:
     """An operand that has an element type of its own, which NumPy gives a Python number."""
     if type(value) is np.ndarray and value.dtype in _REAL_TYPES and value.flags.aligned:
         return value
     if isinstance(value, SparseTensor):
         return copies_of(value)
-    if isinstance(value, Copies):
+    if isinstance(value, Copies | SymmetricTensor):
         return value
     value = foreign.view(value, f"operand {name}")
     return Borrowed(value) if isinstance(value, Layout) else _as_array(name, value)
@@ -116,6 +129,11 @@ def borrowed_arrays(operands: Iterable[Any]) -> list[Array]:
     return [a for view in operands if isinstance(view, Borrowed) for a in view.primary.arrays()]
 
 
+def unwrapped(operand: Any) -> Any:
+    """What kernels read of an operand: of a symmetric one, its unique entries."""
+    return packed_of(operand) if isinstance(operand, SymmetricTensor) else operand
+
+
 def refuse_specs(operands: Mapping[str, Any]) -> None:
     for name, operand in operands.items():
         if isinstance(operand, Spec):
@@ -134,6 +152,8 @@ def signature(operand: Any, program: int | None, exact: bool) -> Hashable:
     """
     if isinstance(operand, np.ndarray):
         return operand.dtype, operand.shape, operand.strides
+    if isinstance(operand, SymmetricTensor):
+        return operand.dtype, operand.shape
     if not isinstance(operand, Copies):
         return operand if isinstance(operand, Spec) else type(operand).__qualname__
     repeated, primary = is_repeated(operand, program), operand.primary
@@ -168,8 +188,13 @@ def describe(operand: Any, program: int | None, exact: bool) -> Tensor | Type:
             copies=copies,
             calls=_CALLS_IF_REPEATED if is_repeated(operand, program) else 1,
         )
-    if not isinstance(operand, Spec):
+    if not isinstance(operand, Spec | SymmetricTensor):
         return next(kind(1) for kind in (int, float, complex) if isinstance(operand, kind))
+    if isinstance(operand, SymmetricTensor) or is_symmetric(operand.format):
+        shape = operand.shape
+        groups = (tuple(range(len(shape))),) * (len(shape) > 1)
+        strides = [1] * len(shape)
+        return Tensor(shape, operand.dtype, (*strides,), False, symmetry=groups, packed=groups)
     shape, format = operand.shape, parse_format(operand.format, len(operand.shape))
     if format is None:
         return Tensor(shape, operand.dtype, row_major(shape), aligned=False)

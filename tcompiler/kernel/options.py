@@ -8,7 +8,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.ir.checks import normal_name, operands_of, results_of
 from tcompiler.ir.expr import Program
 from tcompiler.planner.program import Request
-from tcompiler.storage.formats import Format, parse_format
+from tcompiler.storage.formats import Format, is_symmetric, parse_format
 
 
 def make_request(
@@ -18,7 +18,8 @@ def make_request(
     memory_limit: float | None,
 ) -> Request:
     results = results_of(program, _output_names(outputs))
-    return Request(program, results, _formats(program, formats), _byte_count(memory_limit))
+    parsed, symmetric = _formats(program, formats)
+    return Request(program, results, parsed, _byte_count(memory_limit), symmetric)
 
 
 def _output_names(outputs: Iterable[str] | str | None) -> list[str] | None:
@@ -34,19 +35,25 @@ def _output_names(outputs: Iterable[str] | str | None) -> list[str] | None:
     return names
 
 
-def _formats(program: Program, formats: Mapping[str, str] | None) -> dict[str, Format | None]:
+def _formats(
+    program: Program, formats: Mapping[str, str] | None
+) -> tuple[dict[str, Format | None], frozenset[str]]:
+    """The formats that have levels or are dense, and the names that are to be symmetric."""
     if formats is not None and not isinstance(formats, Mapping):
         raise InvalidType(f"formats maps names to formats, as in {{'X': 'csf'}}, not {formats!r}")
     tensors = operands_of(program) | {s.target.name: s.target for s in program.statements}
-    parsed = {}
+    parsed, symmetric = {}, set()
     for given, text in (formats or {}).items():
         if (name := normal_name(str(given))) not in tensors:
             raise InvalidValue(f"formats names {given}; the program has {', '.join(tensors)}")
         try:
-            parsed[name] = parse_format(text, len(tensors[name].subscripts))
+            if is_symmetric(text, len(tensors[name].subscripts)):
+                symmetric.add(name)
+            else:
+                parsed[name] = parse_format(text, len(tensors[name].subscripts))
         except InvalidValue as error:
             raise InvalidValue(f"for {name}: {error}") from None
-    return parsed
+    return parsed, frozenset(symmetric)
 
 
 def _byte_count(limit: float | None) -> int | None:

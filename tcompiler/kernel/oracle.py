@@ -12,6 +12,7 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.operands import collect, refuse_specs
 from tcompiler.kernel.results import returned
 from tcompiler.storage.copies import Copies
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 
@@ -34,6 +35,8 @@ def reference_values(
 
 
 def _dense(operand: Any) -> meaning.Value:
+    if isinstance(operand, SymmetricTensor):
+        return meaning.Value(operand.to_dense())
     if not isinstance(operand, Copies):
         return meaning.Value(operand)
     tensor = SparseTensor(operand.primary)

@@ -11,6 +11,7 @@ from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.operands import borrowed_arrays
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Nest, Plan, written_by
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed
 
 
 class Results(tuple[Any, ...]):
@@ -53,7 +54,12 @@ def returned(results: Mapping[str, Any]) -> Any:
     return Results(results) if len(results) > 1 else next(iter(results.values()))
 
 
-def checked_out(out: Any, plan: Plan) -> dict[str, Array]:
+def as_symmetric(packed: Array, name: str, plan: Plan) -> SymmetricTensor:
+    shape = plan.tensors[plan.results[name]].shape
+    return from_packed(packed, len(shape), shape[0])
+
+
+def checked_out(out: Any, plan: Plan, symmetric: Collection[str]) -> dict[str, Array]:
     """The caller's arrays, by result name."""
     names = ", ".join(plan.results)
     if isinstance(out, Mapping):
@@ -68,9 +74,10 @@ def checked_out(out: Any, plan: Plan) -> dict[str, Array]:
         result = plan.tensors[plan.results[name]]
         if not isinstance(array, np.ndarray):
             raise InvalidType(f"out for {name} must be a NumPy array, not {type(array).__name__}")
-        if result.format:
+        if result.format or name in symmetric:
+            kind = "sparse" if result.format else "symmetric"
             raise InvalidType(
-                f"{name} is sparse, so it cannot go into out; "
+                f"{name} is {kind}, so it cannot go into out; "
                 f"compile with formats={{{name!r}: 'dense'}} for an array"
             )
         if array.shape != result.shape:

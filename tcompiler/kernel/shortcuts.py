@@ -1,22 +1,27 @@
 """The short way through the door, for operands of just the kinds that have passed it before."""
 
 import sys
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from tcompiler.backends.cpu.recording import Recording
-from tcompiler.kernel.results import Results, written_in_place
+from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among
+from tcompiler.kernel.operands import unwrapped
+from tcompiler.kernel.results import Results, as_symmetric, returned, written_in_place
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
 from tcompiler.storage.copies import Copies
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 _LARGEST_NUMBER = int(sys.float_info.max)
 # Any value that must be looked at anew in each call. No shortcut is kept for one.
 _UNFAMILIAR = object()
+_MOST_WAYS = 16
 
 
 def kinds_of(values: Iterable[Any]) -> list[Hashable]:
@@ -35,6 +40,8 @@ def _other_kind(value: Any) -> Hashable:
         return copies_of(value).serial
     if kind is Copies:
         return Copies, value.serial
+    if kind is SymmetricTensor:
+        return value.dtype, value.shape
     if kind is float or kind is complex or (kind is int and abs(value) <= _LARGEST_NUMBER):
         return kind
     return _UNFAMILIAR
@@ -48,8 +55,53 @@ def passed_as_given(given: Sequence[Any], admitted: Iterable[Any]) -> bool:
     )
 
 
-class Shortcut:
+class Shortcut(Protocol):
     """A call that has been made before, with operands and an `out` of the same kinds."""
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        """What the call returns; or None, with nothing done, if it must go the long way."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A shortcut for each way in which operands that look alike have been the same."""
+
+    sets: Lookalikes
+    ways: dict[Aliases, Shortcut]
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        shortcut = self.ways.get(aliases_among(self.sets, operands))
+        return shortcut and shortcut.run(operands, out)
+
+
+def joined(old: Shortcut | None, new: Shortcut) -> Shortcut:
+    """The one to keep, of two for the same kinds."""
+    if isinstance(old, Fork) and isinstance(new, Fork) and len(old.ways) < _MOST_WAYS:
+        return Fork(new.sets, old.ways | new.ways) if old.sets == new.sets else new
+    return new
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A shortcut with symmetric operands or results, of which kernels see the unique entries."""
+
+    inner: Shortcut
+    plan: Plan
+    symmetric: Collection[str]
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        result = self.inner.run([*map(unwrapped, operands)], out)
+        if result is None:
+            return None
+        values = result if isinstance(result, Results) else [result]
+        results = dict(zip(self.plan.results, values, strict=True))
+        for name in results.keys() & self.symmetric:
+            results[name] = as_symmetric(results[name], name, self.plan)
+        return returned(results)
+
+
+class Recorded:
+    """The shortcut that runs a recording."""
 
     def __init__(self, recording: Recording, plan: Plan, follows_cores: bool, out: Any) -> None:
         self._run, self._allocators = recording.run, recording.allocators
@@ -59,7 +111,6 @@ class Shortcut:
         self._in_place = out is not None and bool(written_in_place({self._names[0]: out}, plan, ()))
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
-        """What the call returns; or None, with nothing done, if it must go the long way."""
         if self._cores and self._cores != usable_cores():
             return None
         if self._allocate is None:

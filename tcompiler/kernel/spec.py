@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.native.memory import DType
 from tcompiler.storage.elements import checked_shape, named_type
-from tcompiler.storage.formats import parse_format
+from tcompiler.storage.formats import is_symmetric, parse_format
 
 
 @dataclass(frozen=True, init=False)
 class Spec:
     """A stand-in for an operand in `Kernel.plan`.
 
-    A dense one is taken to be C-ordered. A sparse one has `nnz` entries spread evenly; without
-    `nnz`, as many as its longest mode times ten.
+    A dense one is taken to be C-ordered, and a "symmetric" one to be a `SymmetricTensor`. A sparse
+    one has `nnz` entries spread evenly; without `nnz`, as many as its longest mode times ten.
     """
 
     shape: tuple[int, ...]
@@ -35,7 +35,10 @@ class Spec:
     ) -> None:
         extents = checked_shape(shape)
         element = named_type(dtype, "a Spec")
-        sparse = parse_format(format, len(extents)) is not None
+        symmetric = is_symmetric(format, len(extents))
+        if symmetric and len(set(extents)) > 1:
+            raise InvalidValue(f"a symmetric tensor has modes of equal extent, not shape {extents}")
+        sparse = not symmetric and parse_format(format, len(extents)) is not None
         if nnz is not None:
             if not hasattr(nnz, "__index__"):
                 raise InvalidType(f"nnz is an integer or None, not {nnz!r}")

@@ -7,24 +7,27 @@ from dataclasses import dataclass
 from tcompiler.ir.expr import Access, Subscript, accesses
 from tcompiler.loops.builder import ONE, ZERO, Builder, all_of, cast, fold, number, op, test, where
 from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Op, Role, Type, Value, Var
+from tcompiler.loops.tuples import Tuples
 from tcompiler.planner.plan import Nest, Tensor, row_major
 from tcompiler.storage.elements import POSITION, coordinate_type
 
 
 @dataclass(frozen=True)
 class Node:
-    """A place in a sparse level. It is valid only where `found` holds; None is always."""
+    """A place in a sparse level or packed axis, valid only where `found` holds; None is always."""
 
     place: Value
     found: Value | None = None
     # The place is that of some node even where it is not found.
     readable: bool = False
+    # Along a packed axis, the indices of its group. Only the smallest can run in lanes.
+    indices: tuple[Subscript, ...] = ()
 
 
 def element_strides(tensor: Tensor) -> tuple[int, ...]:
     """The strides of a tensor's elements: a sparse one has an axis of leaves, then its block."""
     if tensor.format is None:
-        return tensor.strides
+        return tensor.stored_strides
     return row_major((1, *(tensor.shape[mode] for mode in tensor.format.block)))
 
 
@@ -40,6 +43,7 @@ class Addressing:
         indices = [index for loop in nest.outer for index in loop.indices]
         indices += [index for unit in nest.inner for index in unit]
         self.index_names = {index: f"i{n}" for n, index in enumerate(indices)}
+        self.tuples = Tuples(nest, builder, self.subscript)
 
     def extent(self, index: str) -> Value:
         return self.code.parameter(f"n{self.index_names[index][1:]}", INDEX, Role.EXTENT, index)
@@ -70,12 +74,14 @@ class Addressing:
         strides: Sequence[Value],
     ) -> Load:
         """An element, or a vector of them if one subscript runs in lanes."""
-        index, width = self.code.lanes(frozenset(s for s in subscripts if isinstance(s, str)))
+        moving = [s.indices if isinstance(s, Node) else (s,) for s in subscripts]
+        named = frozenset(s for along in moving for s in along if isinstance(s, str))
+        index, width = self.code.lanes(named)
         terms, steps = list[Value]([ZERO]), list[Value]()
-        for subscript, stride in zip(subscripts, strides, strict=True):
+        for subscript, stride, along in zip(subscripts, strides, moving, strict=True):
             value = subscript.place if isinstance(subscript, Node) else self.subscript(subscript)
             terms.append(op("mul", value, stride))
-            steps += [stride] * (subscript == index)
+            steps += [stride] * (index in along)
         step = fold("add", steps) if steps and steps != [ONE] else None
         return Load(buffer, fold("add", terms), Type(buffer.type.dtype, width), step)
 
@@ -103,14 +109,31 @@ class Addressing:
 
     def step(self, access: Access, index: str) -> Value:
         """How far an index moves a dense access."""
-        axes = zip(access.subscripts, self.strides(access.name), strict=True)
+        axes = zip(access.subscripts, self.mode_strides(access.name), strict=True)
         return fold("add", [ZERO, *(stride for subscript, stride in axes if subscript == index)])
+
+    def mode_strides(self, name: str) -> list[Value]:
+        """For each mode of a dense tensor, the stride of its axis."""
+        axes = zip(self.tensors[name].axes, self.strides(name), strict=True)
+        strides = {mode: stride for axis, stride in axes for mode in axis}
+        return [strides[mode] for mode in sorted(strides)]
+
+    def along_axes(self, access: Access) -> list[Subscript | Node]:
+        """A subscript or a place for each axis of a dense tensor."""
+        tensor, found = self.tensors[access.name], list[Subscript | Node]()
+        for axis in tensor.axes:
+            group = access.along(axis).subscripts
+            if len(axis) == 1:
+                found.append(group[0])
+            else:
+                found.append(Node(self.tuples.place(group, tensor.shape[axis[0]]), indices=group))
+        return found
 
     def _values(self, name: str, subscripts: Sequence[Subscript | Node]) -> Load:
         return self.element(self.buffer(name), subscripts, self.strides(name))
 
     def dense_element(self, access: Access) -> Load:
-        return self._values(access.name, access.subscripts)
+        return self._values(access.name, self.along_axes(access))
 
     def sparse_element(self, access: Access) -> tuple[Value, Value | None]:
         """The element, or zero; and whether it is there."""
@@ -156,13 +179,18 @@ class Addressing:
             return self.code.let("last", op("sub", count, ONE))
 
     def mask_element(self, access: Access) -> Load | None:
-        modes = self.tensors[access.name].mask
-        if modes is None:
+        tensor = self.tensors[access.name]
+        if tensor.mask is None:
             return None
         place: Value = ZERO
-        for mode in modes:
-            rows = op("mul", place, self.mode_extent(access.name, mode))
-            place = op("add", rows, self.subscript(access.subscripts[mode]))
+        axes = zip(tensor.axes, tensor.stored_shape, self.along_axes(access), strict=True)
+        for axis, extent, at in (found for found in axes if found[0][0] in tensor.mask):
+            size: Value
+            if isinstance(at, Node):
+                size, value = self.code.number(extent), at.place
+            else:
+                size, value = self.mode_extent(access.name, axis[0]), self.subscript(at)
+            place = op("add", op("mul", place, size), value)
         name = f"{self.names[access.name]}_mask"
         return Load(self.code.parameter(name, FLAG, Role.MASK, access.name), place, FLAG)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tcompiler.ir.absence import presence_clauses
-from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, type_of
+from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Orderings, Reduce, type_of
 from tcompiler.ir.operators import REDUCTIONS
 from tcompiler.loops.addressing import Addressing
 from tcompiler.loops.builder import (
@@ -92,6 +92,8 @@ class Expressions:
                 return Term(*self.where.sparse_element(expr), cleared=True)
             case Access():
                 return Term(self.where.dense_element(expr), self.where.mask_element(expr), True)
+            case Orderings():
+                return Term(widened(self.where.tuples.orderings(expr), self.type(expr).lanes))
             case Cast():
                 arg = self.term(expr.arg)
                 return Term(cast(arg.value, self.type(expr)), arg.present, arg.cleared)

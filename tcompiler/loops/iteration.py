@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tcompiler.ir.expr import Access
+from tcompiler.ir.expr import Access, Orderings, walk
 from tcompiler.loops.addressing import Addressing, Node
 from tcompiler.loops.builder import (
+    ONE,
     ZERO,
     Builder,
     Scope,
@@ -108,6 +109,8 @@ class Iteration:
             elif task and depth:
                 start, stop = op("max", start, task[0]), op("min", stop, task[1])
             start = self.code.let("start", start)
+            if loop.at_most:
+                stop = op("max", start, op("min", stop, self._end_in_level(loop, access, depth)))
             fellows = loop.fellows[n] if loop.fellows else ()
             if alive := all_of(self.where.node(x.access, x.depth).found for x in fellows):
                 stop = op("select", alive, stop, start)
@@ -117,12 +120,37 @@ class Iteration:
             cursors.append(Cursor(level.access, level.depth, *span))
         return cursors
 
+    def _end_in_level(self, loop: Loop, access: Access, depth: int) -> Value:
+        """The first node of a driver whose coordinate is past the loop's bound."""
+        bound = loop.at_most[-1]
+        above = self.where.level_subscripts(access)[:depth]
+        for other in self.where.nest.loops:
+            for twin in other.drivers if other.indices == (bound,) else ():
+                # The outer loop walks the very same nodes.
+                levels = self.where.level_subscripts(twin)[: depth + 1]
+                if (
+                    twin.name == access.name
+                    and levels == [*above, (bound,)]
+                    and len(other.drivers) == 1
+                ):
+                    return op("add", self.where.node(twin, depth).place, ONE)
+        span, column = self.where.children(access, depth), self.where.coordinates(access, depth)
+        return Op("search", (column, *span, op("add", self.code.index(bound), ONE)), INDEX)
+
+    def _within_bound(self, loop: Loop, start: Value, stop: Value) -> Value:
+        """Where a loop over coordinates stops."""
+        if not loop.at_most:
+            return stop
+        end = op("add", self.code.index(loop.at_most[-1]), ONE)
+        cut = loop in self.where.nest.split.loops
+        return self.code.let("stop", op("max", start, op("min", stop, end)) if cut else end)
+
     def level_of(self, access: Access, loop: Loop) -> int:
         return self.where.level_subscripts(access).index(loop.indices)
 
     def never_empty(self, loop: Loop) -> bool:
         """Whether a loop walks the children of a compressed node that is known to be there."""
-        if len(loop.drivers) != 1 or loop.required:
+        if len(loop.drivers) != 1 or loop.required or loop.at_most:
             return False
         if not (depth := self.level_of(loop.drivers[0], loop)):
             return False
@@ -156,7 +184,7 @@ class Iteration:
 
     def _every_coordinate(self, loop: Loop, body: Body) -> None:
         start, stop = self.span(loop.indices)
-        single = len(loop.indices) == 1
+        stop, single = self._within_bound(loop, start, stop), len(loop.indices) == 1
         counter = self._index(loop.indices[0]) if single else self.code.variable("cell", INDEX)
         with self.code.inside(Scope(ascending=single)) as scope:
             if single:
@@ -182,8 +210,14 @@ class Iteration:
     def _panels(self, loop: Loop, body: Body) -> None:
         (index,) = loop.indices
         start, stop = self._task_range(loop) or (ZERO, self.where.extent(index))
+        stop = self._within_bound(loop, start, stop)
+        # A tuple whose last coordinate repeats has fewer orderings, so no panel may take it.
+        counted = (node for node in walk(self.where.nest.body) if isinstance(node, Orderings))
+        short = stop
+        if any(index in node.free for node in counted):
+            short = self.code.let("stop", op("max", start, op("sub", stop, ONE)))
         for width in loop.widths:
-            end = self._whole_steps(start, stop, width)
+            end = self._whole_steps(start, short if width > 1 else stop, width)
             with self.code.inside(Scope({index: self._index(index)}, {index: width})) as scope:
                 body(0)
             self.code.emit(For(self._index(index), start, end, width, tuple(scope.statements)))

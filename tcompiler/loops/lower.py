@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from tcompiler.ir.expr import Subscript
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import rename_tensors, substitute
 from tcompiler.loops.addressing import Addressing, Node, element_strides
-from tcompiler.loops.builder import ONE, ZERO, Builder, guarded
+from tcompiler.loops.builder import ONE, ZERO, Builder, guarded, test
 from tcompiler.loops.dense.gemm import call_blas
 from tcompiler.loops.dense.tables import Tables
 from tcompiler.loops.dense.tiles import Tiling
@@ -18,6 +17,7 @@ from tcompiler.loops.ir import (
     Literal,
     Load,
     Role,
+    Statement,
     Store,
     Value,
 )
@@ -81,12 +81,16 @@ class _Lowering:
             term = self.expressions.term(nest.body)
             statements = [Store(place, widened(term.or_zero(), place.type.lanes))]
         if flag := self.where.mask_element(nest.target):
-            statements += guarded(term.present, Store(flag, Literal(True, FLAG)))
+            raised: list[Statement] = [Store(flag, Literal(True, FLAG))]
+            if nest.write is Write.ADD and self.result.packed:
+                # Threads share the flags, and would take each line from one another all the time.
+                raised = guarded(test("eq", flag, Literal(False, FLAG)), *raised)
+            statements += guarded(term.present, *raised)
         self.code.emit(*statements)
 
     def destination(self) -> Load:
         target, format = self.nest.target, self.result.format
-        subscripts: list[Subscript | Node] = list(target.subscripts)
+        subscripts = self.where.along_axes(target)
         if format and self.nest.pattern:
             leaf = self.where.node(self.nest.pattern, len(format.spine) - 1)
             subscripts = [leaf, *(target.subscripts[mode] for mode in format.block)]
@@ -94,7 +98,8 @@ class _Lowering:
         index = self.code.lanes(target.free)[0]
         strides: list[Value] = [
             ONE
-            if stride == 1 and subscript == index
+            if stride == 1
+            and index in (subscript.indices if isinstance(subscript, Node) else [subscript])
             else self.code.parameter(f"out_s{axis}", INDEX, Role.OUT_STRIDE, "", axis)
             for axis, (subscript, stride) in enumerate(
                 zip(subscripts, element_strides(self.result), strict=True)

@@ -47,6 +47,8 @@ def _blockable(problem: Problem) -> Access | None:
         return None
     if destination.sparse or destination.masked or destination.continues or destination.strides:
         return None
+    if destination.packed or problem.packed:
+        return None
     (matrix,) = absent
     plain = matrix.is_plain and destination.target.is_plain and len(matrix.subscripts) == 2
     if not plain or accesses(problem.expr).count(matrix) > 1 or not all(problem.extents.values()):
@@ -158,7 +160,7 @@ def _split_dense(tensor: Tensor, widths: tuple[int, ...]) -> Tensor:
         return Tensor(shape, tensor.dtype, row_major(shape), aligned=False)
     pairs = zip(tensor.strides, widths, strict=True)
     strides = tuple(n for stride, w in pairs for n in ((stride * w, stride) if w else (stride,)))
-    return replace(tensor, shape=shape, strides=strides)
+    return replace(tensor, shape=shape, strides=strides, symmetry=())
 
 
 def _grid(tensor: Tensor, format: Format) -> Tensor:

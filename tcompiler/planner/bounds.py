@@ -13,7 +13,7 @@ from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import is_product, operands, reduces
 from tcompiler.planner.exponents import least_exponents
 from tcompiler.planner.movement import elements_moved
-from tcompiler.planner.plan import Computed, Plan, Tensor
+from tcompiler.planner.plan import Computed, Nest, Plan, Tensor
 from tcompiler.planner.traffic import tensor_bytes
 
 # A larger bound is given as this one, so that it stays finite.
@@ -62,6 +62,10 @@ def least_traffic(log_points: float, exponents: Collection[Fraction], cache: int
 def _bound(statement: Computed, plan: Plan) -> Bound | None:
     target, extents = statement.target, statement.extents
     everything = list(dict.fromkeys([target, *accesses(statement.expr)]))
+    nests = (step for n in statement.steps if isinstance(step := plan.steps[n], Nest))
+    if any(plan.tensors[name].packed for nest in nests for name in (nest.target.name, *nest.reads)):
+        # Symmetry leaves products out.
+        return None
     product = _only_product(statement.expr)
     if product is None or not (target.is_plain and all(extents.values())):
         return None
@@ -103,7 +107,7 @@ def _only_product(expr: Expr) -> Expr | None:
 
 def _is_dense(tensor: Tensor) -> bool:
     """Nor may its elements overlap, as a sliding window's do."""
-    if tensor.varying_modes is not None:
+    if tensor.varying_modes is not None or tensor.packed:
         return False
     cells = math.prod(n for n, stride in zip(tensor.shape, tensor.strides, strict=True) if stride)
     return cells * tensor.dtype.itemsize <= tensor_bytes(tensor)

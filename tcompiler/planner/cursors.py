@@ -161,4 +161,4 @@ class Cursors:
                         return None
                     union |= dict.fromkeys(min(options, key=lambda c: sum(x.fan_out for x in c)))
                 return list(union)
-        return self.cover(expr.children[0], unit, extents)
+        return self.cover(expr.children[0], unit, extents) if expr.children else None

@@ -12,6 +12,8 @@ from tcompiler.storage.layout import Layout
 # Roots are ordered by length within windows of this many, whose entries stay in cache.
 WINDOW = 256
 _LONGEST_ORDERED = 64
+# Uneven work is cut as if it had this many equal parts.
+_FINE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,13 @@ def _cut_points(total: int, split: Split) -> list[int]:
 def even_tasks(split: Split, extent: int) -> list[Task]:
     """Tasks over the coordinates of one loop."""
     grain = split.loops[0].widths[0] if split.loops[0].widths else 1
-    points = sorted({min(p * grain, extent) for p in _cut_points(-(-extent // grain), split)})
+    steps = -(-extent // grain)
+    if split.power == 1 or not steps:
+        cuts = _cut_points(steps, split)
+    else:
+        shares = (work / _FINE for work in _cut_points(_FINE, split))
+        cuts = [round(steps * share ** (1 / split.power)) for share in shares]
+    points = sorted({min(cut * grain, extent) for cut in cuts})
     spans = list(itertools.pairwise(points)) or [(0, 0)]
     return [Task((span,), private=n > 0 and not split.owned) for n, span in enumerate(spans)]
 

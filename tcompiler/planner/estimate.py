@@ -37,6 +37,9 @@ _SUM_ACROSS_LANES = 1.0
 _SEARCH_STEP = 1.5
 _ROW_UPDATE = 0.7
 _ORDERED_VISIT = 1.0
+_SORTED_COORDINATE = 0.35
+# The share of exits that are mispredicted, where each loop is one longer than the last.
+_CHAINED_EXITS = 0.3
 # Rows that straddle cache lines are this much dearer.
 _MISALIGNED = 1.5
 _MISSES_TO_PREFETCH = 0.15
@@ -101,6 +104,8 @@ class Estimate:
         fill = loop.trips / max(count_cells(self.nest.extents[i] for i in loop.indices), 1)
         uneven = bool(loop.drivers) * min(1.0, 1.5 * abs(loop.trips - 1)) * max(1 - fill, 0.0)
         split = self.nest.split
+        if loop.at_most and not loop.drivers:
+            uneven = _CHAINED_EXITS * max(len(loop.widths), 1)
         if split.by_length and cut:
             self.charge(inside, _ORDERED_VISIT)
         elif split.by_length and loop.drivers == (split.access,):
@@ -122,13 +127,15 @@ class Estimate:
         for index in indices & self.draft.choice.lanes:
             loop = self.scopes[index].loop
             assert loop is not None
-            return index, self.nest.extents[index] / loop.trips
+            return index, (loop.offered if loop.at_most else self.nest.extents[index]) / loop.trips
         return None, 1.0
 
     def registers(self, index: str, itemsize: int) -> float:
         """The mean number that a panel takes, where each of a tail's narrow panels takes one."""
         loop, left, count = self.scopes[index].loop, self.nest.extents[index], 0
         assert loop is not None
+        if loop.at_most:
+            return max(loop.offered / loop.trips * itemsize / self.processor.vector_bytes, 1.0)
         for width in loop.widths:
             panels, left = divmod(left, width)
             count += panels * math.ceil(width * itemsize / self.processor.vector_bytes)
@@ -186,13 +193,22 @@ class Estimate:
                     self.charge(home, _SEARCH_STEP * (2 if resumes else 12))
             self.charge(scope, self.touch_leaves(access, tensor, format))
             return
-        price = self.touch(access, tensor, scope)
+        price = self.touch(access, tensor, scope) + self.sorting(access, tensor, scope)
         self.charge(scope, price)
         index = self.lanes(access.free)[0]
         if index and self.may_pack and can_pack(self.problem, access, index):
             key = access.name, access.subscripts.index(index)
             saving = price - self.touch(access, packed(tensor, key[1]), scope)
             self.savings[key] = self.savings.get(key, 0.0) + saving * scope.runs
+
+    def sorting(self, access: Access, tensor: Tensor, scope: _Scope) -> float:
+        """The price of putting the innermost coordinate among the others of its packed group."""
+        loop, price = scope.loop or Loop(()), 0.0
+        for group in map(access.along, tensor.packed):
+            if not group.free.isdisjoint(loop.indices) and not group.free <= self.nest.flat:
+                unknown = (s not in (*loop.indices, *loop.at_most) for s in group.subscripts)
+                price += _SORTED_COORDINATE * sum(unknown)
+        return price
 
     def touch_leaves(self, access: Access, tensor: Tensor, format: Format) -> float:
         """The price of one value of a sparse tensor, or lanes of them, with its coordinates."""

@@ -1,5 +1,6 @@
 """A plan as text, and as JSON-ready data."""
 
+import math
 import re
 import textwrap
 from typing import Any
@@ -16,6 +17,7 @@ from tcompiler.planner.plan import (
     Costed,
     Delegating,
     Loop,
+    Mirror,
     Nest,
     Plan,
     Scalar,
@@ -25,6 +27,7 @@ from tcompiler.planner.plan import (
     written_name,
 )
 from tcompiler.planner.reasons import format_seconds
+from tcompiler.storage.formats import SYMMETRIC
 
 _WIDTH = 100
 _EXPONENTS_SHOWN = 12
@@ -43,6 +46,8 @@ def title(step: Step, plan: Plan) -> str:
         case Convert():
             format = plan.tensors[step.name].format or "dense"
             return f"Convert {step.source} to {format}, as {step.name}"
+        case Mirror():
+            return f"Expand the unique entries in {step.source} to all of {step.name}"
         case Blocked():
             return f"Compute {step.result.source} block by block"
         case Sliced():
@@ -50,6 +55,9 @@ def title(step: Step, plan: Plan) -> str:
             return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
     if step.packs:
         return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
+    body, groups = step.body, plan.tensors[step.target.name].packed
+    if isinstance(body, Access) and plan.tensors[body.name].packed not in ((), groups):
+        return f"{'Unfold' if groups else 'Expand'} {body.name}, as {step.target.name}"
     return f"Compute {step.target.name}"
 
 
@@ -59,6 +67,8 @@ def total_flops(plan: Plan) -> int:
 
 def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
     shape = " x ".join(map(str, tensor.shape)) or "scalar"
+    if tensor.packed:
+        return f"symmetric {shape} {tensor.dtype}, {math.prod(tensor.stored_shape):,} stored"
     if tensor.statistics is None:
         return f"dense {shape} {tensor.dtype}" if tensor.shape else f"scalar {tensor.dtype}"
     entries = f"{'about ' * estimated}{tensor.statistics.entries:,.0f} entries"
@@ -67,13 +77,15 @@ def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
 
 def _loop_line(loop: Loop, nest: Nest) -> str:
     indices = ",".join(loop.indices)
+    span = f"up to {loop.at_most[-1]}" if loop.at_most else f"all {loop.trips:,.0f}"
     if loop.widths:
-        extent = nest.extents[loop.indices[0]]
-        return f"{indices}: all {extent}, in vector lanes"
+        span = span if loop.at_most else f"all {nest.extents[loop.indices[0]]}"
+        return f"{indices}: {span}, in vector lanes"
     if not loop.drivers:
-        return f"{indices}: all {loop.trips:,.0f}"
+        return f"{indices}: {span}"
     names = " or ".join(driver.name for driver in loop.drivers)
     names += "".join(f" and {level.access.name}" for level in loop.intersected)
+    names += f", {span}" * bool(loop.at_most)
     trips = f"{loop.trips:,.{int(loop.trips < 100)}f}"
     return f"{indices}: those stored in {names}, about {trips}"
 
@@ -81,11 +93,15 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
 def _nest_lines(nest: Nest, plan: Plan) -> list[str]:
     if nest.contraction:
         return mapping_lines(nest, plan.tensors)
-    lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(nest.outer)]
+    outer, inner = (
+        [x for x in loops if not (x.unrolled and x.indices[0] in nest.flat)]
+        for loops in (nest.outer, nest.inner.values())
+    )
+    lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(outer)]
     indent = "  " * len(lines)
     sign = "+=" if nest.sums else "="
     lines.append(f"{indent}{show(nest.target)} {sign} {show(nest.body)}")
-    return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in nest.inner.values()]
+    return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in inner]
 
 
 def _step_lines(plan: Plan) -> list[str]:
@@ -168,7 +184,8 @@ def _tensor_data(tensor: Tensor) -> dict[str, Any]:
     return {
         "shape": list(tensor.shape),
         "dtype": tensor.dtype.name,
-        "format": str(tensor.format or "dense"),
+        "format": SYMMETRIC if tensor.packed else str(tensor.format or "dense"),
+        "symmetric_modes": [list(group) for group in tensor.symmetry],
         "nnz": tensor.statistics and round(tensor.statistics.entries),
     }
 
@@ -179,6 +196,7 @@ def _loop_data(loop: Loop) -> dict[str, Any]:
         "drivers": [show(driver) for driver in loop.drivers],
         "required": [show(level.access) for level in loop.required],
         "lane_widths": list(loop.widths),
+        "at_most": loop.at_most[-1] if loop.at_most else None,
         "trips": float(loop.trips),
     }
 
@@ -190,7 +208,7 @@ def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
     if isinstance(step, Costed):
         data |= {"seconds": float(step.cost.seconds), "flops": round(step.cost.flops)}
         data["reasons"] = list(step.reasons)
-    if isinstance(step, Convert):
+    if isinstance(step, Convert | Mirror):
         data |= {"source": step.source, "result": step.name}
     if isinstance(step, Nest):
         data |= {

@@ -15,8 +15,17 @@ from tcompiler.planner import traffic
 from tcompiler.planner.compiling import counts_compiling
 from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.ordering import Tree
-from tcompiler.planner.parts import Part, eliminations, separate, subset, with_any
+from tcompiler.planner.parts import (
+    Part,
+    computing,
+    eliminations,
+    separate,
+    stored_cells,
+    subset,
+    with_any,
+)
 from tcompiler.planner.problem import Problem
+from tcompiler.planner.routes import best_route
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.planner.workload import Workload
 from tcompiler.storage.statistics import count_cells
@@ -55,9 +64,11 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
         ):
             yield from plan_nests((yield from _cut(problem, cuts)))
             return
-    best, best_total, effort = None, fused.best.total * _MARGIN, fused.nests_priced
+    route = best_route(problem, fused)
+    best, best_total, effort = None, route.total * _MARGIN, fused.nests_priced
     priceable = problem.may_factor and problem.expr.weight <= _PRICED_NODES
     parts = _parts(problem, problem.expr, repeats) if priceable else []
+    parts = [part for part in parts if not problem.grows_with_rows(part.expr)]
     # Small temporaries first: they win most often, and the patience may run out.
     for part in sorted(parts, key=lambda part: _cells(problem, part)):
         if not problem.repays(best_total, effort):
@@ -67,7 +78,7 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
         if total < best_total:
             best, best_total = (part, found[0]), total
     if best is None:
-        yield fused
+        yield from route.nests
         return
     first, rest = separate(problem, best[0])
     yield from plan_nests(first, best[1])
@@ -197,8 +208,13 @@ class _Outline:
             pending += operands(part := pending.pop())
             pattern = load.of(part)
             met = pattern.indices and not pattern.source and not isinstance(part, Access)
-            if met and part.free - root.free and load.entries(part) <= most:
+            small = load.entries(part) <= most and not self.problem.grows_with_rows(part)
+            if met and part.free - root.free and small:
                 yield part
+
+    def packed_cells(self, expr: Expr) -> float:
+        destination = computing(self.problem, expr).destination
+        return stored_cells(destination) if destination.packed else math.inf
 
     def candidates(self, expr: Expr, mask: Pattern) -> Iterator[_Cuts]:
         """Whole inner reductions, then subtrees of products; only those that fit in memory."""
@@ -206,7 +222,7 @@ class _Outline:
         inner = list(load.masked_operands(expr, mask))
         for operand, needed in inner:
             alone = reduces(operand) and load.work(operand) <= 2 * load.work(operand, needed)
-            if alone and load.entries(operand) <= most:
+            if alone and (load.entries(operand) <= most or self.packed_cells(operand) <= most):
                 yield _Cuts(operand)
             else:
                 yield from self.candidates(operand, needed)
@@ -261,17 +277,17 @@ def _price_part(problem: Problem, part: Part, limit: float) -> tuple[list[Found]
     """The nests of a part and of the rest, and their price; infinite if it must exceed `limit`."""
     first, rest = separate(problem, part)
     setting, name = problem.setting, first.destination.target.name
-    if not first.destination.sparse and _cells(problem, part) * _SECONDS_A_CELL > limit:
+    if not first.destination.sparse and stored_cells(first.destination) * _SECONDS_A_CELL > limit:
         return [], math.inf
     found = best_nest(first)
     result = found.best.draft.result
     size = traffic.tensor_bytes(result)
-    total = found.best.total + size * setting.byte_price
+    total = best_route(first, found).total + size * setting.byte_price
     if total > limit or size > setting.machine.memory_bytes / 2:
         return [found], math.inf
     supposing = replace(setting, tensors={**setting.tensors, name: result})
-    then = best_nest(replace(rest, setting=supposing))
-    return [found, then], total + then.best.total
+    then = best_nest(rest := replace(rest, setting=supposing))
+    return [found, then], total + best_route(rest, then).total
 
 
 def _parts(problem: Problem, expr: Expr, contract: bool) -> list[Part]:

@@ -2,6 +2,7 @@
 
 from tcompiler.ir.expr import Access, Apply, Cast, Expr, Reduce, type_of, walk
 from tcompiler.ir.operators import OPERATORS
+from tcompiler.planner.chains import barred_from_lanes
 from tcompiler.planner.problem import Problem
 
 # An extent of more panels than this is treated as any length, so that one kernel serves them all.
@@ -16,7 +17,7 @@ _FLAG_BYTES = 4
 def lane_widths(problem: Problem) -> dict[str, tuple[int, ...]]:
     """The panel widths of each index that could run in lanes."""
     item_bytes = {index: 1 for index in problem.owners if problem.extents[index] > 1}
-    barred: set[str] = set()
+    barred = barred_from_lanes(problem)
     long: set[Expr] = set()
     for node in (*walk(problem.expr), *walk(problem.destination.target)):
         if isinstance(node, Access):
@@ -37,8 +38,13 @@ def lane_widths(problem: Problem) -> dict[str, tuple[int, ...]]:
         functions = max(sum(index in node.free for node in long), 1)
         return max(min(processor.vector_registers // 2, _MOST_COPIES // functions), 1)
 
+    def panels(index: str, lanes: int) -> tuple[int, ...]:
+        if any(index in chain for chain in problem.chains):
+            return _ragged_panels(problem.extents[index], lanes, registers(index))
+        return _panels(problem.extents[index], lanes, registers(index))
+
     return {
-        index: _panels(problem.extents[index], processor.vector_bytes // size, registers(index))
+        index: panels(index, processor.vector_bytes // size)
         for index, size in item_bytes.items()
         if index not in barred and index in _used(problem)
     }
@@ -55,6 +61,13 @@ def has_vector_form(node: Expr) -> bool:
     if isinstance(node, Cast):
         return type_of(node.arg).kind in {"f": "fiub", "b": "fiub", "c": ""}.get(kind, "iub")
     return kind in ("fiu" if isinstance(node, Reduce) else "fiub")
+
+
+def _ragged_panels(extent: int, register_lanes: int, registers: int) -> tuple[int, ...]:
+    """For a loop whose length varies, up to `extent`."""
+    widest = register_lanes * min(registers, _STREAMING_REGISTERS)
+    widths = (widest,) if extent > _FITTED_PANELS * widest else ()
+    return tuple(dict.fromkeys((*widths, register_lanes, 1)))
 
 
 def _panels(extent: int, register_lanes: int, registers: int) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tcompiler.ir.expr import Access, Reduce, type_of, walk
+from tcompiler.planner import chains
 from tcompiler.planner.arrange import Arrangement
 from tcompiler.planner.cursors import Cursors
 from tcompiler.planner.intersections import scalar_loop
@@ -36,6 +37,8 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
     arranged = Arrangement(problem, choice, whole)
     if max(arranged.depths.values(), default=0) > MAX_LOOP_DEPTH:
         return None
+    if (bounds := chains.bounds(problem, choice, arranged.depths)) is None:
+        return None
     destination, body = problem.destination, arranged.body
     nodes = list(walk(body))
     if len(choice.lanes) > 1:
@@ -51,6 +54,10 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
             loops[unit] = Loop(unit, (), widths[unit[0]], unit[0] in whole, panels)
         else:
             loops[unit] = scalar_loop(problem, cursors, unit, expr, loops)
+        if len(unit) == 1 and problem.is_idle(unit[0]):
+            loops[unit] = replace(loops[unit], unrolled=True)
+        elif unit[0] in bounds:
+            loops[unit] = chains.bounded(loops[unit], bounds[unit[0]], problem.extents[unit[0]])
     for node in nodes:
         if isinstance(node, Reduce) and _gains_by_interleaving(node, loops, choice):
             loops[node.indices] = replace(loops[node.indices], interleave=4)
@@ -60,10 +67,10 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
     outer = tuple(loops.pop(unit) for unit in arranged.outer)
     tiled = any(format.tiling for format in cursors.formats.values())
     sums = any(not destination.target.free.issuperset(loop.indices) for loop in outer)
-    if problem.scaled and (sums or tiled):
+    if (problem.scaled and (sums or tiled)) or (tiled and bounds):
         return None
     write = Write.ADD if sums or tiled or destination.continues else Write.STORE
-    nest = Nest(destination.target, body, outer, loops, problem.extents, write)
+    nest = Nest(destination.target, body, outer, loops, problem.extents, write, flat=problem.flat)
     if not (written := with_result(problem, nest, cursors.formats)):
         return None
     nest, result = written

@@ -25,4 +25,9 @@ def packed(tensor: Tensor, mode: int) -> Tensor:
 
 
 def can_pack(problem: Problem, access: Access, index: str) -> bool:
-    return problem.tensor(access).varying_modes is None and access.subscripts.count(index) == 1
+    plain = problem.tensor(access).varying_modes is None and access.subscripts.count(index) == 1
+    return plain and can_copy(problem, access)
+
+
+def can_copy(problem: Problem, access: Access) -> bool:
+    return not (problem.tensor(access).packed or problem.grows_with_rows(access))

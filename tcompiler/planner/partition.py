@@ -1,6 +1,7 @@
 """Which loops of a nest to cut. There are no atomics: a task owns its rows, or has a copy."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.planner.cursors import level_counts
@@ -29,6 +30,7 @@ def split_nest(
     elif isinstance(nest.body, Reduce):
         cuttable += [nest.inner[unit] for unit in _linear_sums(nest.body, lead)]
     cuttable = [loop for loop in cuttable if not loop.whole]
+    cuttable = [loop for loop in cuttable if not all(map(problem.is_idle, loop.indices))]
     scalar = [loop for loop in cuttable if not loop.widths]
     if not cuttable:
         return Split()
@@ -51,13 +53,18 @@ def split_nest(
         tensor, format = problem.tensor(access), formats[access]
         shares = _heavy_nodes(tensor, format, threads)
         loops = loops[: 1 + len(shares)]
+        if result.packed and owned:
+            # No part of a packed result can be set apart for a private copy.
+            loops = loops[:owned]
         by_length = (
             first in nest.outer
-            and not first.required
+            and not (first.required or first.at_most)
             and _has_short_slices(nest, tensor, format, threads)
         )
     heaviest = max(shares[len(loops) - 1 :], default=0.0)
-    return Split(threads, tuple(loops), access, min(owned, len(loops)), by_length, heaviest)
+    split = Split(threads, tuple(loops), access, min(owned, len(loops)), by_length, heaviest)
+    chain = max((len(x.at_most) for x in nest.loops if x.at_most[:1] == first.indices), default=0)
+    return replace(split, power=1 + chain)
 
 
 def _listing_in_turn(nest: Nest, result: Tensor) -> list[Loop]:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, accesses, type_of
 from tcompiler.ir.rewrites import Factor, Product, as_product, fresh_name
-from tcompiler.planner.plan import Tensor
+from tcompiler.ir.symmetry import symmetric_modes
+from tcompiler.planner.plan import Tensor, stored_shape
 from tcompiler.planner.problem import Destination, Problem
 from tcompiler.storage.statistics import count_cells
+
+_FEW_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,33 @@ class Part:
 def stored_size(expr: Expr, tensors: Mapping[str, Tensor]) -> float:
     """How many elements the tensors that `expr` reads hold."""
     read = [tensors[name] for name in dict.fromkeys(access.name for access in accesses(expr))]
-    return sum(t.statistics.entries if t.statistics else count_cells(t.shape) for t in read)
+    return sum(t.statistics.entries if t.statistics else count_cells(t.stored_shape) for t in read)
 
 
-def temporary(problem: Problem) -> Problem:
-    """`problem` with a result that only later steps read, stored in whichever way suits it."""
+def stored_cells(destination: Destination) -> float:
+    """How many elements a dense result holds."""
+    return count_cells(stored_shape(destination.shape, destination.packed))
+
+
+def temporary(problem: Problem, room: float = 0.0) -> Problem:
+    """`problem` with a result that only later steps read, stored in whichever way suits it.
+
+    `room` is the size of a dense, symmetric result that it is a part of.
+    """
     varying = problem.varying_modes or ()
     cells = count_cells(problem.destination.shape[mode] for mode in varying)
     sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, problem.setting.tensors) + 1
-    return replace(problem, destination=replace(problem.destination, sparse=sparse, masked=True))
+    plain = replace(problem.destination, sparse=sparse, masked=True, packed=())
+    groups = tuple(group for group in plain.symmetry if plain.shape[group[0]] > 1)
+    packed = replace(plain, sparse=False, packed=groups)
+    room = max(room, problem.setting.symmetric_cells)
+    if sparse:
+        stays = stored_cells(packed) <= room
+    else:
+        # A matrix gains little by being packed, and its readers then have coordinates to sort.
+        reasons = (room > 0, stored_cells(plain) > _FEW_CELLS, any(len(g) > 2 for g in groups))
+        stays = bool(problem.packed) or sum(reasons) > 1
+    return replace(problem, destination=packed if groups and stays else plain)
 
 
 def computing(problem: Problem, expr: Expr) -> Problem:
@@ -51,8 +72,11 @@ def computing(problem: Problem, expr: Expr) -> Problem:
     reserved = problem.reserved | {problem.destination.target.name}
     name = fresh_name("T'", [*problem.setting.tensors, *reserved])
     target = Access(name, tuple(indices), type_of(expr))
-    destination = Destination(target, tuple(problem.extents[index] for index in indices))
-    return temporary(replace(problem, destination=destination, expr=expr, reserved=reserved))
+    symmetry = symmetric_modes(target, expr, problem.extents, problem.symmetry_of)
+    shape, whole = tuple(problem.extents[index] for index in indices), problem.destination
+    part = replace(problem, destination=Destination(target, shape, symmetry=symmetry), expr=expr)
+    room = stored_cells(whole) if whole.symmetry and not whole.sparse else 0.0
+    return temporary(replace(part, reserved=reserved), room)
 
 
 def remainder(problem: Problem, part: Part, value: Access) -> Problem:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from tcompiler.ir.absence import Absence, absence
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
+from tcompiler.ir.symmetry import Groups
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
 from tcompiler.planner.dense.mapping import Contraction
@@ -51,6 +52,29 @@ class Tensor:
     calls: int = 1
     # The user chose the format.
     fixed: bool = False
+    # The groups of modes that it is known to be symmetric in.
+    symmetry: Groups = ()
+    # Dense: the groups of which only sorted coordinates are stored, each along one packed axis.
+    # Every mode of such a group has the stride of that axis.
+    packed: Groups = ()
+
+    @property
+    def axes(self) -> Groups:
+        """The modes that each axis of a dense tensor's array stands for."""
+        return axes_of(len(self.shape), self.packed)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return stored_shape(self.shape, self.packed)
+
+    @property
+    def stored_strides(self) -> tuple[int, ...]:
+        return tuple(self.strides[axis[0]] for axis in self.axes) if self.packed else self.strides
+
+    @property
+    def mask_shape(self) -> tuple[int, ...]:
+        axes = zip(self.axes, self.stored_shape, strict=True)
+        return tuple(extent for axis, extent in axes if axis[0] in (self.mask or ()))
 
     @property
     def walkable(self) -> tuple[Format, ...]:
@@ -72,6 +96,30 @@ def absence_of(expr: Expr, tensors: Mapping[str, Tensor]) -> Absence | None:
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def count_tuples(extent: int, length: int) -> int:
+    """How many sorted tuples of coordinates there are."""
+    return math.comb(extent + length - 1, length)
+
+
+def axes_of(ndim: int, packed: Groups) -> Groups:
+    """A packed axis stands where the last mode of its group would."""
+    groups = {mode: group for group in packed for mode in group}
+    return tuple(axis for m in range(ndim) if (axis := groups.get(m, (m,)))[-1] == m)
+
+
+def stored_shape(shape: tuple[int, ...], packed: Groups) -> tuple[int, ...]:
+    if not packed:
+        return shape
+    return tuple(count_tuples(shape[axis[0]], len(axis)) for axis in axes_of(len(shape), packed))
+
+
+def dense_strides(shape: tuple[int, ...], packed: Groups) -> tuple[int, ...]:
+    """The stride of each mode, when the axes are in row-major order."""
+    axes = zip(axes_of(len(shape), packed), row_major(stored_shape(shape, packed)), strict=True)
+    strides = {mode: stride for axis, stride in axes for mode in axis}
+    return tuple(strides[mode] for mode in range(len(shape)))
 
 
 class Find(enum.Enum):
@@ -113,10 +161,13 @@ class Loop:
     required: tuple[Required, ...] = ()
     # Sparse operands too large for the cache, of which each coordinate selects a row to fetch.
     fetches: tuple[Required, ...] = ()
-    # About how many coordinates the drivers hold, of which `trips` are in the required levels too.
+    # About how many coordinates the drivers hold, of which `trips` are in the required levels too;
+    # or in lanes, how many `at_most` leaves.
     offered: float = 0.0
     # For each driver of a union, the levels of its fellow factors: without them it has no say.
     fellows: tuple[tuple[Required, ...], ...] = ()
+    # Indices of outer loops, each at most the one before it. This one is at most the last.
+    at_most: tuple[str, ...] = ()
 
     @property
     def intersected(self) -> list[Required]:
@@ -155,6 +206,8 @@ class Split:
     heaviest: float = 0.0
     # One task for each thread, as every task repeats some work.
     even: bool = False
+    # The work up to a coordinate of the first loop grows as this power of it.
+    power: int = 1
 
 
 @dataclass(frozen=True)
@@ -195,6 +248,9 @@ class Nest:
     prefetches_leaves: bool = False
     # The nest is run as matrix products, and its loops only say what it covers.
     contraction: Contraction | None = None
+    # The indices of groups that every tensor has along a packed axis. One of each group runs along
+    # all of that axis, and the others have extent one.
+    flat: frozenset[str] = frozenset()
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
 
@@ -242,6 +298,17 @@ class Convert:
     reasons: tuple[str, ...] = ()
     # The entries stay in their order, and in the source's arrays.
     in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Sparse `source` has one entry for each that permuting coordinates within `groups` gives."""
+
+    name: str
+    source: str
+    groups: Groups
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -307,7 +374,7 @@ class Sliced:
 
 # The steps that run plans of their own, and all that take time and memory.
 Delegating: TypeAlias = Blocked | Sliced
-Costed: TypeAlias = Nest | Convert | Blocked | Sliced
+Costed: TypeAlias = Nest | Convert | Mirror | Blocked | Sliced
 Step: TypeAlias = Costed | Scalar | CheckRange
 
 
@@ -325,7 +392,7 @@ class Computed:
 class Plan:
     """`results` gives the tensor that holds each of the program's results.
 
-    `notes` tell of the rewrites of the program that change its rounding.
+    `notes` tell of the symmetry that was found, and of rewrites that change the rounding.
     """
 
     machine: Machine
@@ -405,7 +472,7 @@ def read_by(step: Step) -> list[str]:
     match step:
         case Nest():
             return step.reads
-        case Convert():
+        case Convert() | Mirror():
             return [step.source]
         case Blocked():
             return [*(view.source for view in step.views.values()), *step.plain.operands]

@@ -1,13 +1,16 @@
 """One assignment to plan as a single nest, and the choices that make it one."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import as_product, is_product
+from tcompiler.ir.symmetry import Groups
 from tcompiler.lazy import lazy
-from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of
+from tcompiler.native.memory import DType
+from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of, dense_strides
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
@@ -17,6 +20,9 @@ _PATIENCE = 0.1
 
 # The price of a byte, in seconds, at which no time is worth any memory.
 ONLY_MEMORY_COUNTS = 1e3
+
+# A moment may keep so many elements for its rows, and beyond that reads its operands in place.
+MOST_FOR_ROWS = 1 << 16
 
 # Indices that one loop binds together.
 Unit = tuple[str, ...]
@@ -35,6 +41,10 @@ class Setting:
     # The bytes that one assignment may take before it is cut into slices; None if none is cut.
     budget: float | None = None
     slicings: int = 0
+    # The stored elements of the largest statement that `formats` asks to be symmetric.
+    symmetric_cells: float = 0.0
+    # The operands that were given packed.
+    never_expanded: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,16 @@ class Destination:
     strides: tuple[int, ...] | None = None
     # The order of modes that a sparse result is going to be sorted into, if the user named one.
     order: tuple[int, ...] | None = None
+    # The groups of modes that the result is symmetric in, whether or not the expression shows it.
+    symmetry: Groups = ()
+    # Those of which only sorted coordinates are computed, and stored as `Tensor.packed` says.
+    packed: Groups = ()
+
+    def dense(self, dtype: DType, mask: tuple[int, ...] | None = None) -> Tensor:
+        strides = self.strides or dense_strides(self.shape, self.packed)
+        return Tensor(
+            self.shape, dtype, strides, mask=mask, symmetry=self.symmetry, packed=self.packed
+        )
 
 
 @dataclass(frozen=True)
@@ -61,9 +81,27 @@ class Problem:
     extents: Mapping[str, int]
     # Names of results that are still to be planned, which a temporary must not take.
     reserved: frozenset[str] = frozenset()
+    # Groups of summed indices that take only their sorted tuples, and the indices of `Nest.flat`.
+    folds: tuple[Unit, ...] = ()
+    flat: frozenset[str] = frozenset()
 
     def tensor(self, access: Access) -> Tensor:
         return self.setting.tensors[access.name]
+
+    def symmetry_of(self, name: str) -> Groups:
+        return self.setting.tensors[name].symmetry
+
+    def is_idle(self, index: str) -> bool:
+        """Whether another index of its flat group runs in its place."""
+        return index in self.flat and self.extents[index] == 1
+
+    def grows_with_rows(self, expr: Expr) -> bool:
+        """Whether storing `expr` would take memory for each term that a symmetric result sums."""
+        if not self.destination.symmetry or expr.free <= self.destination.target.free:
+            return False
+        if any(isinstance(node, Reduce) for node in walk(expr)):
+            return False
+        return math.prod(self.extents[index] for index in expr.free) > MOST_FOR_ROWS
 
     def repays(self, seconds: float, nests_priced: int) -> bool:
         """Whether pricing so many nests is little beside running a plan of `seconds`."""
@@ -77,6 +115,31 @@ class Problem:
     @lazy
     def sparse(self) -> tuple[Access, ...]:
         return tuple(access for access in self.accesses if self.tensor(access).format)
+
+    @lazy
+    def packed(self) -> tuple[Access, ...]:
+        return tuple(access for access in self.accesses if self.tensor(access).packed)
+
+    @lazy
+    def chains(self) -> tuple[Unit, ...]:
+        """The groups of indices whose loops nest over sorted tuples."""
+        subscripts = self.destination.target.subscripts
+        results = (tuple(str(subscripts[m]) for m in group) for group in self.destination.packed)
+        return tuple(chain for chain in (*results, *self.folds) if chain[0] not in self.flat)
+
+    @lazy
+    def sorts(self) -> bool:
+        """Whether some element is not found by multiplying its coordinates by strides."""
+        groups = (a.along(group) for a in self.packed for group in self.tensor(a).packed)
+        return bool(self.chains) or any(group.subscripts[0] not in self.flat for group in groups)
+
+    @lazy
+    def mask(self) -> tuple[int, ...] | None:
+        """The modes that a dense result has flags for, which never part a packed group."""
+        if not self.destination.masked or (modes := self.varying_modes) is None:
+            return None
+        groups = (group for group in self.destination.packed if set(group) & set(modes))
+        return tuple(sorted(set(modes).union(*groups)))
 
     @lazy
     def can_be_absent(self) -> tuple[Access, ...]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tcompiler.errors import InvalidType
 from tcompiler.ir.canonical import Key
@@ -16,11 +16,12 @@ from tcompiler.ir.rewrites import (
     substitute,
     with_new_indices,
 )
+from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
-from tcompiler.planner.parts import separate, stored_size, temporary
+from tcompiler.planner.parts import separate, stored_cells, stored_size, temporary
 from tcompiler.planner.plan import (
     CheckRange,
     Computed,
@@ -29,17 +30,19 @@ from tcompiler.planner.plan import (
     Scalar,
     Tensor,
     absence_of,
+    stored_shape,
     written_name,
 )
-from tcompiler.planner.problem import Destination, Problem, Setting
+from tcompiler.planner.problem import MOST_FOR_ROWS, Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
+from tcompiler.planner.symmetries import in_words, require_symmetric, statement_symmetries
 from tcompiler.planner.workload import Workload
 from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
 # A plan that is not for a first call is kept, and is worth this many calls' planning.
 _PLAN_REUSES = 2000
-_MOST_INLINED_NODES = 200
+_MOST_INLINED_NODES, _MOST_STREAMED_NODES = 200, 30
 # A statement with this many entries for each that it reads is written out at any number of uses.
 _VAST = 100
 _FEW_CELLS = 1 << 16
@@ -57,20 +60,26 @@ _ASKED = "formats asks for it"
 
 @dataclass(frozen=True)
 class Request:
-    """A program with its options. In `formats`, None is dense."""
+    """A program with its options. In `formats`, None is dense; `symmetric` has the rest.
+
+    `aliases` gives, for an operand that is the very tensor that another is, the other's name.
+    """
 
     program: Program
     results: tuple[str, ...]
     formats: Mapping[str, Format | None]
     memory_limit: int | None = None
+    symmetric: frozenset[str] = frozenset()
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
     """The plan for these operands. A Python number is given as a sample of its type."""
     tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}
     calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
+    packed = frozenset(name for name, tensor in tensors.items() if tensor.packed)
     return plan_within(
-        Setting(machine, tensors, calls=calls),
+        Setting(machine, tensors, calls=calls, never_expanded=packed),
         lambda setting: _best_plan(request, operands, setting),
         len(request.program.statements),
     )
@@ -116,11 +125,14 @@ class _Planner:
         self.shared = sharing.Shared(shared, self.steps.compute)
         self.problems: list[Problem] = []
         self.notes: dict[str, None] = {}
+        # Each statement's symmetry, and those that are to be stored as symmetric.
+        self.symmetry: dict[str, Groups] = {}
+        self.symmetric: set[str] = set()
 
     def plan(self) -> Plan:
         request = self.request
         given = {name: self.operand(name) for name in self.operands}
-        typing = Typing(request.program, given, request.results)
+        typing = Typing(request.program, given, request.results, dict(request.aliases))
         work = typing.assignments()
         results = {name: typing.stored[name] for name in request.results}
         formats = self.formats = {
@@ -130,6 +142,7 @@ class _Planner:
         }
         work = _needed(work, set(results.values()))
         assignments = [step for step in work if isinstance(step, Assignment)]
+        self.find_symmetry(typing, assignments)
         read = [access for step in assignments for access in _reads(step)]
         uses = Counter(access.name for access in read)
         targets = [step.target for step in assignments]
@@ -142,7 +155,9 @@ class _Planner:
             name = step.target.name
             self.prepare(step, typing.shapes)
             step, first = self.expanded(step), len(self.steps.steps)
-            if name in formats:
+            if name in self.symmetric:
+                self.compute(step, sparse=False, read_later=uses[name] > 0)
+            elif name in formats:
                 self.compute(step, formats[name] is not None, uses[name] > 0)
                 converted[name] = self.fix_format(name, formats[name])
             elif name in indexing or name in results.values():
@@ -151,11 +166,10 @@ class _Planner:
                 self.keep_diagonal(step)
             elif not step.target.is_plain:
                 self.compute(step, step.sparse, uses[name] > 0)
-            elif self.worth_inlining(step, uses[name]):
+            elif self.worth_inlining(step, uses[name]) or self.holds_rows(step, assignments):
                 self.inlined[name] = step
             else:
-                problem = self.problem(step, Destination(step.target, step.shape))
-                self.solve(temporary(problem), name)
+                self.solve(self.temporary(step), name)
             if name not in self.inlined:
                 numbers = range(first, len(self.steps.steps))
                 computed.append(Computed(step.target, step.expr, step.extents, numbers))
@@ -164,8 +178,33 @@ class _Planner:
         machine = self.setting.machine
         return Plan(machine, self.tensors, operands, steps, results, notes, tuple(computed))
 
+    def find_symmetry(self, typing: Typing, assignments: list[Assignment]) -> None:
+        request, stored = self.request, typing.stored
+        self.symmetry = statement_symmetries(assignments, typing.operands, self.formats)
+        self.symmetric = {stored[name] for name in request.symmetric if name in stored}
+        for name, first in request.aliases.items():
+            self.notes[f"{name} is the same tensor as {first}."] = None
+        for step in assignments:
+            groups = self.symmetry.get(name := step.target.name, ())
+            if groups and step.shape[groups[0][0]] > 1:
+                words = in_words(step.target, groups)
+                self.notes[f"{written_name(name)} is symmetric in {words}."] = None
+            if name in self.symmetric:
+                require_symmetric(step, groups, request.program.source)
+                cells = count_cells(stored_shape(step.shape, groups))
+                cells = max(cells, self.setting.symmetric_cells)
+                self.setting = self.steps.setting = replace(self.setting, symmetric_cells=cells)
+
     def operand(self, name: str) -> Tensor | Type:
         given = self.operands[name]
+        if name in self.request.symmetric:
+            assigned = (statement.target.name for statement in self.request.program.statements)
+            if name not in assigned and not _is_packed(given):
+                raise InvalidType(
+                    f"formats says that {name} is symmetric, so it must be a SymmetricTensor; "
+                    f"make one with tcompiler.asarray({name}, 'symmetric')"
+                )
+            return given
         if name not in self.request.formats or not isinstance(given, Tensor):
             return given
         format, why = self.request.formats[name], _ASKED
@@ -238,7 +277,7 @@ class _Planner:
         """Whether to leave a statement to its readers' nests, which may still store parts of it."""
         if not accesses(step.expr):
             return False
-        cells = count_cells(step.shape)
+        cells = stored_cells(self.temporary(step).destination)
         budget, written = self.setting.budget, uses * step.expr.weight
         # Only whole assignments are sliced, so what is too large to store must be part of one.
         too_large = budget is not None and cells * type_of(step.expr).itemsize > budget / 2
@@ -251,6 +290,19 @@ class _Planner:
         entries = Workload(self.tensors, step.extents).entries(step.expr)
         vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _FEW_CELLS)
         return vast and step.expr.weight <= _MOST_INLINED_NODES
+
+    def holds_rows(self, step: Assignment, assignments: list[Assignment]) -> bool:
+        """Whether a statement is elementwise work on the rows that a symmetric result sums."""
+        if count_cells(step.shape) <= MOST_FOR_ROWS or step.expr.weight > _MOST_STREAMED_NODES:
+            return False
+        if not accesses(step.expr) or any(isinstance(x, Reduce) for x in walk(step.expr)):
+            return False
+        return any(
+            access.name == step.target.name and not access.free <= reader.target.free
+            for reader in assignments
+            if self.symmetry.get(reader.target.name)
+            for access in accesses(reader.expr)
+        )
 
     def keep_diagonal(self, step: Assignment) -> None:
         """Store the diagonal alone. Readers add a zero, as the other elements are not absent."""
@@ -296,19 +348,34 @@ class _Planner:
     def problem(self, step: Assignment, destination: Destination) -> Problem:
         return Problem(self.setting, destination, step.expr, step.extents)
 
+    def temporary(self, step: Assignment) -> Problem:
+        symmetry = self.symmetry.get(step.target.name, ())
+        return temporary(
+            self.problem(step, Destination(step.target, step.shape, symmetry=symmetry))
+        )
+
     def compute(self, step: Assignment, sparse: bool, read_later: bool) -> None:
-        format = self.formats.get(step.target.name)
+        format = self.formats.get(name := step.target.name)
+        symmetry = self.symmetry.get(name, ())
         destination = Destination(
             step.target,
             step.shape,
             sparse,
             masked=read_later,
             order=format.order if format else None,
+            symmetry=symmetry,
+            packed=symmetry if name in self.symmetric else (),
         )
         if step.initial:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
             destination = Destination(step.target, step.shape, continues=True)
         self.solve(self.problem(step, destination), step.target.name)
+
+
+def _is_packed(operand: Tensor | Type) -> bool:
+    if not isinstance(operand, Tensor) or operand.format:
+        return False
+    return len(operand.stored_shape) == 1
 
 
 def _prefers_sweep(problem: Problem) -> bool:

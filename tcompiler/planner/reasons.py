@@ -9,9 +9,12 @@ from tcompiler.planner import traffic
 from tcompiler.planner.cursors import level_counts
 from tcompiler.planner.dense.notation import for_mapping
 from tcompiler.planner.nest import Draft
+from tcompiler.planner.parts import stored_cells
 from tcompiler.planner.plan import Loop, Nest, Tensor, Write
 from tcompiler.planner.search import Found
+from tcompiler.planner.symmetries import in_words
 from tcompiler.storage.formats import Format
+from tcompiler.storage.statistics import count_cells
 
 _RIVALS_SHOWN = 3
 FOR_BLAS = "BLAS cannot take its strides, and the copy costs less than any mapping that can"
@@ -51,8 +54,10 @@ def for_nest(found: Found) -> tuple[str, ...]:
     draft = found.best.draft
     nest, lead = draft.nest, draft.choice.lead
     if nest.contraction:
-        return tuple(filter(None, [*for_mapping(draft), _for_threads(draft)]))
-    notes = _for_walk(draft, lead) if lead else []
+        return tuple(
+            filter(None, [*_for_symmetry(draft), *for_mapping(draft), _for_threads(draft)])
+        )
+    notes = _for_symmetry(draft) + (_for_walk(draft, lead) if lead else [])
     notes += [_for_lanes(loop, draft) for loop in nest.loops if loop.widths]
     notes += [
         f"along {loop.indices[0]}, {show(level.access)} is {level.find.value}"
@@ -67,6 +72,31 @@ def for_nest(found: Found) -> tuple[str, ...]:
 
 def _names(indices: tuple[object, ...]) -> str:
     return ",".join(map(str, indices))
+
+
+def _for_symmetry(draft: Draft) -> list[str]:
+    problem, notes = draft.problem, []
+    destination, target = problem.destination, problem.destination.target
+    if destination.packed:
+        unique, cells = stored_cells(destination), count_cells(destination.shape)
+        notes.append(
+            f"the result is symmetric in {in_words(target, destination.packed)}, so only sorted "
+            f"tuples are computed: {unique:,.0f} of {cells:,.0f} elements"
+        )
+    elif (
+        any(destination.shape[g[0]] > 1 for g in destination.symmetry) and draft.nest.body.children
+    ):
+        notes.append("the result is symmetric, but expanding its unique part would cost more")
+    notes += [
+        f"the terms are symmetric in {_names(chain)}, so each sorted tuple is taken once, times "
+        "its number of orderings"
+        for chain in problem.folds
+    ]
+    if problem.flat:
+        notes.append(
+            f"one index runs along each packed axis, for {_names((*sorted(problem.flat),))}"
+        )
+    return notes
 
 
 def _for_walk(draft: Draft, lead: Access) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Reduce, type_of, walk
-from tcompiler.planner.plan import Nest, Tensor, Write, row_major
+from tcompiler.planner.plan import Nest, Tensor, Write
 from tcompiler.planner.problem import Problem
 from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells, occupied
@@ -22,11 +22,9 @@ def with_result(
     """`nest` with its way of writing settled, and its result; None if it cannot write one."""
     destination = problem.destination
     if not destination.sparse:
-        mask = problem.varying_modes if destination.masked else None
-        strides = destination.strides or row_major(destination.shape)
-        dense = Tensor(destination.shape, type_of(problem.expr), strides, mask=mask)
+        dense = destination.dense(type_of(problem.expr), problem.mask)
         return replace(nest, continues=destination.continues), dense
-    if shared := _shared_pattern(problem, nest, formats):
+    if not destination.packed and (shared := _shared_pattern(problem, nest, formats)):
         return replace(nest, pattern=problem.sparse[0]), shared
     return _new_pattern(problem, nest)
 
@@ -125,6 +123,8 @@ def _block(problem: Problem, nest: Nest) -> list[str]:
     """The innermost result indices, along which every listed leaf is dense. Lanes come last."""
     varying = nest.target.along(problem.varying_modes or ()).free
     if not varying or nest.write is not Write.STORE or not nest.target.is_plain:
+        return []
+    if problem.destination.packed:
         return []
     loops = [loop for loop in nest.outer if loop.whole]
     for loop in reversed(nest.outer):

@@ -1,22 +1,23 @@
 """The search for the cheapest nest: over the lead operand's formats, loop orders and lanes."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tcompiler.errors import InvalidValue
-from tcompiler.ir.expr import Access, accesses
+from tcompiler.ir.expr import Access, accesses, type_of
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
-from tcompiler.planner import traffic
+from tcompiler.planner import chains, traffic
 from tcompiler.planner.compiling import counts_compiling, is_brief, joined_choices, with_compiling
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
 from tcompiler.planner.dense.choice import best_mapping
 from tcompiler.planner.lanes import lane_widths
 from tcompiler.planner.nest import draft
-from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor, row_major
+from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor
 from tcompiler.planner.problem import Choice, Problem, Unit
 from tcompiler.storage.formats import Format, Level, Tiling, csf
 
@@ -41,7 +42,13 @@ class Found:
 
 
 def best_nest(problem: Problem, *, may_pack: bool = True) -> Found:
-    return _Search(problem, may_pack).run()
+    found = _Search(chains.flattened(problem), may_pack).run()
+    if folded := chains.folded(problem):
+        with contextlib.suppress(InvalidValue):
+            rival = _Search(chains.flattened(folded), may_pack).run()
+            best = rival if _better(found.best, rival.best) is rival.best else found
+            return replace(best, nests_priced=found.nests_priced + rival.nests_priced)
+    return found
 
 
 def _better(a: Priced | None, b: Priced | None) -> Priced | None:
@@ -225,10 +232,14 @@ class _Search:
         for access in problem.sparse:
             place(access.subscripts[mode] for mode in problem.tensor(access).varying_modes or ())
         sparse_units = len(units)
+        place(index for index in problem.owners if problem.is_idle(index))
         place(sorted(problem.owners, key=lambda index: -self.strides.get(index, 0.0)))
         if lanes is None:
             # The index that the dense operands are most nearly contiguous in; one-panel ones first.
             eligible = [u[0] for u in reversed(units) if u[0] in self.widths]
+            order = [index for unit in units for index in unit]
+            outer = {i for chain in problem.chains for i in sorted(chain, key=order.index)[:-1]}
+            eligible = [index for index in eligible if index not in outer]
             lanes = frozenset(
                 sorted(eligible, key=lambda i: self.widths[i][-1] == 1)[:1]
                 if lead
@@ -241,6 +252,7 @@ class _Search:
     def join_dense(self, units: list[Unit], first: int, lanes: frozenset[str]) -> bool:
         """Make one loop of two dense ones, in a nest that would be too deep."""
         owners, results = self.problem.owners, self.problem.destination.target.free
+        lanes = lanes.union(*self.problem.chains)
         for a, b in itertools.combinations(range(first, len(units)), 2):
             x, y = units[a][0], units[b][0]
             if owners[x] == owners[y] and (x in results) == (y in results) and not {x, y} & lanes:
@@ -253,7 +265,7 @@ class _Search:
         """For each index, the strides that it has in dense tensors, weighted by their sizes."""
         problem, destination = self.problem, self.problem.destination
         views = [(access, problem.tensor(access).strides) for access in problem.accesses]
-        views.append((destination.target, destination.strides or row_major(destination.shape)))
+        views.append((destination.target, destination.dense(type_of(problem.expr)).strides))
         total: dict[str, float] = {}
         for access, strides in views:
             size = max(map(abs, strides), default=0)
@@ -286,6 +298,8 @@ class _Search:
         modes = [m for level in choice.format.spine for m in level.modes] if choice.format else []
         walked = {choice.lead.subscripts[mode] for mode in modes} if choice.lead else set()
         for unit in choice.units:
+            if self.problem.is_idle(unit[0]):
+                continue
             if unit[0] not in walked and unit[0] not in whole & results:
                 rest = tuple(other for other in choice.units if other != unit)
                 for place in range(len(choice.units)):

@@ -28,6 +28,8 @@ def proposals(problems: Sequence[Problem]) -> list[frozenset[Key]]:
         load = Workload(problem.setting.tensors, problem.extents)
         total += load.work(problem.expr)
         for part in _candidates(problem.expr, FULL, load):
+            if problem.grows_with_rows(part.expr):
+                continue
             key = canonical(part.expr, problem.extents).key
             found.setdefault(key, []).append((problem, part.expr, load))
     small, large = set[Key](), dict[Key, float]()

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from tcompiler.ir.expr import Access, map_children, type_of
 from tcompiler.ir.rewrites import as_product
+from tcompiler.ir.symmetry import Groups, symmetric_modes
 from tcompiler.planner import traffic
-from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View, row_major
+from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View
 from tcompiler.planner.problem import PlanAlone, Problem
 from tcompiler.planner.views import Viewing
 from tcompiler.storage.formats import coo
@@ -50,8 +51,30 @@ def _indices(problem: Problem) -> list[str]:
     if not destination.sparse and problem.may_factor:
         found += [*as_product(problem.expr).indices] * (not problem.scaled)
         found += [index for index in sorted(gathered) if index not in target.subscripts]
+    found = [index for index in found if _keeps_packed_axes(problem, index)]
     longest = sorted(dict.fromkeys(found), key=lambda index: -problem.extents[index])
     return [index for index in longest if problem.extents[index] > 1][:_MOST_INDICES]
+
+
+def _keeps_packed_axes(problem: Problem, index: str) -> bool:
+    """Whether no packed tensor is cut, and each addend of a packed result is symmetric too."""
+    destination = problem.destination
+    if any(index in access.free for access in problem.packed):
+        return False
+    if not destination.packed:
+        return True
+    return index not in destination.target.free and (
+        _symmetry_of_slice(problem, index) == destination.symmetry
+    )
+
+
+def _symmetry_of_slice(problem: Problem, index: str) -> Groups:
+    destination, target = problem.destination, problem.destination.target
+    if not destination.symmetry or index in target.free:
+        return tuple(g for g in destination.symmetry if index not in target.along(g).free)
+    product = as_product(problem.expr)
+    term = replace(product, indices=tuple(i for i in product.indices if i != index)).expr()
+    return symmetric_modes(target, term, problem.extents, problem.symmetry_of)
 
 
 def _fitting(
@@ -95,6 +118,7 @@ def _step(
         part = replace(
             destination, target=target, shape=shape, continues=False, masked=False, order=None
         )
+        part = replace(part, symmetry=_symmetry_of_slice(problem, index))
         return plan_alone(Problem(setting, part, expr, {**problem.extents, index: narrowed}))
 
     full, count = plan(width), -(-extent // width)
@@ -145,7 +169,7 @@ def _slice(tensor: Tensor, view: View, width: int) -> Tensor:
         return tensor
     shape = _narrowed(tensor.shape, view, width)
     if tensor.format is None or tensor.statistics is None:
-        return replace(tensor, shape=shape, aligned=False)
+        return replace(tensor, shape=shape, aligned=False, symmetry=())
     entries = min(tensor.statistics.fullest_slice(m, w) for m, w in enumerate(view.widths) if w)
     statistics = Statistics(shape, min(entries, count_cells(shape)))
     return Tensor(shape, tensor.dtype, format=slice_format(tensor.format), statistics=statistics)
@@ -154,7 +178,7 @@ def _slice(tensor: Tensor, view: View, width: int) -> Tensor:
 def _whole(problem: Problem, part: Tensor, result: View, slices: int) -> Tensor:
     shape, dtype = problem.destination.shape, type_of(problem.expr)
     if part.statistics is None:
-        return Tensor(shape, dtype, row_major(shape))
+        return problem.destination.dense(dtype)
     natural = sorted(range(len(shape)), key=lambda mode: not result.widths[mode])
     format = coo(problem.destination.order or natural)
     entries = min(part.statistics.entries * slices, count_cells(shape))

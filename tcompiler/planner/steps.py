@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr
+from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import reasons, traffic
 from tcompiler.planner.blocking import blocked_step
 from tcompiler.planner.fusion import plan_nests
@@ -15,6 +16,7 @@ from tcompiler.planner.plan import (
     Convert,
     Cost,
     Loop,
+    Mirror,
     Nest,
     Plan,
     Required,
@@ -25,7 +27,7 @@ from tcompiler.planner.plan import (
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.planner.slicing import sliced_step
-from tcompiler.storage.formats import Format
+from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells
 
 
@@ -70,6 +72,8 @@ class Steps:
         """The name of tensor `name` in `format`."""
         tensors = self.setting.tensors
         source = tensors[name]
+        if source.packed:
+            return self.convert(self._expanded(name), format, why)
         if format == source.format:
             return name
         if (name, format) in self._copies:
@@ -98,6 +102,15 @@ class Steps:
             nanoseconds, size, notes = cells, traffic.tensor_bytes(tensors[copy]), (why, "")
         cost = Cost(nanoseconds * 1e-9, result_bytes=size)
         self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes)), in_place))
+        return copy
+
+    def _expanded(self, name: str) -> str:
+        """The name of a copy of packed tensor `name` that has all its elements."""
+        source, copy = self.setting.tensors[name], self._new_name(name)
+        extents = {f"m{mode}": extent for mode, extent in enumerate(source.shape)}
+        target, access = (Access(n, tuple(extents), source.dtype) for n in (copy, name))
+        destination = Destination(target, source.shape, symmetry=source.symmetry)
+        self._add(best_nest(Problem(self.setting, destination, access, extents)))
         return copy
 
     def _laid_out(self, name: str, strides: tuple[int, ...], why: str, row: str = "") -> str:
@@ -136,8 +149,28 @@ class Steps:
         size = 0 if draft.nest.continues else traffic.tensor_bytes(draft.result)
         cost = replace(found.best.cost, result_bytes=size)
         nest = _reading(draft.nest, changes)
-        self.steps.append(replace(nest, cost=cost, reasons=why, packs=bool(packing)))
-        self.setting.tensors[draft.nest.target.name] = draft.result
+        nest = replace(nest, cost=cost, reasons=why, packs=bool(packing))
+        destination, result = draft.problem.destination, draft.result
+        if destination.sparse and destination.packed:
+            result = self._add_mirrored(nest, result, destination.packed)
+        else:
+            self.steps.append(nest)
+        self.setting.tensors[nest.target.name] = replace(result, symmetry=destination.symmetry)
+
+    def _add_mirrored(self, nest: Nest, unique: Tensor, groups: Groups) -> Tensor:
+        """A nest that lists the unique entries of a sparse result, and the step that lists all."""
+        name, shape = nest.target.name, unique.shape
+        self.setting.tensors[source := self._new_name(name)] = unique
+        statistics = Statistics(shape, traffic.mirrored_entries(unique, groups))
+        format = coo(range(len(shape)))
+        if unique.format and unique.format.levels[0].dense:
+            format = Format((Level((0,), dense=True), Level((1,))))
+        whole = Tensor(shape, unique.dtype, format=format, statistics=statistics)
+        nanoseconds, scratch = traffic.mirroring(unique, groups)
+        cost = Cost(nanoseconds * 1e-9, 0, scratch, traffic.tensor_bytes(whole))
+        self.steps.append(replace(nest, target=replace(nest.target, name=source)))
+        self.steps.append(Mirror(name, source, groups, cost))
+        return whole
 
 
 def _alone(

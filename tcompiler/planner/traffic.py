@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 
+from tcompiler.ir.symmetry import Groups
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.cursors import level_counts
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.plan import Tensor, stored_shape
 from tcompiler.storage.copies import sort_passes
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.formats import Format
+from tcompiler.storage.sorting import Key, count_passes
+from tcompiler.storage.statistics import count_cells
 
 # A cache line from each level of cache, and from memory: at a random place, and in sequence.
 _GATHERED_LINE = (0.12, 0.15, 0.45, 2.0)
@@ -54,7 +57,10 @@ def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
     """The size of a tensor, or of its copy in another sparse format."""
     format = format or tensor.format
     if format is None:
-        spans = (abs(s) * (n - 1) for s, n in zip(tensor.strides, tensor.shape, strict=True))
+        spans = (
+            abs(s) * (n - 1)
+            for s, n in zip(tensor.stored_strides, tensor.stored_shape, strict=True)
+        )
         return (1 + sum(spans)) * tensor.dtype.itemsize if all(tensor.shape) else 0
     assert tensor.statistics is not None
     if format.blocks:
@@ -71,6 +77,23 @@ def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
 
 def sorting(entries: float, arrays: int, passes: int) -> float:
     return _CONVERSION_START + entries * (_REGROUP_AN_ENTRY + _SORT_PASS_AN_ARRAY * passes) * arrays
+
+
+def mirrored_entries(unique: Tensor, groups: Groups) -> float:
+    """About how many entries a symmetric sparse tensor has, given its unique ones."""
+    assert unique.statistics is not None
+    cells, stored = (
+        count_cells(shape) for shape in (unique.shape, stored_shape(unique.shape, groups))
+    )
+    return min(unique.statistics.entries * cells / max(stored, 1), cells)
+
+
+def mirroring(unique: Tensor, groups: Groups) -> tuple[float, float]:
+    """The time to list and sort all those entries, and the bytes that it takes meanwhile."""
+    entries, shape = mirrored_entries(unique, groups), unique.shape
+    passes = count_passes([*map(Key, range(len(shape)))], shape)
+    each = unique.dtype.itemsize + sum(coordinate_type(extent).itemsize for extent in shape)
+    return sorting(entries, len(shape) + 1, passes + 1), entries * each
 
 
 def passes_needed(tensor: Tensor, format: Format) -> int:

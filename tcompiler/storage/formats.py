@@ -12,6 +12,7 @@ _NAMES = (
     'or "compressed,compressed,dense"'
 )
 MAX_BLOCK_SIZE = 4096
+SYMMETRIC = "symmetric"
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,20 @@ def _parse_blocked(text: str, by_rows: bool, numbers: str | None, ndim: int) -> 
     return blocked((0, 1), sizes) if by_rows else blocked((1, 0), sizes[::-1])
 
 
+def is_symmetric(text: object, ndim: int = 1) -> bool:
+    """Whether `text` names the format of a `SymmetricTensor`, which has no levels."""
+    found = isinstance(text, str) and "".join(text.lower().split()) == SYMMETRIC
+    if found and not ndim:
+        raise InvalidValue(f"format {text!r} needs one or more modes, and the tensor has none")
+    return found
+
+
 def parse_format(text: object, ndim: int) -> Format | None:
     """The format that `text` names for a tensor of `ndim` modes; None is a dense array."""
     if not isinstance(text, str):
         raise InvalidType(f"a format is a string such as {_NAMES}, not {type(text).__name__}")
+    if is_symmetric(text):
+        raise InvalidValue(f"format {text!r} cannot be used here; use one such as {_NAMES}")
     match = re.fullmatch(
         r"([a-z,]+)(?:\(([0-9]{1,9}(?:,[0-9]{1,9})*)\))?", "".join(text.lower().split())
     )

@@ -105,7 +105,7 @@ class Tables(Addressing):
         code, batch = self.code, self.product.batch
         with code.at(code.depth_of(access.free.intersection(batch))) as scope:
             if ("origin", access) not in scope.known:
-                axes = zip(access.subscripts, self.strides(access.name), strict=True)
+                axes = zip(access.subscripts, self.mode_strides(access.name), strict=True)
                 fixed = [op("mul", number(s), stride) for s, stride in axes if isinstance(s, int)]
                 moved = self._offset(access, tuple(i for i in batch if i in access.free))
                 scope.known["origin", access] = code.shifted(

@@ -14,6 +14,7 @@ from tcompiler.planner.dense.mapping import Blas
 from tcompiler.planner.dense.strides import size
 from tcompiler.planner.dense.tiles import tilings
 from tcompiler.planner.nest import Draft
+from tcompiler.planner.packing import can_copy
 from tcompiler.planner.plan import Cost, Loop, Nest, Write
 from tcompiler.planner.problem import Choice, Problem
 
@@ -26,7 +27,7 @@ def candidates(problem: Problem) -> Iterator[Candidate]:
         return
     for form in forms(problem):
         yield from tilings(form)
-        yield from gemms(form)
+        yield from (c for c in gemms(form) if all(can_copy(problem, a) for a in c.copies))
 
 
 def best_mapping(problem: Problem) -> Priced | None:
@@ -63,6 +64,7 @@ def _as_nest(candidate: Candidate) -> Priced:
         Write.STORE,
         candidate.split,
         contraction=product,
+        flat=problem.flat,
     )
     flops = form.size(sum(groups, ())) * (8 if type_of(form.whole).kind == "c" else 2)
     seconds = (STEP_START + candidate.nanoseconds) * 1e-9

@@ -10,7 +10,7 @@ from tcompiler.ir.rewrites import Factor, Product, as_product, multiply, operand
 from tcompiler.lazy import lazy
 from tcompiler.planner.dense.mapping import Contraction
 from tcompiler.planner.dense.strides import Steps, size, steps_of
-from tcompiler.planner.plan import Tensor, row_major
+from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Problem
 
 # With more factors than this, one side of the product has a single one.
@@ -38,8 +38,7 @@ class Form:
 
     @lazy
     def result(self) -> Tensor:
-        shape, strides = self.problem.destination.shape, self.problem.destination.strides
-        return Tensor(shape, type_of(self.problem.expr), strides or row_major(shape))
+        return self.problem.destination.dense(type_of(self.problem.expr))
 
     @lazy
     def result_steps(self) -> Steps:
@@ -55,6 +54,8 @@ class Form:
 def forms(problem: Problem) -> Iterator[Form]:
     destination = problem.destination
     if destination.sparse or destination.continues or not destination.target.is_plain:
+        return
+    if problem.sorts:
         return
     if any(a.children or problem.tensor(a).varying_modes is not None for a in problem.accesses):
         return
