@@ -169,7 +169,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         (npz(**GCXS | {"fill_value": np.nan}), "fill_value is nan"),
         (npz(**GCXS | {"compressed_axes": [2]}), "compressed_axes does not fit"),
         (npz(**GCXS | {"shape": [2, 1, 2]}), "coordinate 1 in mode 1"),
-        (npz(tcompiler=described(version=2)), "version 2.*upgrade"),
+        (npz(tcompiler=described(version=3)), "version 3.*upgrade"),
         (npz(tcompiler="{"), "description is damaged"),
         (npz(tcompiler=described(modes=["a"]), shape=[2], coords=[[0]], data=[1]), "'labels_0'"),
         (mat(A=MATRIX, s={"B": CUBE, "note": "text"}), "choose one of 'A', 's.B' with"),

@@ -1,15 +1,17 @@
-"""`SymmetricTensor`: its layout, indexing, expansion and construction."""
+"""`SymmetricTensor`: its layout, indexing, expansion, construction and files."""
 
 import copy
 import itertools
 import math
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tcompiler as tc
+from tcompiler.cli import main
 from tcompiler.storage.symmetric import from_packed, packed_of
 
 
@@ -131,3 +133,57 @@ def test_rounding_is_not_asymmetry(dtype):
 def test_what_is_not_symmetric_is_refused(x, message):
     with pytest.raises(tc.Error, match=message):
         tc.asarray(x, "symmetric")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16", "complex128"])
+def test_an_archive_holds_the_unique_entries(tmp_path, dtype):
+    tensor, dense = numbered(4, 3, dtype)
+    tc.write(path := tmp_path / "K.npz", tensor)
+    with np.load(path) as arrays:
+        assert arrays["unique"].shape == (15,)
+    assert repr(tc.read(path)) == repr(tensor)
+    np.testing.assert_array_equal(tc.read(path), dense)
+    np.testing.assert_array_equal(tc.read(path, format="dense"), dense, strict=True)
+
+
+def test_the_version_2_sample():
+    tensor = tc.read(Path(__file__).parent / "samples" / "version-2.npz")
+    assert (tensor.format, tensor.dtype) == ("symmetric", "float32")
+    assert tensor.to_dense().tolist() == [[[1.5, -2], [-2, 3]], [[-2, 3], [3, 4]]]
+
+
+@pytest.mark.parametrize("shape", [[2, 2], [2, 2, 3], [], [2.0] * 3, [[2] * 3], [1 << 62] * 64])
+def test_an_archive_with_the_wrong_shape(tmp_path, shape):
+    with np.load(Path(__file__).parent / "samples" / "version-2.npz") as arrays:
+        np.savez(tmp_path / "K.npz", **{**arrays, "shape": shape})
+    with pytest.raises(tc.Error, match=r"K\.npz: .*symmetric tensor"):
+        tc.read(tmp_path / "K.npz")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "tns.gz", "mtx", "mat"])
+def test_other_formats_hold_every_entry(tmp_path, suffix):
+    tensor, dense = numbered(3, 3)
+    tc.write(path := tmp_path / f"K.{suffix}", tensor)
+    np.testing.assert_array_equal(tc.read(path), dense, strict=True)
+    np.testing.assert_array_equal(packed_of(tc.read(path, format="symmetric")), packed_of(tensor))
+
+
+def test_a_tensor_too_large_to_expand_is_not_written(tmp_path):
+    tensor = from_packed(np.zeros(math.comb(33, 30)), 30, 4)
+    with pytest.raises(MemoryError, match="npz holds only the unique entries"):
+        tc.write(tmp_path / "K.npy", tensor)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_info_and_convert(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    _, dense = numbered(4, 3)
+    np.save("K.npy", dense)
+    assert main(["convert", "K.npy", "K.npz", "--format", "symmetric"]) == 0
+    assert main(["convert", "K.npz", "small.npz", "--dtype", "int8"]) == 0
+    assert main(["info", "small.npz"]) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "small.npz: symmetric 3 x 3 x 3 x 3 int8, 15 unique entries",
+        "  15 bytes in memory, and 81 bytes if expanded",
+        f"  sum {dense.sum():.12g}, norm {np.linalg.norm(dense):.12g}, min 0, max 14",
+    ]

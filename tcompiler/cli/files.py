@@ -14,6 +14,7 @@ from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.file_formats import FILE_FORMATS, named_by
 from tcompiler.io.label_files import read_labels
 from tcompiler.ir.checks import normal_name
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 
@@ -63,6 +64,8 @@ def _takes(path: str, option: str) -> bool:
 
 def in_type(tensor: Any, dtype: str) -> Any:
     """`tensor` with another element type. A float type may round, and nothing else may be lost."""
+    if isinstance(tensor, SymmetricTensor):
+        return from_packed(in_type(packed_of(tensor), dtype), tensor.ndim, len(tensor))
     is_sparse = isinstance(tensor, SparseTensor)
     old = copies_of(tensor).primary.values if is_sparse else tensor
     if old.dtype == dtype:

@@ -1,7 +1,7 @@
 """Tensors and times as text."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,49 @@ import numpy as np
 from tcompiler.io.problems import quoted
 from tcompiler.native.memory import Array, format_bytes
 from tcompiler.planner.reasons import format_seconds
+from tcompiler.storage import packing
+from tcompiler.storage.symmetric import SymmetricTensor, offsets_of, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 _ENTRIES_SHOWN = 10
 _LABELS_SHOWN = 6
-_CHUNK = 1 << 20
+_DENSE_SHOWN = 200
+_CHUNK = 1 << 17
 
 
 def heading(tensor: Any) -> str:
     shape = " x ".join(map(str, tensor.shape)) or "scalar"
     if isinstance(tensor, SparseTensor):
         return f"sparse {shape} {tensor.dtype}, {tensor.nnz:,} entries"
+    if isinstance(tensor, SymmetricTensor):
+        return f"symmetric {shape} {tensor.dtype}, {len(packed_of(tensor)):,} unique entries"
     return f"dense {shape} {tensor.dtype}"
 
 
-def _figures(values: Array) -> str:
-    if not values.size:
+def _repeats(tensor: Array | SymmetricTensor, size: int) -> Iterator[tuple[slice, Array | int]]:
+    """Runs of the stored values, and how many entries each value stands for."""
+    for start in range(0, size, _CHUNK):
+        run = slice(start, min(start + _CHUNK, size))
+        if isinstance(tensor, SymmetricTensor):
+            yield (
+                run,
+                packing.multiplicities(packing.coordinates_at(start, run.stop, offsets_of(tensor))),
+            )
+        else:
+            yield run, 1
+
+
+def _figures(values: Array | SymmetricTensor) -> str:
+    flat = packed_of(values) if isinstance(values, SymmetricTensor) else values.ravel("K")
+    if not flat.size:
         return "no values"
-    flat, wide = values.ravel("K"), np.result_type(values.dtype, np.float64)
+    wide, total, squares = np.result_type(flat.dtype, np.float64), 0.0, 0.0
     with np.errstate(all="ignore"):
-        parts = (np.abs(flat[n : n + _CHUNK].astype(wide)) for n in range(0, flat.size, _CHUNK))
-        norm = math.sqrt(sum(float(np.square(part).sum()) for part in parts))
-        figures = {"sum": flat.sum(dtype=wide), "norm": norm}
+        for run, repeats in _repeats(values, flat.size):
+            part = flat[run].astype(wide)
+            total += (part * repeats).sum()
+            squares += (np.square(np.abs(part)) * repeats).sum()
+        figures = {"sum": total, "norm": math.sqrt(squares)}
         if flat.dtype.kind != "c":
             figures |= {"min": float(flat.min()), "max": float(flat.max())}
     return ", ".join(f"{name} {value:.12g}" for name, value in figures.items())
@@ -45,10 +66,12 @@ def describe_result(name: str, tensor: Any, *, with_values: bool) -> str:
         # The padding in blocks is no entry.
         tensor = tensor.to_format("coo")
     lines = [f"{title}; {_figures(copies_of(tensor).primary.values if sparse else tensor)}"]
-    if with_values and sparse:
+    if with_values and isinstance(tensor, SymmetricTensor):
+        lines += _unique_entries(name, tensor)
+    elif with_values and sparse:
         lines += _first_entries(name, tensor)
     elif with_values:
-        lines.append(np.array2string(tensor, max_line_width=100, threshold=200))
+        lines.append(np.array2string(tensor, max_line_width=100, threshold=_DENSE_SHOWN))
     return "\n".join(lines)
 
 
@@ -66,13 +89,27 @@ def _first_entries(name: str, tensor: SparseTensor) -> list[str]:
         f"  {name}[{','.join(str(column[n]) for column in columns)}] = {layout.values.flat[n]}"
         for n in range(shown)
     ]
-    return lines + [f"  ... and {tensor.nnz - shown:,} more; -o writes them all"] * (
-        tensor.nnz > shown
-    )
+    return lines + _more(tensor.nnz - shown)
+
+
+def _unique_entries(name: str, tensor: SymmetricTensor) -> list[str]:
+    packed = packed_of(tensor)
+    shown = len(packed) if len(packed) <= _DENSE_SHOWN else _ENTRIES_SHOWN
+    entries = packing.coordinates_at(0, shown, offsets_of(tensor)).T.tolist()
+    lines = [f"  {name}[{','.join(map(str, at))}] = {packed[n]!s}" for n, at in enumerate(entries)]
+    return lines + _more(len(packed) - shown)
+
+
+def _more(count: int) -> list[str]:
+    return [f"  ... and {count:,} more; -o writes them all"] * (count > 0)
 
 
 def describe_file(path: str, tensor: Any) -> str:
     lines = [f"{path}: {heading(tensor)}"]
+    if isinstance(tensor, SymmetricTensor):
+        dense = format_bytes(math.prod(tensor.shape) * tensor.dtype.itemsize)
+        lines.append(f"  {format_bytes(tensor.nbytes)} in memory, and {dense} if expanded")
+        return "\n".join([*lines, f"  {_figures(tensor)}"])
     if not isinstance(tensor, SparseTensor):
         lines.append(
             f"  {format_bytes(tensor.nbytes)} in memory, {np.count_nonzero(tensor):,} nonzeros"

@@ -8,11 +8,12 @@ from tcompiler.io import mat, matrix_market, npy, npz, tns
 from tcompiler.io.compression import split_suffix
 from tcompiler.io.events import reading as events
 from tcompiler.io.events.writing import write as write_events
-from tcompiler.io.options import TABLE_OPTIONS, Options, Tensor
+from tcompiler.io.options import TABLE_OPTIONS, AnyTensor, Options, Tensor
 from tcompiler.io.problems import Defect
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head
+from tcompiler.storage.symmetric import SymmetricTensor
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class FileFormat:
     name: str
     start: bytes | None
     suffixes: tuple[str, ...]
-    read: Callable[[Source, Options], Tensor]
+    read: Callable[[Source, Options], AnyTensor]
     write: Callable[[Sink, Tensor], None]
     # The options of `read` that would mean nothing for most other formats.
     own_options: tuple[str, ...] = ()
@@ -30,6 +31,8 @@ class FileFormat:
     is_text: bool = False
     holds_sparse: bool = True
     holds_labels: bool = False
+    # Without it, a symmetric tensor is written as a dense array.
+    write_symmetric: Callable[[Sink, SymmetricTensor], None] | None = None
 
 
 _TNS = FileFormat(
@@ -48,7 +51,14 @@ _TABLE = FileFormat(
 FILE_FORMATS = (
     FileFormat("NumPy", rb"\x93NUMPY", (".npy",), npy.read, npy.write, holds_sparse=False),
     FileFormat(
-        ".npz", rb"PK[\x03\x05]", (".npz",), npz.read, npz.write, ("variable",), holds_labels=True
+        ".npz",
+        rb"PK[\x03\x05]",
+        (".npz",),
+        npz.read,
+        npz.write,
+        ("variable",),
+        holds_labels=True,
+        write_symmetric=npz.write_symmetric,
     ),
     FileFormat("MATLAB", rb"MATLAB \d", (".mat",), mat.read, mat.write, ("variable",), ["toolbox"]),
     FileFormat(

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 from numpy.lib import format as numpy_format
@@ -22,17 +22,23 @@ def read(source: Source, options: Options) -> Array:
     return read_array(source, options)
 
 
+def mapped(source: Source, options: Options) -> Array:
+    """The array of a plain file, which stays on the disk until its parts are used."""
+    head = io.BytesIO(source.head)
+    shape, fortran_order, stored = _checked_header(head, options)
+    size, found = math.prod(shape) * stored.itemsize, source.most_bytes - head.tell()
+    if found != size:
+        raise _wrong_length(shape, size, "fewer" if found < size else "more")
+    if not size:
+        return np.empty(shape, stored)
+    order: Literal["C", "F"] = "F" if fortran_order else "C"
+    return np.memmap(source.name, stored, "r", head.tell(), shape, order)
+
+
 def read_array(source: Source, tensor_options: Options | None = None) -> Array:
     """An array of any plain type or, given options, one that is a tensor and agrees with them."""
     head = io.BytesIO(source.head)
-    shape, fortran_order, stored = _header(head)
-    if stored.hasobject:
-        raise Defect("the array holds Python objects, which are never loaded; save it as numbers")
-    if tensor_options:
-        element_type(stored, "the array")
-        tensor_options.confirm(shape)
-    if stored.kind == "V" or not stored.itemsize:
-        raise Defect(f"the array has element type {stored}; save plain numbers or text")
+    shape, fortran_order, stored = _checked_header(head, tensor_options)
     dtype = stored.newbyteorder("=")
     size, found = math.prod(shape) * dtype.itemsize, -head.tell()
     if size - found > source.most_bytes:
@@ -53,6 +59,18 @@ def read_array(source: Source, tensor_options: Options | None = None) -> Array:
 
 def write(sink: Sink, tensor: Tensor) -> None:
     np.save(sink.file, tensor, allow_pickle=False)
+
+
+def _checked_header(head: BinaryIO, tensor_options: Options | None) -> tuple[Shape, bool, DType]:
+    shape, fortran_order, stored = _header(head)
+    if stored.hasobject:
+        raise Defect("the array holds Python objects, which are never loaded; save it as numbers")
+    if tensor_options:
+        element_type(stored, "the array")
+        tensor_options.confirm(shape)
+    if stored.kind == "V" or not stored.itemsize:
+        raise Defect(f"the array has element type {stored}; save plain numbers or text")
+    return shape, fortran_order, stored
 
 
 def _header(head: BinaryIO) -> tuple[Shape, bool, DType]:

@@ -16,15 +16,17 @@ from tcompiler.errors import InvalidType
 from tcompiler.io import npy, npz_sparse
 from tcompiler.io.entries import report_duplicates
 from tcompiler.io.headers import check_version
-from tcompiler.io.options import Options, Tensor
+from tcompiler.io.options import AnyTensor, Options, Tensor
 from tcompiler.io.problems import Defect, listed
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.native.memory import Array
-from tcompiler.storage.elements import element_type
+from tcompiler.storage.elements import MAX_MODES, element_type
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import SparseTensor, sparse
 
-_VERSION = 1
+# Version 2 added symmetric tensors. The others are still written as 1, which every release reads.
+_VERSION = 2
 _DESCRIPTION = "tcompiler"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
@@ -57,7 +59,7 @@ class Archive:
                 raise Defect(f"in {name!r}, {defect}") from None
 
 
-def read(source: Source, options: Options) -> Tensor:
+def read(source: Source, options: Options) -> AnyTensor:
     file = source.seekable()
     length = file.seek(0, 2)
     try:
@@ -74,7 +76,7 @@ def read(source: Source, options: Options) -> Tensor:
 
 
 def write(sink: Sink, tensor: Tensor) -> None:
-    description: dict[str, Any] = {"version": _VERSION, "format": "dense", "modes": None}
+    description: dict[str, Any] = {"version": 1, "format": "dense", "modes": None}
     arrays: dict[str, Any] = {"data": tensor}
     if isinstance(tensor, SparseTensor):
         labels = tensor.labels
@@ -89,6 +91,15 @@ def write(sink: Sink, tensor: Tensor) -> None:
         }
         for mode, (name, array) in enumerate((labels or {}).items()):
             arrays[f"labels_{mode}"] = _without_objects(name, array)
+    _write_archive(sink, description, arrays)
+
+
+def write_symmetric(sink: Sink, tensor: SymmetricTensor) -> None:
+    arrays = {"shape": np.array(tensor.shape, np.int64), "unique": packed_of(tensor)}
+    _write_archive(sink, {"version": 2, "format": "symmetric", "modes": None}, arrays)
+
+
+def _write_archive(sink: Sink, description: dict[str, Any], arrays: dict[str, Any]) -> None:
     arrays = {_DESCRIPTION: json.dumps(description)} | arrays
     with zipfile.ZipFile(sink.file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, array in arrays.items():
@@ -102,7 +113,7 @@ def _why_no_arrays(names: list[str]) -> str:
     return f"the zip archive holds no .npy array, only {listed(names)}; unpack it first"
 
 
-def _tensor(archive: Archive, options: Options, file: str) -> Tensor:
+def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor:
     names = set(archive.names)
     if options.variable is None and _DESCRIPTION in names:
         return _ours(archive)
@@ -120,7 +131,7 @@ def _dense(archive: Archive, name: str) -> Array:
     return array
 
 
-def _ours(archive: Archive) -> Tensor:
+def _ours(archive: Archive) -> AnyTensor:
     try:
         description = json.loads(npz_sparse.text_of(archive(_DESCRIPTION)))
         check_version(description["version"], _VERSION)
@@ -130,6 +141,8 @@ def _ours(archive: Archive) -> Tensor:
         raise Defect("the tcompiler description is damaged; save the tensor again") from None
     if format == "dense":
         return _dense(archive, "data")
+    if format == "symmetric":
+        return _symmetric(archive)
     tensor = sparse(*npz_sparse.from_coordinates(archive))
     if names is not None:
         labels = {str(name): archive(f"labels_{n}") for n, name in enumerate(names)}
@@ -137,6 +150,14 @@ def _ours(archive: Archive) -> Tensor:
     # Last, as a dense level takes memory by the shape, which the labels have now confirmed.
     restored: Tensor = tensor.to_format(format)
     return restored
+
+
+def _symmetric(archive: Archive) -> SymmetricTensor:
+    shape = archive("shape")
+    listed = shape.dtype.kind in "iu" and shape.ndim == 1 and 1 <= len(shape) <= MAX_MODES
+    if not listed or not 0 <= shape.min() == shape.max():
+        raise Defect("the shape is not that of a symmetric tensor; save the tensor again")
+    return from_packed(_dense(archive, "unique"), len(shape), int(shape[0]))
 
 
 def _without_objects(name: str, labels: Array) -> Array:

@@ -9,9 +9,12 @@ import numpy as np
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import Defect, listed
 from tcompiler.native.memory import Array
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 Tensor: TypeAlias = SparseTensor | Array
+# What `read` gives and `write` takes. Only `.npz` holds a symmetric tensor as it is.
+AnyTensor: TypeAlias = Tensor | SymmetricTensor
 Shape: TypeAlias = tuple[int, ...]
 
 TABLE_OPTIONS = ("columns", "value", "names", "same_labels", "separator", "decimal", "missing")
@@ -21,20 +24,20 @@ TABLE_OPTIONS = ("columns", "value", "names", "same_labels", "separator", "decim
 class Options:
     """The arguments of `read`; None leaves the matter to the file."""
 
-    shape: Shape | None
-    index_base: int | tuple[int, ...] | None
-    order: str | None
-    ignore_extra: bool
-    variable: str | None
-    encoding: str | None
-    labels: dict[str, Array] | None
-    columns: tuple[str, ...] | None
-    value: str | None
-    names: tuple[str, ...] | None
-    same_labels: tuple[str, ...] | None
-    separator: str | None
-    decimal: str | None
-    missing: str | None
+    shape: Shape | None = None
+    index_base: int | tuple[int, ...] | None = None
+    order: str | None = None
+    ignore_extra: bool = False
+    variable: str | None = None
+    encoding: str | None = None
+    labels: dict[str, Array] | None = None
+    columns: tuple[str, ...] | None = None
+    value: str | None = None
+    names: tuple[str, ...] | None = None
+    same_labels: tuple[str, ...] | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    missing: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("order", "variable", "encoding", "value", "separator", "decimal", "missing"):

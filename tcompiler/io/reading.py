@@ -1,19 +1,21 @@
 """`read`: from a path to a tensor."""
 
+import contextlib
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from tcompiler.errors import InvalidType
 from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, recognise
-from tcompiler.io.options import Options, Tensor, checked_base, checked_names, label_arrays
+from tcompiler.io.options import AnyTensor, Options, checked_base, checked_names, label_arrays
 from tcompiler.io.problems import Defect, PathName, file_name, naming, warn
 from tcompiler.io.progress import MeteredFile
 from tcompiler.io.source import Source
 from tcompiler.native.host import usable_cores
+from tcompiler.storage import symmetric
 from tcompiler.storage.convert import from_dense
 from tcompiler.storage.elements import checked_shape
 from tcompiler.storage.formats import parse_format
@@ -39,10 +41,11 @@ def read(
     decimal: str | None = None,
     missing: str | None = None,
     progress: bool | None = None,
-) -> Tensor:
+) -> AnyTensor:
     """The tensor in a file, compressed or not: a `SparseTensor`, or for dense data a NumPy array.
 
-    The file is `.tns`, Matrix Market, `.npy`, `.npz`, `.mat`, or a CSV table of events.
+    The file is `.tns`, Matrix Market, `.npy`, `.npz`, `.mat`, or a CSV table of events. A
+    `SymmetricTensor` that was written to `.npz` comes back as one.
 
     `format` is the storage format of the result, such as "csf" or "dense". `shape` gives the
     extents where the file has only entries. `index_base` is 0 or 1, the first coordinate in the
@@ -76,13 +79,20 @@ def read(
         decimal=decimal,
         missing=missing,
     )
-    with naming(name, "read"), io.BufferedReader(MeteredFile(name, progress)) as file:
-        source = Source(name, file, os.fstat(file.fileno()).st_size)
-        tensor = _read(source, recognise(source, options), options)
+    with opened(name, progress) as source:
+        tensor = read_as(source, recognise(source, options), options)
         return tensor if format is None else in_format(tensor, format, name)
 
 
-def _read(source: Source, kind: FileFormat, options: Options) -> Tensor:
+@contextlib.contextmanager
+def opened(path: PathName, progress: bool | None) -> Iterator[Source]:
+    """A file to read. Whatever goes wrong meanwhile is refused under its name."""
+    name = file_name(path)
+    with naming(name, "read"), io.BufferedReader(MeteredFile(name, progress)) as file:
+        yield Source(name, file, os.fstat(file.fileno()).st_size)
+
+
+def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor:
     for other in FILE_FORMATS:
         for option in set(options.given(other.own_options)) - set(kind.own_options):
             raise Defect(f"{option}= does not apply to a {kind.name} file; leave it out")
@@ -95,10 +105,15 @@ def _read(source: Source, kind: FileFormat, options: Options) -> Tensor:
     return tensor.with_labels(options.labels)
 
 
-def in_format(tensor: Tensor, format: str, name: str) -> Tensor:
+def in_format(tensor: AnyTensor, format: str, name: str) -> AnyTensor:
     """`tensor`, which is from the file `name`, in a storage format."""
+    if symmetric.is_named(format):
+        return symmetric.from_dense(tensor)
+    if isinstance(tensor, symmetric.SymmetricTensor):
+        parse_format(format, tensor.ndim)
+        tensor = tensor.to_dense()
     if isinstance(tensor, SparseTensor):
-        converted: Tensor = tensor.to_format(format)
+        converted: AnyTensor = tensor.to_format(format)
         if not isinstance(converted, SparseTensor) and tensor.labels is not None:
             warn(name, "the labels are dropped, as a NumPy array has none")
         return converted

@@ -43,6 +43,11 @@ class Source:
         return self._stored_bytes * self._expansion
 
     @property
+    def is_plain_file(self) -> bool:
+        """Whether the content lies on the disk as it is."""
+        return bool(self._stored_bytes) and not self._compression
+
+    @property
     def most_bytes(self) -> float:
         """A bound on the length of the content."""
         ratio = self._compression.best_ratio if self._compression else 1

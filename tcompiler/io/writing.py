@@ -9,15 +9,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile
+from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile, OutOfMemory
 from tcompiler.io.compression import COMPRESSIONS, split_suffix
 from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, named_by
-from tcompiler.io.options import Tensor
+from tcompiler.io.options import AnyTensor
 from tcompiler.io.problems import PathName, file_name, listed, naming, warn
 from tcompiler.io.sink import Sink
+from tcompiler.native.memory import Array
 from tcompiler.storage import foreign
 from tcompiler.storage.elements import element_type
 from tcompiler.storage.layout import Layout
+from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 
@@ -27,6 +29,8 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
     The suffixes are `.npz`, `.npy`, `.mat`, and the text formats `.tns`, `.mtx`, `.ttx`, `.csv` and
     `.tsv`, which `.gz`, `.bz2` or `.xz` may follow. Only `.npz` keeps everything. `layout` makes a
     `.tns` file just as another tool expects it: "frostt", "b-csf", "mlir" or "toolbox".
+
+    `.npz` holds the unique entries of a `SymmetricTensor`, and the other formats all its entries.
     """
     name = file_name(path)
     with naming(name, "write"):
@@ -34,7 +38,13 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
         kind = _format(name, isinstance(checked, SparseTensor), layout)
         plain, compression = split_suffix(name)
         with replacing(name) as file:
-            kind.write(Sink(name, file, plain[plain.rindex(".") :], compression, layout), checked)
+            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout)
+            if not isinstance(checked, SymmetricTensor):
+                kind.write(sink, checked)
+            elif kind.write_symmetric:
+                kind.write_symmetric(sink, checked)
+            else:
+                kind.write(sink, _expanded(checked))
     if isinstance(checked, SparseTensor) and not kind.holds_labels and checked.labels is not None:
         warn(name, "this format has no place for the labels; .npz and .csv keep them")
 
@@ -70,8 +80,8 @@ def _format(name: str, sparse: bool, layout: str | None) -> FileFormat:
     return kind
 
 
-def _checked(tensor: Any) -> Tensor:
-    if isinstance(tensor, SparseTensor):
+def _checked(tensor: Any) -> AnyTensor:
+    if isinstance(tensor, SparseTensor | SymmetricTensor):
         return tensor
     tensor = foreign.view(tensor, "the tensor")
     if isinstance(tensor, Layout):
@@ -83,6 +93,13 @@ def _checked(tensor: Any) -> Tensor:
     except (TypeError, ValueError) as error:
         raise InvalidType(f"the tensor is not an array: {error}") from None
     return array.astype(element_type(array.dtype, f"the {type(tensor).__name__}"), copy=False)
+
+
+def _expanded(tensor: SymmetricTensor) -> Array:
+    try:
+        return tensor.to_dense()
+    except OutOfMemory as error:
+        raise OutOfMemory(f"{error}; .npz holds only the unique entries") from None
 
 
 def destination(name: str) -> Path:

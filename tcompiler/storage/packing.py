@@ -47,6 +47,15 @@ def coordinates_at(start: int, stop: int, table: Array) -> Array:
     return found
 
 
+def multiplicities(coordinates: Array) -> Array:
+    """How many entries of the dense tensor each column of sorted coordinates stands for."""
+    counts, run = np.ones((2, coordinates.shape[1]))
+    for k in range(1, len(coordinates)):
+        run = np.where(coordinates[k] == coordinates[k - 1], run + 1, 1)
+        counts = counts * (k + 1) / run
+    return np.asarray(counts)
+
+
 def expand(packed: Array, table: Array, first: int, fibres: Array, threads: int) -> None:
     """Fill `fibres` with the dense tensor's fibres along its last mode, from number `first`."""
     order, extent = table.shape

@@ -149,8 +149,26 @@ def dense_runs(tensor: SymmetricTensor) -> Iterator[tuple[slice, Array]]:
         yield run, fibres
 
 
-def from_dense(dense: Array) -> SymmetricTensor:
-    """The entries at sorted coordinates, if the others differ from them only by rounding."""
+def in_type(tensor: SymmetricTensor, dtype: DType) -> SymmetricTensor:
+    if tensor.dtype == dtype:
+        return tensor
+    with np.errstate(over="ignore"):
+        return from_packed(tensor._packed.astype(dtype), tensor.ndim, len(tensor))
+
+
+def is_named(format: object) -> bool:
+    return isinstance(format, str) and format.strip().lower() == "symmetric"
+
+
+def from_dense(dense: object) -> SymmetricTensor:
+    """An array's entries at sorted coordinates, if the others differ only by rounding."""
+    if isinstance(dense, SymmetricTensor):
+        return dense
+    if not isinstance(dense, np.ndarray):
+        raise InvalidType(
+            "a symmetric tensor stores its zeros, so a sparse one must be made dense first; "
+            "call to_dense() (--format dense)"
+        )
     if len(set(dense.shape)) != 1:
         raise InvalidValue(
             f"a symmetric tensor has one or more modes of equal extent, not shape {dense.shape}"

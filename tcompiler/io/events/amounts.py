@@ -18,8 +18,14 @@ _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 _NEWLINE, _COMMA, _POINT, _PLUS, _DIGIT_0, _DIGIT_9 = b"\n,.+09"
 
 
-def parse_amounts(cells: Cells, lines: Array, name: str, decimal: str) -> tuple[Array, Array]:
-    """The value of each cell, and whether it is missing."""
+def parse_amounts(
+    cells: Cells,
+    lines: Array,
+    name: str,
+    decimal: str,
+    remedy: str = "correct it, or leave the cell empty",
+) -> tuple[Array, Array]:
+    """The value of each cell, and whether it is missing. `remedy` is for one that is text."""
     count = len(lines)
     listing = np.empty(len(cells.text) + count, np.uint8)
     length = _list(count, cells.text, cells.starts, cells.ends, decimal == ",", listing)
@@ -36,20 +42,19 @@ def parse_amounts(cells: Cells, lines: Array, name: str, decimal: str) -> tuple[
         spellings = Vocabulary()
         numbers = spellings.number(cells.select(odd), lines[odd])
         each = zip(spellings.text.split(b"\0"), spellings.lines.tolist(), strict=False)
-        amounts = [_amount(text, line, name, decimal) for text, line in each]
+        amounts = [_amount(text, line, name, decimal, remedy) for text, line in each]
         values[odd] = np.array(amounts, np.float64)[numbers]
         missing[odd] = np.array([amount is None for amount in amounts])[numbers]
     return values, missing
 
 
-def _amount(cell: bytes, line: int, name: str, decimal: str) -> float | None:
+def _amount(cell: bytes, line: int, name: str, decimal: str, remedy: str) -> float | None:
     if not cell or re.fullmatch(MISSING_MARKS.encode(), cell):
         return None
     number = cell.translate(_SWAPPED_MARKS) if decimal == "," else cell
     number = number.replace("\N{MINUS SIGN}".encode(), b"-")
     if fields.is_number(number):
         return fields.to_float(number)
-    remedy = "correct it, or leave the cell empty"
     if decimal == "." and fields.is_number(cell.translate(_SWAPPED_MARKS)):
         remedy = 'for a decimal comma pass decimal="," (--decimal ,); remove thousands separators'
     elif fields.is_number(re.sub(rb"[,.' _\x80-\xff]", b"", cell)):

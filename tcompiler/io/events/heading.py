@@ -29,7 +29,7 @@ class Heading(NamedTuple):
     value: int | None
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     first_line: int
     last_line: int
     cells: list[str]
@@ -39,8 +39,8 @@ class _Row(NamedTuple):
         return self.cells[0].startswith("#") and self.cells[0] != "#"
 
 
-def take_heading(text: Text, options: Options) -> Heading:
-    """Move past the names, and whatever titles and comments lie above them."""
+def sample_rows(text: Text, options: Options, blanks: bool = False) -> tuple[str, list[Row]]:
+    """The separator, and the first rows. With `blanks`, runs of them may be the separator."""
     sample = text.ahead(_SAMPLE_BYTES).decode(errors="replace")
     if sample.count("\0") > len(sample) / 4 or "\0" in sample.partition("\n")[0].rstrip("\0")[:2]:
         raise Defect(
@@ -48,16 +48,29 @@ def take_heading(text: Text, options: Options) -> Heading:
             "or pass encoding= (--encoding)"
         )
     separators = options.separator or _SEPARATORS + " " * bool(options.columns or options.names)
+    if options.decimal == "," and not options.separator and '"' not in sample:
+        separators = separators.replace(",", "")
     if hint := re.match(r'"?sep=([\t -!#-~])"?\n', sample):
         separators, sample = options.separator or hint[1], sample[hint.end() - 1 :]
         text.move_past(1)
     readings = {separator: _rows(sample, separator) for separator in separators}
     separator = max(readings, key=lambda mark: _merit(readings[mark], mark, options))
     rows = readings[separator]
+    if blanks and (options.separator == " " or (not options.separator and _is_one_column(rows))):
+        lines = (" ".join(line.split()) for line in sample.split("\n"))
+        words = _rows("\n".join(re.sub("^# ?", "##", line) for line in lines), " ")
+        if options.separator or not _is_one_column(words):
+            separator, rows = " ", words
     if not rows and not options.names:
         raise Defect(
             "the table is empty, or a quote in its first row is not closed; check the file"
         )
+    return separator, rows
+
+
+def take_heading(text: Text, options: Options) -> Heading:
+    """Move past the names, and whatever titles and comments lie above them."""
+    separator, rows = sample_rows(text, options)
     if options.names:
         cells = [*options.names]
     else:
@@ -65,7 +78,7 @@ def take_heading(text: Text, options: Options) -> Heading:
         text.move_past(header.last_line)
         cells = [header.cells[0].removeprefix("#").strip() or header.cells[0], *header.cells[1:]]
     names = cells[: max((n + 1 for n, name in enumerate(cells) if name), default=1)]
-    widest = max(len(cells), _usual_width(rows))
+    widest = max(len(cells), usual_width(rows))
     return Heading(separator, names, widest, *_choose(names, options, text.source.name))
 
 
@@ -79,13 +92,37 @@ def place_of(name: str, names: Sequence[str]) -> int:
     return places[0]
 
 
+def chosen_places(wanted: Sequence[str] | None, names: Sequence[str], file: str) -> list[int]:
+    """Columns by name, by number from 0, or by a range such as `2:5`; by default, the named."""
+    if not wanted:
+        if not all(names):
+            warn(file, f"left out {counted(names.count(''), 'column')} with no name")
+        return [place for place, name in enumerate(names) if name]
+    places: list[int] = []
+    for item in wanted:
+        numbers = re.fullmatch(r"([0-9]{0,18})(:([0-9]{0,18}))?", item.strip())
+        if not (numbers and numbers[0]) or _places(item, names):
+            places.append(place_of(item, names))
+            continue
+        first = int(numbers[1] or 0)
+        stop = int(numbers[3] or len(names)) if numbers[2] else first + 1
+        if not first < stop <= len(names):
+            have = counted(len(names), "column")
+            raise Defect(f"there is no column {item}; the file has {have}, counted from 0")
+        places += range(first, stop)
+    place, uses = Counter(places).most_common(1)[0]
+    if uses > 1:
+        raise Defect(f"column {quoted(names[place])} is chosen twice; use each column once")
+    return places
+
+
 def _places(name: str, names: Sequence[str]) -> list[int]:
     name = tidy(name).strip()
     exact = [n for n, other in enumerate(names) if other == name]
     return exact or [n for n, other in enumerate(names) if other.casefold() == name.casefold()]
 
 
-def _rows(sample: str, separator: str) -> list[_Row]:
+def _rows(sample: str, separator: str) -> list[Row]:
     """The first rows that hold any text."""
     reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=separator != " ")
     rows, line = [], 0
@@ -94,23 +131,27 @@ def _rows(sample: str, separator: str) -> list[_Row]:
             tidied = [tidy(cell).replace("\0", "").strip() for cell in cells]
             line = reader.line_num
             if any(tidied):
-                rows.append(_Row(line - sum(cell.count("\n") for cell in cells), line, tidied))
+                rows.append(Row(line - sum(cell.count("\n") for cell in cells), line, tidied))
     except csv.Error:
         # The parser of the body says what is wrong there.
         pass
     return rows
 
 
-def _usual_width(rows: list[_Row]) -> int:
+def usual_width(rows: list[Row]) -> int:
     """Of widths that are equally common, the first that is not a title's."""
     counts = Counter(len(row.cells) for row in rows if not row.is_comment)
     return max(counts, key=lambda width: (counts[width], width > 1), default=1)
 
 
-def _named_row(rows: list[_Row], options: Options) -> _Row | None:
+def _is_one_column(rows: list[Row]) -> bool:
+    return usual_width(rows[-len(rows) // 2 :]) == 1
+
+
+def _named_row(rows: list[Row], options: Options) -> Row | None:
     """The first row that has all the columns that the caller names."""
     wanted = [*(options.columns or ()), *filter(None, [options.value])]
-    width = _usual_width(rows)
+    width = usual_width(rows)
     for row in rows if wanted and not options.names else ():
         cells = [row.cells[0].removeprefix("#").strip(), *row.cells]
         if all(_places(name, cells) for name in wanted):
@@ -121,9 +162,9 @@ def _named_row(rows: list[_Row], options: Options) -> _Row | None:
     return None
 
 
-def _merit(rows: list[_Row], separator: str, options: Options) -> tuple[bool, bool, float]:
+def _merit(rows: list[Row], separator: str, options: Options) -> tuple[bool, bool, float]:
     """How well a separator explains the sample. Of equals, the first of `_SEPARATORS` wins."""
-    width, named = _usual_width(rows), _named_row(rows, options)
+    width, named = usual_width(rows), _named_row(rows, options)
     if options.names:
         fits = width == len(options.names)
     else:
@@ -133,17 +174,17 @@ def _merit(rows: list[_Row], separator: str, options: Options) -> tuple[bool, bo
     return fits, splits, share * (fits or splits)
 
 
-def _header(rows: list[_Row], options: Options, file: str) -> _Row:
+def _header(rows: list[Row], options: Options, file: str) -> Row:
     if named := _named_row(rows, options):
         return named
     starts = {row.first_line for row in rows}
     rows = [row for row in rows if not row.is_comment] or rows
-    width = _usual_width(rows)
+    width = usual_width(rows)
     fullest = max(
         sum(map(bool, row.cells)) for row in rows if len(row.cells) == width or width == 1
     )
 
-    def is_title(row: _Row) -> bool:
+    def is_title(row: Row) -> bool:
         # The first name may be empty, above a column of row numbers.
         count = 1 + sum(map(bool, row.cells[1:])) if row.cells[1:2] != [""] else 1
         stands_apart = len(row.cells) < width and row.last_line + 1 not in starts

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ _QUOTED_LABELS = re.compile(rb'(?m)\A[^\n]*\n"[^\n]*"[,;\t][^"\n,;\t]+$')
 _BLOCKS_BETWEEN_CHECKS = 256
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """The events of a block. Lines count from 1 in it; `rest` is a row that goes on in the next."""
 
     columns: list[Cells]
@@ -73,7 +73,7 @@ def read(source: Source, options: Options) -> SparseTensor:
     with reading_text(source, options.encoding) as text:
         heading = take_heading(text, options)
         events = _Events(heading, options, source.name)
-        for block in _blocks(text, _Parser(heading, options)):
+        for block in parsed_blocks(text, _Parser(heading, options)):
             events.add(block)
     tensor = events.finish()
     labels = tensor.labels or {}
@@ -126,7 +126,7 @@ class _Parser:
         self._chosen = heading.modes + ([] if heading.value is None else [heading.value])
         self._split = Splitter(heading.separator, len(heading.names), heading.widest, self._chosen)
 
-    def __call__(self, block: bytes) -> _Block:
+    def __call__(self, block: bytes) -> Block:
         split, heading = self._split(block), self._heading
         columns, lines, values = split.columns, split.lines + 1, None
         absent = [column.starts == column.ends for column in columns]
@@ -142,26 +142,28 @@ class _Parser:
             columns, lines = [column.select(~incomplete) for column in columns], lines[~incomplete]
             values = None if values is None else values[~incomplete]
         rest = block[split.stop_byte :]
-        if split.status in (cells.BAD_QUOTE, cells.RAGGED):
-            raise Defect(self._why_stopped(split, rest.partition(b"\n")[0]), split.stop_line + 1)
-        return _Block(columns, values, lines, dropped, split.stop_line, rest)
+        check_split(split, rest, len(heading.names), heading.separator)
+        return Block(columns, values, lines, dropped, split.stop_line, rest)
 
-    def _why_stopped(self, split: cells.Split, line: bytes) -> str:
-        if split.status == cells.BAD_QUOTE:
-            return (
-                f"text follows a closing quote in {quoted(line)}; double each quote inside a cell"
-            )
-        expected = len(self._heading.names)
+
+def check_split(split: cells.Split, rest: bytes, expected: int, separator: str) -> None:
+    """Refuse the row that begins `rest`, if it is why the splitting stopped."""
+    line = quoted(rest.partition(b"\n")[0])
+    if split.status == cells.BAD_QUOTE:
+        cause = f"text follows a closing quote in {line}; double each quote inside a cell"
+        raise Defect(cause, split.stop_line + 1)
+    if split.status == cells.RAGGED:
         remedy = "check the row; the file may be cut off"
         if split.width > expected:
-            remedy = f"quote a cell that holds {self._heading.separator!r}, or name every column"
-        return f"expected {expected} cells and found {split.width} in {quoted(line)}; {remedy}"
+            remedy = f"quote a cell that holds {separator!r}, or name every column"
+        cause = f"expected {expected} cells and found {split.width} in {line}; {remedy}"
+        raise Defect(cause, split.stop_line + 1)
 
 
-def _blocks(text: Text, parse: _Parser) -> Iterator[_Block]:
+def parsed_blocks(text: Text, parse: Callable[[bytes], Block]) -> Iterator[Block]:
     """The blocks in order, with the file's own line numbers."""
 
-    def attempt(block: bytes) -> tuple[bytes, _Block | Defect]:
+    def attempt(block: bytes) -> tuple[bytes, Block | Defect]:
         try:
             return block, parse(block)
         except Defect as defect:
@@ -203,7 +205,7 @@ class _Events:
         self._values: list[Array] = []
         self.rows = self._dropped = self._last_line = 0
 
-    def add(self, block: _Block) -> None:
+    def add(self, block: Block) -> None:
         self._dropped += block.dropped
         if not len(block.lines):
             return
