@@ -17,6 +17,7 @@ _HOMES = {
     "CPU": "backends.cpu.target",
     "Error": "errors",
     "Kernel": "kernel.kernel",
+    "MomentAccumulator": "algorithms.accumulator",
     "Plan": "kernel.explained",
     "Profile": "kernel.results",
     "Results": "kernel.results",
@@ -25,8 +26,11 @@ _HOMES = {
     "SymmetricTensor": "storage.symmetric",
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
+    "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
+    "kurtosis_vectors": "algorithms.kurtosis",
+    "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
     "read": "io",
     "reference": "kernel.oracle",
@@ -42,6 +46,7 @@ __all__ = [
     "CPU",
     "Error",
     "Kernel",
+    "MomentAccumulator",
     "Plan",
     "Profile",
     "Results",
@@ -50,8 +55,11 @@ __all__ = [
     "SymmetricTensor",
     "asarray",
     "compile",
+    "cumulant",
     "einsum",
     "evaluate",
+    "kurtosis_vectors",
+    "moment",
     "mttkrp",
     "read",
     "reference",
@@ -64,8 +72,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from tcompiler.algorithms.accumulator import MomentAccumulator
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.einsum import einsum
+    from tcompiler.algorithms.kurtosis import kurtosis_vectors
+    from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error

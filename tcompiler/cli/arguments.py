@@ -12,6 +12,7 @@ from tcompiler import __version__
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
   tcompiler convert sales.csv sales.npz --columns shop,item,day --value amount
+  tcompiler moment samples.csv --order 4 --cumulant --standardize -o K.npz
 """
 _SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -94,6 +95,8 @@ FILE_FLAGS = {
     "decimal": _FileFlag(".|,", "the decimal mark in a table"),
     "missing": _FileFlag("refuse|drop", "what to do about a row with a missing cell"),
 }
+# Those of them that `moment` takes as they are.
+SAMPLE_FLAGS = ("separator", "decimal", "missing", "encoding", "variable", "index_base")
 
 
 def _add_reading(parser: argparse.ArgumentParser, note: str | None = None) -> None:
@@ -104,6 +107,10 @@ def _add_reading(parser: argparse.ArgumentParser, note: str | None = None) -> No
         spelled = "--" + option.replace("_", "-")
         add(spelled, metavar=flag.metavar, help=flag.help, action="append", default=[])
     add("--ignore-extra", action="store_true", help="drop dense values past the declared sizes")
+    _add_progress(add)
+
+
+def _add_progress(add: Callable[..., object]) -> None:
     add(
         "--progress",
         action=argparse.BooleanOptionalAction,
@@ -116,11 +123,61 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
     add("input", metavar="INPUT", help="a tensor file or a table of events")
     add("output", metavar="OUTPUT", nargs="?", help=f"ending in {_SUFFIXES}")
     add("-o", "--output", dest="named_output", metavar="OUTPUT", help="the same, as a flag")
-    add("--format", help="the storage format, such as dense, coo or csf")
+    add("--format", help="the storage format, such as dense, coo, csf or symmetric")
     add("--dtype", help="the element type, such as float32 or int64")
     add("--layout", help="of a .tns file for another tool: frostt, b-csf, mlir or toolbox")
     add("--save-labels", metavar="FILE", help="write the labels to a JSON file")
     _add_reading(parser)
+
+
+def _add_target(add: Callable[..., object]) -> None:
+    add("--target", choices=("cpu",), default="cpu", help="where to run")
+    add("--threads", metavar="N", type=_count, help="by default, all usable cores")
+
+
+def _order(text: str) -> int:
+    if text in ("C", "F"):
+        raise argparse.ArgumentTypeError("for the order of a matrix file, write --matrix-order")
+    return _count(text)
+
+
+def _add_moment(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="INPUT", help="a table of numbers or a matrix, with a row for each sample")
+    add("--order", metavar="N", type=_order, default=4, help="from 2 to 6 (default 4)")
+    add("--center", "--centre", action="store_true", help="take off each column's mean first")
+    add(
+        "--standardize",
+        "--standardise",
+        action="store_true",
+        help="centre, and divide each column by its standard deviation",
+    )
+    add("--cumulant", action="store_true", help="the cumulant in place of the moment")
+    add(
+        "--columns",
+        metavar="A,B",
+        type=_names,
+        help="names, numbers from 0, or ranges such as 0:11, which ends at 10",
+    )
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help=".npz keeps the unique entries; .npy and the other formats get all",
+    )
+    _add_target(add)
+    add = parser.add_argument_group("reading files").add_argument
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether a table begins with names; by default, as it looks",
+    )
+    for option in SAMPLE_FLAGS:
+        flag = FILE_FLAGS[option]
+        add("--" + option.replace("_", "-"), metavar=flag.metavar, help=flag.help, type=flag.parse)
+    add("--matrix-order", choices=("C", "F"), help=FILE_FLAGS["order"].help)
+    add("--shape", metavar="IxJ", type=_extents, help="of a list of entries that does not state it")
+    _add_progress(add)
 
 
 def _add_program(parser: argparse.ArgumentParser) -> None:
@@ -164,8 +221,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         choices=("float64", "float32"),
         help="the type of random operands and of real files",
     )
-    add("--target", choices=("cpu",), default="cpu", help="where to run")
-    add("--threads", metavar="N", type=_count, help="by default, all usable cores")
+    _add_target(add)
     add("--memory-limit", metavar="BYTES", type=_byte_count, help="for temporaries and copies")
     add("--seed", metavar="N", type=_count, default=0, help="for random operands (default 0)")
     _add_reading(parser, "A value may start with NAME=, to apply to one operand.")
@@ -213,6 +269,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     shown.add_argument(
         "--source", dest="code", action="store_true", help="print the generated code"
     )
+
+    _add_moment(command("moment", "compute a moment or cumulant tensor of samples"))
 
     info = command("info", "describe tensor files, or with none, this machine")
     info.add_argument("files", metavar="FILE", nargs="*")

@@ -10,6 +10,7 @@ from tcompiler import __version__
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.cli import report
 from tcompiler.cli.files import file_options, in_type, read_file
+from tcompiler.cli.moments import moment as moment
 from tcompiler.cli.operands import by_name, load_operands
 from tcompiler.errors import Error, InvalidValue
 from tcompiler.frontends.parser import parse
@@ -72,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name, path in paths.items():
         result = planned["tensors"][planned["results"][name]]
         try:
-            check_writable(path, sparse=result["format"] != "dense")
+            check_writable(path, sparse=result["format"] not in ("dense", "symmetric"))
         except Error:
             # The path passed before, so only the kind of result can be at fault.
             advice = f"write it to .tns or .npz, or add --format {name}=dense"

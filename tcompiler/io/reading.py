@@ -18,7 +18,7 @@ from tcompiler.native.host import usable_cores
 from tcompiler.storage import symmetric
 from tcompiler.storage.convert import from_dense
 from tcompiler.storage.elements import checked_shape
-from tcompiler.storage.formats import parse_format
+from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor
 
 
@@ -107,7 +107,7 @@ def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor:
 
 def in_format(tensor: AnyTensor, format: str, name: str) -> AnyTensor:
     """`tensor`, which is from the file `name`, in a storage format."""
-    if symmetric.is_named(format):
+    if is_symmetric(format):
         return symmetric.from_dense(tensor)
     if isinstance(tensor, symmetric.SymmetricTensor):
         parse_format(format, tensor.ndim)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.errors import InvalidType
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import convert, symmetric
@@ -19,13 +18,10 @@ def asarray(x: Any, format: str | None = None) -> Any:
     Without `format`, what is dense stays dense and what is sparse keeps the nearest format. A dense
     result may share memory with `x`. A sparse one never does, as it is immutable.
     """
-    packs = is_symmetric(format)
     if isinstance(x, symmetric.SymmetricTensor):
-        return x if packs or format is None else asarray(x.to_dense(), format)
-    if packs:
-        if not isinstance(dense := admit_tensor("x", x), np.ndarray):
-            raise InvalidType("a symmetric tensor stores its zeros; call to_dense() on x first")
-        return symmetric.from_dense(dense)
+        return x if format is None or is_symmetric(format) else asarray(x.to_dense(), format)
+    if is_symmetric(format):
+        return symmetric.from_dense(admit_tensor("x", x))
     if isinstance(x, SparseTensor):
         return x if format is None else x.to_format(format)
     given = admit_tensor("x", x)

@@ -156,10 +156,6 @@ def in_type(tensor: SymmetricTensor, dtype: DType) -> SymmetricTensor:
         return from_packed(tensor._packed.astype(dtype), tensor.ndim, len(tensor))
 
 
-def is_named(format: object) -> bool:
-    return isinstance(format, str) and format.strip().lower() == "symmetric"
-
-
 def from_dense(dense: object) -> SymmetricTensor:
     """An array's entries at sorted coordinates, if the others differ only by rounding."""
     if isinstance(dense, SymmetricTensor):

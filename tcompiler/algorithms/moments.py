@@ -1,0 +1,67 @@
+"""Moment and cumulant tensors of a matrix whose rows are samples."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms import summaries
+from tcompiler.algorithms.moment_programs import MAX_ORDER
+from tcompiler.algorithms.samples import Samples, checked_samples
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.kernel.kernel import checked_target
+from tcompiler.native.memory import DType
+from tcompiler.storage.symmetric import SymmetricTensor, in_type
+
+
+def moment(
+    X: Any, order: int, center: bool = False, *, target: CPU | None = None
+) -> SymmetricTensor:
+    """The mean over the rows of `X` of their outer power, as in `X[n,a] * X[n,b] / size(n)`.
+
+    With `center`, each column's mean is taken off first. `order` is from 2 to 6, and `X` is dense
+    or sparse. The work is in float64, and so is the result unless `X` is float32.
+    """
+    order, samples, target = checked_order(order), _with_rows(X), checked_target(target)
+    if checked_flag(center):
+        found = summaries.summarise(samples, [order], target).central[order]
+    else:
+        found = summaries.raw_moment([samples], order, target)
+    return in_type(found, result_type(samples))
+
+
+def cumulant(X: Any, order: int, *, target: CPU | None = None) -> SymmetricTensor:
+    """The joint cumulants of the columns of `X`, with no correction for the size of the sample.
+
+    Order 2 is the covariance, and order 3 the third central moment. Otherwise as `moment`.
+    """
+    order, samples, target = checked_order(order), _with_rows(X), checked_target(target)
+    summary = summaries.summarise(samples, summaries.cumulant_orders(order), target)
+    return in_type(summaries.cumulant_of(summary, order, target), result_type(samples))
+
+
+def checked_order(order: Any) -> int:
+    if isinstance(order, bool) or not isinstance(order, int | np.integer):
+        raise InvalidType(f"order is an integer from 2 to {MAX_ORDER}, not {order!r}")
+    if not 2 <= order <= MAX_ORDER:
+        raise InvalidValue(f"order must be from 2 to {MAX_ORDER}, not {order}")
+    return operator.index(order)
+
+
+def checked_flag(center: Any) -> bool:
+    # A vector or a number would be taken for the point to centre on.
+    if not isinstance(center, bool | np.bool_):
+        raise InvalidType(f"center is True or False, not {type(center).__name__}")
+    return bool(center)
+
+
+def result_type(samples: Samples) -> DType:
+    return np.dtype(np.float32 if samples.dtype.char == "f" else np.float64)
+
+
+def _with_rows(X: Any) -> Samples:
+    samples = checked_samples(X)
+    if not samples.shape[0]:
+        raise InvalidValue(f"X has no rows: its shape is {samples.shape}")
+    return samples

@@ -1,0 +1,175 @@
+"""The mean and central moments of some rows: measuring them, moving them and merging them.
+
+All is in float64, whatever the rows are in.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tcompiler.algorithms import moment_programs as programs
+from tcompiler.algorithms.samples import Samples, batches
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.native.memory import Array, require
+from tcompiler.storage.packing import packed_size
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
+from tcompiler.storage.tensor import sparse
+
+_SUM = "s[a] = sum[n](X[n,a] - origin[a])"
+_CENTRED = "Y[n,a] = (X[n,a] - high[a]) - low[a]"
+_WIDENED = "Y[n,a] = X[n,a] * one"
+_SPARSE_SUM = "s[a] = X[n,a] * one"
+_SPARSE_CENTRED = "Y[n,a] = X[n,a] - origin[a]"
+_NONZEROS = "count[a] = sum[n](X[n,a] != 0)"
+_ONE = np.float64(1)
+
+
+class Point(NamedTuple):
+    """The vector `high + low`. One float cannot hold a large mean to within a small spread."""
+
+    high: Array
+    low: Array
+
+    def plus(self, step: Array) -> "Point":
+        with np.errstate(all="ignore"):
+            rest = self.low + step
+            high = self.high + rest
+            taken = high - self.high
+            lost = (self.high - (high - taken)) + (rest - taken)
+        return Point(high, np.where(np.isfinite(high), lost, 0))
+
+    def minus(self, other: "Point") -> Array:
+        with np.errstate(all="ignore"):
+            difference: Array = (self.high - other.high) + (self.low - other.low)
+        return difference
+
+
+class Summary(NamedTuple):
+    """`central` has moments by their order."""
+
+    rows: int
+    mean: Point
+    central: Mapping[int, SymmetricTensor]
+
+
+class Sums:
+    """Running sums of the outer powers of rows."""
+
+    def __init__(self, orders: Collection[int], columns: int, target: CPU) -> None:
+        sizes = {order: packed_size(order, columns) for order in orders}
+        self.size = sum(sizes.values())
+        what = f"a moment of order {max(orders)} of {columns:,} columns"
+        require(8 * (self.size + max(sizes.values())), what)
+        self._totals = {order: np.zeros(size) for order, size in sizes.items()}
+        self._columns, self._target, self._rows = columns, target, 0
+
+    def add(self, batch: Samples) -> None:
+        if batch.dtype != np.float64:
+            batch = cached_kernel(_WIDENED, self._target)(X=batch, one=_ONE)
+        self._rows += batch.shape[0]
+        for order, total in self._totals.items():
+            source = programs.power_sum(order)
+            with np.errstate(all="ignore"):
+                total += packed_of(
+                    programs.symmetric_result(order, source, {"X": batch}, self._target)
+                )
+
+    def means(self) -> dict[int, SymmetricTensor]:
+        """The moments, in the memory of the sums."""
+        return {
+            order: from_packed(np.divide(total, self._rows, out=total), order, self._columns)
+            for order, total in self._totals.items()
+        }
+
+
+def raw_moment(parts: Iterable[Samples], order: int, target: CPU) -> SymmetricTensor:
+    """The moment of the rows of one or more matrices together."""
+    sums = None
+    for X in parts:
+        sums = sums or Sums([order], X.shape[1], target)
+        for batch in batches(X, result_size=sums.size):
+            sums.add(batch)
+    assert sums is not None
+    return sums.means()[order]
+
+
+def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
+    if not isinstance(X, np.ndarray):
+        return _summarise_sparse(X, orders, target)
+    rows, columns = X.shape
+    sums, zero = Sums(orders, columns, target), np.zeros(columns)
+    first, total = next(batches(X)), cached_kernel(_SUM, target)
+    rough = np.nan_to_num(total(X=first, origin=zero) / first.shape[0], posinf=0, neginf=0)
+    with np.errstate(all="ignore"):
+        rest = sum((total(X=batch, origin=rough) for batch in batches(X)), zero) / rows
+    mean = Point(rough, zero).plus(rest)
+    for batch in batches(X):
+        sums.add(cached_kernel(_CENTRED, target)(X=batch, high=mean.high, low=mean.low))
+    return Summary(rows, mean, sums.means())
+
+
+def _summarise_sparse(X: Samples, orders: Collection[int], target: CPU) -> Summary:
+    """Only the columns that are over half full are centred, which at most doubles their entries.
+
+    The mean of any other is within its standard deviation of zero, so little cancels when the
+    moments are moved to the mean afterwards.
+    """
+    rows, columns = X.shape
+    sums, zero = Sums(range(2, max(orders) + 1), columns, target), np.zeros(columns)
+    total, nonzeros = cached_kernel(_SPARSE_SUM, target), cached_kernel(_NONZEROS, target)
+    full = np.flatnonzero(sum((nonzeros(X=batch) for batch in batches(X)), zero) > rows / 2)
+    origin, rest = zero.copy(), zero.copy()
+    with np.errstate(all="ignore"):
+        if len(full):
+            origin[full] = (
+                sum((total(X=batch, one=_ONE) for batch in batches(X)), zero)[full] / rows
+            )
+        shift = sparse([full], origin[full], [columns])
+        for batch in batches(X, filled=len(full), result_size=sums.size):
+            if len(full):
+                batch = cached_kernel(_SPARSE_CENTRED, target)(X=batch, origin=shift)
+            rest += total(X=batch, one=_ONE)
+            sums.add(batch)
+    moments, rest = sums.means(), rest / rows
+    central = {order: shifted(moments, order, -rest, target, mean=-1) for order in orders}
+    return Summary(rows, Point(origin, zero).plus(rest), central)
+
+
+def shifted(
+    moments: Mapping[int, SymmetricTensor], order: int, step: Array, target: CPU, mean: int = 0
+) -> SymmetricTensor:
+    """A moment of rows to which `step` is added. Before, their mean is `mean * step`."""
+    operands = {f"M{lower}": moments[lower] for lower in range(2, order + 1)}
+    scalars = {"s": step, "w": np.float64(1 + order * mean)}
+    source = programs.shifted_moment(order)
+    return programs.symmetric_result(order, source, operands | scalars, target)
+
+
+def merged(first: Summary, second: Summary, target: CPU) -> Summary:
+    """Each part's moments are moved to the common mean, where they can be averaged."""
+    rows = first.rows + second.rows
+    with np.errstate(all="ignore"):
+        larger, smaller = sorted((first, second), key=lambda part: -part.rows)
+        mean = larger.mean.plus(smaller.mean.minus(larger.mean) * (smaller.rows / rows))
+        central = {}
+        for order, tensor in first.central.items():
+            total = np.zeros_like(packed_of(tensor))
+            for part in (first, second):
+                moved = shifted(part.central, order, part.mean.minus(mean), target)
+                total += packed_of(moved) * (part.rows / rows)
+            central[order] = from_packed(total, order, tensor.shape[0])
+    return Summary(rows, mean, central)
+
+
+def cumulant_orders(order: int) -> list[int]:
+    """The central moments that a cumulant is made of."""
+    return [*range(2, order - 1), order]
+
+
+def cumulant_of(summary: Summary, order: int, target: CPU) -> SymmetricTensor:
+    operands = {f"M{lower}": summary.central[lower] for lower in cumulant_orders(order)}
+    if len(operands) == 1:
+        return summary.central[order]
+    return programs.symmetric_result(order, programs.cumulant_of_moments(order), operands, target)
