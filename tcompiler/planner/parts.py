@@ -1,5 +1,6 @@
 """Parts of an expression that could be computed first, and what is then left."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,12 @@ from tcompiler.ir.rewrites import Factor, Product, as_product, fresh_name
 from tcompiler.ir.symmetry import symmetric_modes
 from tcompiler.planner.plan import Tensor, stored_shape
 from tcompiler.planner.problem import Destination, Problem
+from tcompiler.planner.workload import Workload
 from tcompiler.storage.statistics import count_cells
 
 _FEW_CELLS = 1 << 16
+# With no more cells than this for each entry, flags beside a dense array beat a sparse tensor.
+_CELLS_AN_ENTRY = 4
 
 
 @dataclass(frozen=True)
@@ -45,24 +49,30 @@ def temporary(problem: Problem, room: float = 0.0) -> Problem:
 
     `room` is the size of a dense, symmetric result that it is a part of.
     """
-    varying = problem.varying_modes or ()
+    setting, varying = problem.setting, problem.varying_modes or ()
     cells = count_cells(problem.destination.shape[mode] for mode in varying)
-    sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, problem.setting.tensors) + 1
+    sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, setting.tensors) + 1
     plain = replace(problem.destination, sparse=sparse, masked=True, packed=())
     groups = tuple(group for group in plain.symmetry if plain.shape[group[0]] > 1)
     packed = replace(plain, sparse=False, packed=groups)
-    room = max(room, problem.setting.symmetric_cells)
-    if sparse:
-        stays = stored_cells(packed) <= room
-    else:
+    size, room = stored_cells(packed), max(room, setting.symmetric_cells)
+    if not sparse:
         # A matrix gains little by being packed, and its readers then have coordinates to sort.
         reasons = (room > 0, stored_cells(plain) > _FEW_CELLS, any(len(g) > 2 for g in groups))
         stays = bool(problem.packed) or sum(reasons) > 1
-    return replace(problem, destination=packed if groups and stays else plain)
+    elif room == math.inf or (groups and size <= setting.symmetric_cells):
+        stays = True
+    else:
+        load = Workload(setting.tensors, problem.extents)
+        stays = size <= 2 * room and size <= _CELLS_AN_ENTRY * load.entries(problem.expr)
+    return replace(problem, destination=packed if stays else plain)
 
 
-def computing(problem: Problem, expr: Expr) -> Problem:
-    """The problem of computing `expr`, a part of `problem`, into a new temporary."""
+def computing(problem: Problem, expr: Expr, room: float = 0.0) -> Problem:
+    """The problem of computing `expr`, a part of `problem`, into a new temporary.
+
+    With infinite `room`, the temporary is dense even if it can be absent.
+    """
     results = problem.destination.target.subscripts
     # In the result's order, so that the same index is contiguous in both.
     indices = sorted(
@@ -75,7 +85,7 @@ def computing(problem: Problem, expr: Expr) -> Problem:
     symmetry = symmetric_modes(target, expr, problem.extents, problem.symmetry_of)
     shape, whole = tuple(problem.extents[index] for index in indices), problem.destination
     part = replace(problem, destination=Destination(target, shape, symmetry=symmetry), expr=expr)
-    room = stored_cells(whole) if whole.symmetry and not whole.sparse else 0.0
+    room = max(room, stored_cells(whole) if whole.symmetry and not whole.sparse else 0.0)
     return temporary(replace(part, reserved=reserved), room)
 
 

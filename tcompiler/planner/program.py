@@ -1,6 +1,6 @@
 """Planning a whole program: which statements are stored, in what formats and memory."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +19,7 @@ from tcompiler.ir.rewrites import (
 from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
+from tcompiler.planner.centring import Centring
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
 from tcompiler.planner.parts import separate, stored_cells, stored_size, temporary
@@ -35,6 +36,7 @@ from tcompiler.planner.plan import (
 )
 from tcompiler.planner.problem import MOST_FOR_ROWS, Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
+from tcompiler.planner.sums import Sums
 from tcompiler.planner.symmetries import in_words, require_symmetric, statement_symmetries
 from tcompiler.planner.workload import Workload
 from tcompiler.storage.formats import Format, csf
@@ -317,6 +319,7 @@ class _Planner:
 
     def distributed(self, problem: Problem, name: str) -> tuple[Problem, Expr, dict[str, int]]:
         """What is left once the parts that must go first are planned, and its best expression."""
+        problem = self.centred(problem, name)
         while True:
             distribution = Distribution(dict(self.tensors), dict(problem.extents))
             if (part := distribution.first_part(problem.expr)) is None:
@@ -329,6 +332,21 @@ class _Planner:
             self.define({s: value for s, value in distribution.numbers.items() if s in read})
             self.notes[_DISTRIBUTED.format(written_name(name))] = None
         return problem, expr, distribution.extents
+
+    def centred(self, problem: Problem, name: str) -> Problem:
+        """What is left once the sums in each central moment of a sparse operand are planned."""
+        sums = Sums(ChainMap({}, self.tensors), dict(problem.extents))
+
+        def store(whole: Problem, expr: Expr, dense: bool) -> Access:
+            self.define(sums.numbers)
+            return self.shared.value_of(whole, expr, dense)
+
+        expr = Centring(problem, sums, store).rewritten() if problem.sparse else problem.expr
+        if expr is problem.expr:
+            return problem
+        self.define(sums.numbers)
+        self.notes[_DISTRIBUTED.format(written_name(name))] = None
+        return replace(problem, expr=expr)
 
     def solve(self, problem: Problem, name: str) -> None:
         """Plan a part of the statement that assigns `name`."""

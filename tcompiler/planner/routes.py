@@ -14,12 +14,14 @@ from tcompiler.ir.rewrites import fresh_name
 from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import chains, traffic
 from tcompiler.planner.cost import STEP_START
+from tcompiler.planner.parts import stored_cells
 from tcompiler.planner.problem import Destination, Problem
 from tcompiler.planner.search import Found, best_nest
 
 # A route must be this much cheaper. One that copies an operand takes several times its memory.
-_MARGIN, _COPYING_MARGIN = 0.9, 0.6
+_MARGIN, _COPYING_MARGIN = 0.9, 0.3
 _FEWEST_STEPS = 3
+_SECONDS_A_CELL = 1e-10
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,13 @@ def best_route(problem: Problem, direct: Found) -> Route:
     best = Route((direct,), direct.best.total)
     if best.total > _FEWEST_STEPS * STEP_START * 1e-9:
         for problems, margin in _routes(problem):
-            route = _priced(problems, best.total * margin)
-            best = route or best
+            best = _priced(problems, best.total * margin) or best
     return best
 
 
 def _routes(problem: Problem) -> Iterator[tuple[list[Problem], float]]:
     ways = [[problem]]
-    if unique := _then_expanded(problem):
+    for unique in _then_expanded(problem):
         ways.append(unique)
         yield unique, _MARGIN
     for first, *rest in ways if problem.packed else ():
@@ -53,6 +54,12 @@ def _priced(problems: Sequence[Problem], limit: float) -> Route | None:
     setting = replace(problems[0].setting, tensors=dict(problems[0].setting.tensors))
     nests, total = [], 0.0
     for problem in problems:
+        # Stored elements alone can rule a route out.
+        if (
+            not problem.destination.sparse
+            and stored_cells(problem.destination) * _SECONDS_A_CELL > limit
+        ):
+            return None
         try:
             found = best_nest(replace(problem, setting=setting))
         except InvalidValue:
@@ -77,19 +84,19 @@ def _new_name(problem: Problem, source: str, taken: Sequence[Problem] = ()) -> s
     return fresh_name(stem, [*problem.setting.tensors, *problem.reserved, *names])
 
 
-def _then_expanded(problem: Problem) -> list[Problem]:
+def _then_expanded(problem: Problem) -> Iterator[list[Problem]]:
     """The unique entries of a result that is to be stored whole, and then all of them."""
     destination, target = problem.destination, problem.destination.target
     groups = tuple(group for group in destination.symmetry if destination.shape[group[0]] > 1)
     if not groups or destination.packed or isinstance(problem.expr, Access):
-        return []
-    if destination.sparse:
-        # The step that adds this nest also lists the other entries.
-        unique = replace(destination, packed=groups, order=None)
-        return [] if problem.setting.byte_price else [replace(problem, destination=unique)]
+        return
     packed = replace(target, name=_new_name(problem, target.name))
-    first = replace(problem, destination=replace(destination, target=packed, packed=groups))
-    return [first, replace(problem, expr=packed)]
+    masked = destination.masked or destination.sparse
+    unique = replace(destination, target=packed, sparse=False, masked=masked, packed=groups)
+    yield [replace(problem, destination=unique), replace(problem, expr=packed)]
+    if destination.sparse and problem.setting.machine.memory_limit is None:
+        # The step that adds this nest also lists the other entries.
+        yield [replace(problem, destination=replace(destination, packed=groups, order=None))]
 
 
 def _unfolded(problem: Problem) -> list[Problem]:

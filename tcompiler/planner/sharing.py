@@ -1,11 +1,12 @@
 """Subexpressions that a program has more than once, to compute once and keep."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tcompiler.ir.canonical import Key, canonical
-from tcompiler.ir.expr import Access, Cast, Expr, type_of
+from tcompiler.ir.expr import Access, Cast, Expr, Reduce, type_of, walk
 from tcompiler.ir.rewrites import apply, as_product, is_product, reduces, stored
 from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.parts import Part, computing, eliminations, remainder, subset
@@ -28,7 +29,9 @@ def proposals(problems: Sequence[Problem]) -> list[frozenset[Key]]:
         load = Workload(problem.setting.tensors, problem.extents)
         total += load.work(problem.expr)
         for part in _candidates(problem.expr, FULL, load):
-            if problem.grows_with_rows(part.expr):
+            # The count of work takes no account of the sorted tuples that a packed result has.
+            elementwise = not any(isinstance(node, Reduce) for node in walk(part.expr))
+            if problem.grows_with_rows(part.expr) or (elementwise and problem.destination.packed):
                 continue
             key = canonical(part.expr, problem.extents).key
             found.setdefault(key, []).append((problem, part.expr, load))
@@ -61,24 +64,23 @@ class Shared:
         while self.keys and _is_searched(problem):
             load = Workload(problem.setting.tensors, problem.extents)
             parts = sorted(_candidates(problem.expr, FULL, load), key=lambda p: -p.expr.weight)
-            named = ((part, canonical(part.expr, problem.extents)) for part in parts)
-            chosen = (
-                (p, name) for p, name in named if name.key in self.keys and name.key != itself
-            )
+            named = ((part, canonical(part.expr, problem.extents).key) for part in parts)
+            chosen = (part for part, key in named if key in self.keys and key != itself)
             if (found := next(chosen, None)) is None:
                 break
-            part, (key, indices) = found
-            if key not in self._kept:
-                first = computing(problem, part.expr)
-                target = first.destination.target
-                self.compute(
-                    self.reusing(replace(first, reserved=first.reserved | {target.name}), key)
-                )
-                self._kept[key] = target, tuple(indices.index(str(s)) for s in target.subscripts)
-            target, places = self._kept[key]
-            value = replace(target, subscripts=tuple(indices[place] for place in places))
-            problem = remainder(problem, part, value)
+            problem = remainder(problem, found, self.value_of(problem, found.expr))
         return problem
+
+    def value_of(self, problem: Problem, expr: Expr, dense: bool = False) -> Access:
+        """A part of `problem` as a temporary, which is computed unless an equal one has been."""
+        key, indices = canonical(expr, problem.extents)
+        if key not in self._kept:
+            first = computing(problem, expr, math.inf if dense else 0.0)
+            target = first.destination.target
+            self.compute(self.reusing(replace(first, reserved=first.reserved | {target.name}), key))
+            self._kept[key] = target, tuple(indices.index(str(s)) for s in target.subscripts)
+        target, places = self._kept[key]
+        return replace(target, subscripts=tuple(indices[place] for place in places))
 
 
 def _is_searched(problem: Problem) -> bool:

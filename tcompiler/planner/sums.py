@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -93,7 +93,7 @@ def components(product: Product) -> list[Product]:
 class Sums:
     """New indices are entered in `extents`, and new Python numbers in `numbers`."""
 
-    tensors: dict[str, Tensor]
+    tensors: MutableMapping[str, Tensor]
     extents: dict[str, int]
     numbers: dict[Access, Expr] = field(default_factory=dict)
 
