@@ -26,6 +26,7 @@ from tcompiler.native.compiler import intrinsic, pointer
 
 __all__ = [
     "Lanes",
+    "address",
     "advance",
     "blend",
     "cast",
@@ -57,6 +58,7 @@ __all__ = [
     "sqrt",
     "store",
     "store_strided",
+    "stream",
     "tanh",
     "times_i",
     "total",
@@ -254,6 +256,11 @@ def shifted(typing: Any, buffer: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def address(typing: Any, buffer: Any) -> Any:
+    return int64(buffer), lambda context, builder, _, args: builder.ptrtoint(args[0], rows.I64)
+
+
+@intrinsic
 def real_parts(typing: Any, buffer: Any) -> Any:
     reals = pointer(buffer.dtype.underlying_float)
 
@@ -300,6 +307,22 @@ def store(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
         first = builder.gep(args[0], [args[1]])
         for piece, register in zip(row.pieces, rows.split(builder, args[2]), strict=True):
             rows.store_piece(builder, piece, first, row.element.bitwidth // 8, register)
+
+    return types.void(buffer, int64, row), emit
+
+
+@intrinsic
+def stream(typing: Any, buffer: Any, offset: Any, row: Any) -> Any:
+    """Other threads see these stores after an atomic operation, with which each task ends."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first, hint = builder.gep(args[0], [args[1]]), builder.module.add_metadata([rows.I32(1)])
+        for piece, register in zip(row.pieces, rows.split(builder, args[2]), strict=True):
+            assert piece.used == piece.size
+            place = builder.gep(first, [rows.I64(piece.start)])
+            place = builder.bitcast(place, register.type.as_pointer())
+            stored = builder.store(register, place, align=piece.size * row.element.bitwidth // 8)
+            stored.set_metadata("nontemporal", hint)
 
     return types.void(buffer, int64, row), emit
 

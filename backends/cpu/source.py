@@ -127,6 +127,7 @@ class _Printer:
                 return self.heading(Store(place, Op("cast", (statement.value,), place.type)))
             case Store(place=place) if place.type.lanes:
                 name = "store" if place.step is None else "store_strided"
+                name = "stream" if statement.streams else name
                 return f"{name}({self.location(place)}, {self.text(statement.value)})"
             case Store(place=place):
                 text = self.text(statement.value)

@@ -9,6 +9,7 @@ Besides the operator table's, an `Op` may be:
     select    b if a else c, evaluating only the branch that it takes
     keep      b if a else zero, evaluating b either way, and with no branch
     shifted   (buffer, offset): the buffer that starts so many elements later
+    address   a buffer's, in bytes
     real_parts  a buffer of complex numbers as one of twice as many reals
     times_i   a complex number multiplied by i, exactly
     and, or   of flags, evaluating the second only if it matters
@@ -88,8 +89,11 @@ class Assign:
 
 @dataclass(frozen=True)
 class Store:
+    """One that `streams` goes past the caches, and its registers must be aligned in memory."""
+
     place: Load
     value: Value
+    streams: bool = False
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,8 @@ class _Lowering:
         elif product := self.nest.contraction:
             if isinstance(product.method, Blas):
                 call_blas(self.loops, product, product.method)
-            elif isinstance(self.where, Tables) and product.method:
-                Tiling(self.expressions, self.where, product.method).emit()
+            elif isinstance(self.where, Tables):
+                Tiling(self.expressions, self.where).emit()
         else:
             self.loops.nested(self.nest.outer, self.write)
         parameters = sorted(

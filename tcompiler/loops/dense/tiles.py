@@ -1,34 +1,21 @@
-"""A contraction in cache blocks, with a tile of its sums in registers.
+"""A contraction in cache blocks, with a tile of its sums in registers."""
 
-Complex products use real lanes: each row of the right factor is packed twice, once multiplied by i,
-and the two are scaled by the real and the imaginary part of the left factor.
-"""
-
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from tcompiler.ir.expr import Access, accesses, type_of
-from tcompiler.loops.builder import (
-    ONE,
-    ZERO,
-    Scope,
-    constant,
-    element,
-    fold,
-    increased,
-    number,
-    op,
-    test,
-)
+from tcompiler.ir.expr import accesses, type_of
+from tcompiler.loops.builder import ONE, ZERO, constant, element, fold, increased, number, op, test
+from tcompiler.loops.dense import flow
+from tcompiler.loops.dense.packing import Panels
 from tcompiler.loops.dense.tables import Tables
 from tcompiler.loops.expressions import Expressions, Term, widened
 from tcompiler.loops.ir import (
     FLAG,
     INDEX,
     Assign,
-    For,
     If,
     Literal,
     Load,
@@ -40,221 +27,162 @@ from tcompiler.loops.ir import (
     Var,
 )
 from tcompiler.native.memory import CACHE_LINE
-from tcompiler.planner.dense.mapping import Group, Tiles
+from tcompiler.planner.dense.mapping import Ahead, Axis
 
 # The rows that are asked for ahead of a tile are taken in turn, a line of each.
 _ROWS_AHEAD = 8
+_FALSE = Literal(False, FLAG)
 
 
 class Tiling:
-    def __init__(self, expressions: Expressions, where: Tables, tiles: Tiles) -> None:
+    def __init__(self, expressions: Expressions, where: Tables) -> None:
         self.code, self.loops, self.expressions = expressions.code, expressions.loops, expressions
-        self.where, self.tiles, self.nest, self.product = where, tiles, where.nest, where.product
-        code, dtype = self.code, type_of(self.product.left)
+        self.where, self.nest = where, where.nest
+        self.tiles, self.product = tiles, product = where.tiles, where.product
+        code, dtype = self.code, type_of(product.left)
+        self.height, self.width = tiles.rows.panel, tiles.columns.panel
         self.parts = 2 if dtype.kind == "c" else 1
         self.real = Type(np.finfo(dtype).dtype if dtype.kind == "c" else dtype)
-        self.row = Type(self.real.dtype, tiles.width * self.parts)
-        self.width = number(tiles.width)
-        self.is_bare = self.nest.body == self.product.total
+        self.row = Type(self.real.dtype, self.width * self.parts)
+        self.is_bare = self.nest.body == product.total
 
-        def scratch(stem: str, length: int) -> Var:
-            return code.scratch(stem, dtype, length, zeroed=False)
-
-        self.right = scratch("right", tiles.depth_block * tiles.column_block * self.parts)
-        self.spilled = scratch("tile", tiles.height * tiles.width)
-        if tiles.packs_left:
-            # An odd number of lines, so that the rows of a tile fall in different sets.
-            line = CACHE_LINE // dtype.itemsize
-            pitch = (-(-tiles.depth_block // line) | 1) * line
-            self.left = scratch("left", tiles.row_block * pitch)
-            self.pitch = code.number(pitch)
-        # For each panel, whether the result, and the right factor, move by equal steps across it.
-        self.stores_evenly, self.loads_evenly = (
-            code.scratch("even", FLAG.dtype, tiles.column_block, zeroed=False) for _ in range(2)
+        self.left = tiles.left and Panels(expressions, where, product.left, tiles.rows, tiles.left)
+        self.right = Panels(
+            expressions, where, product.right, tiles.columns, tiles.right, self.parts
         )
-        adjacent = where.step(self.nest.target, self.product.columns[-1]) == ONE
+        self.spilled = code.scratch("tile", dtype, self.height * self.width, zeroed=False)
+        stored = [a for a in where.everything if a.free.isdisjoint(product.depth)]
+        self.stores_evenly = where.evenness(tiles.columns, stored)
+        adjacent = where.step(self.nest.target, product.columns[-1]) == ONE
         self.stores_directly = type_of(self.nest.body) == dtype and (adjacent or self.parts == 1)
+        # For each axis, the cells of its present block, and how many its tables hold.
+        self.counts: dict[Axis, Value] = {}
+        self.listed: dict[Axis, Value] = {}
+        self.asked = code.declare("asked", ZERO)
+        if ahead := tiles.ahead:
+            self.side = tiles.columns if ahead.access in accesses(product.right) else tiles.rows
+            most = -(-self.side.block // ahead.across) * -(-tiles.depth.block // ahead.along)
+            self.wishes = code.scratch("wishes", INDEX.dtype, most + 1, zeroed=False)
+            self.wished = code.declare("wished", ZERO)
 
     def emit(self) -> None:
         self.loops.cells([self.product.batch] * bool(self.product.batch), self._member)
 
     @contextmanager
-    def _each(self, start: Value, stop: Value, step: int = 1, stem: str = "p") -> Iterator[Var]:
-        counter = self.code.variable(stem, INDEX)
-        with self.code.inside(Scope()) as scope:
-            yield counter
-        self.code.emit(For(counter, start, stop, step, tuple(scope.statements)))
-
-    @contextmanager
-    def _only_if(self, flag: Value) -> Iterator[None]:
-        with self.code.inside(Scope()) as scope:
-            yield
-        self.code.emit(If(flag, tuple(scope.statements)))
-
-    @contextmanager
-    def _at(self, group: Group, place: Value, width: int = 0) -> Iterator[Scope]:
-        with self.where.at_cell(group, place, width) as scope:
-            yield scope
-        self.code.emit(*scope.statements)
-
-    @contextmanager
-    def _pieces(self, start: Value, stop: Value, size: int) -> Iterator[tuple[Value, Value]]:
-        """A loop over pieces of a range: where each starts, and how long it is."""
-        code, most = self.code, self.code.number(size)
-        count = op("floordiv", op("add", op("sub", stop, start), op("sub", most, ONE)), most)
-        with self._each(ZERO, count, stem="block") as piece:
-            first = code.let("first", op("add", start, op("mul", piece, most)))
-            yield first, code.let("count", op("min", most, op("sub", stop, first)))
-
-    @contextmanager
-    def _blocks(self, group: Group) -> Iterator[tuple[Value, Value]]:
-        with self._pieces(*self.loops.span(group), self.where.blocks[group]) as (first, count):
-            self.where.list_offsets(group, first, count)
-            yield first, count
+    def _blocks(self, axis: Axis) -> Iterator[Value]:
+        start, stop = self.loops.span(axis.group)
+        with flow.pieces(self.code, start, stop, axis.block) as (first, count):
+            self.counts[axis] = count
+            self.listed[axis] = self.where.list_offsets(axis, first, count, stop)
+            yield first
 
     def _member(self) -> None:
-        code, product = self.code, self.product
-        low, high = self.loops.span(product.depth)
-        with self._blocks(product.rows) as (_, rows), self._blocks(product.depth) as (start, depth):
+        code, tiles, counts = self.code, self.tiles, self.counts
+        low, high = self.loops.span(self.product.depth)
+        with self._blocks(tiles.rows), self._blocks(tiles.depth) as start:
+            depth = counts[tiles.depth]
             self.resumes = code.let("resumes", test("gt", start, low))
             self.finishes = code.let("finishes", test("eq", op("add", start, depth), high))
-            if self.tiles.packs_left:
-                self._pack_left(rows, depth)
-            with self._blocks(product.columns) as (first, columns):
-                self._pack_right(first, columns, depth)
-                with self._each(ZERO, rows, self.tiles.height, "row") as top:
-                    self._tile_row(top, rows, columns, depth)
+            if self.left:
+                self._pack(self.left)
+            with self._blocks(tiles.columns):
+                self._pack(self.right)
+                with flow.each(code, ZERO, counts[tiles.rows], self.height, "row") as top:
+                    self._tile_row(top)
 
-    def _pack_left(self, rows: Value, depth: Value) -> None:
-        product = self.product
-        with (
-            self._pieces(ZERO, depth, self.tiles.left_chunk) as (start, count),
-            self._each(
-                ZERO, op("add", rows, op("mod", op("neg", rows), number(self.tiles.height)))
-            ) as row,
-            self._at(product.rows, row),
-            self._each(start, op("add", start, count)) as step,
-            self._at(product.depth, step),
-        ):
-            place = element(self.left, op("add", op("mul", row, self.pitch), step))
-            self.code.emit(Store(place, self.expressions.term(product.left).value))
+    def _pack(self, panels: Panels) -> None:
+        panels.pack(self.counts[panels.side], self.counts[self.tiles.depth])
+        if self.tiles.ahead and panels.side is self.side:
+            self._wish(self.tiles.ahead)
 
-    def _is_even(self, among: list[Access], first: Value, panel: Value, columns: Value) -> Value:
-        """Whether a panel is whole, and lies within one run of these accesses."""
-        run = self.where.run_length(self.product.columns, among)
-        end = op("add", op("mod", op("add", first, panel), run), self.width)
-        return test("and", test("le", end, run), test("le", op("add", panel, self.width), columns))
+    def _wish(self, ahead: Ahead) -> None:
+        """List an element in each line of the next block, in about the order of memory."""
+        code = self.code
+        axes = [(self.tiles.depth, ahead.along), (self.side, ahead.across)]
 
-    def _pack_right(self, first: Value, columns: Value, depth: Value) -> None:
-        code, product, tiles = self.code, self.product, self.tiles
-        stored = [a for a in self.where.everything if a.free.isdisjoint(product.depth)]
-        with self._each(ZERO, columns, tiles.width, "column") as panel:
-            for flags, among in (
-                (self.stores_evenly, stored),
-                (self.loads_evenly, accesses(product.right)),
-            ):
-                code.emit(Store(element(flags, panel), self._is_even(among, first, panel, columns)))
+        def cells(axis: Axis) -> tuple[Value, Value]:
+            count = self.counts[axis]
+            return (count, self.listed[axis]) if axis.group == ahead.group else (ZERO, count)
 
-        def pack(column: Value, width: int) -> None:
-            # A panel that reaches past the last column repeats it, and those sums are not stored.
-            read = code.let("column", op("min", column, op("sub", columns, ONE)))
-            with (
-                self._at(product.columns, read, width),
-                self._each(start, op("add", start, count)) as step,
-                self._at(product.depth, step),
-            ):
-                place = op("add", self._packed_row(panel, depth, step), op("sub", column, panel))
-                packed = self.expressions.term(product.right).value
-                code.emit(Store(Load(self.right, place, packed.type), packed))
-                if self.parts == 2:
-                    turned = Op("times_i", (packed,), packed.type)
-                    code.emit(Store(element(self.right, op("add", place, self.width)), turned))
+        (outer, outer_step), (inner, inner_step) = sorted(axes, key=lambda axis: axis[1])
+        code.emit(Assign(self.asked, ZERO), Assign(self.wished, ZERO))
+        with flow.each(code, *cells(outer), outer_step) as slow:
+            start = code.let("start", self.where.entry(ahead.access, outer, slow))
+            with flow.each(code, *cells(inner), inner_step) as fast:
+                offset = op("add", start, self.where.entry(ahead.access, inner, fast))
+                code.emit(Store(element(self.wishes, self.wished), offset), increased(self.wished))
 
-        with (
-            self._pieces(ZERO, depth, tiles.right_chunk) as (start, count),
-            self._each(ZERO, columns, tiles.width, "column") as panel,
-        ):
-            end = op("add", panel, self.width)
-            self._across(panel, end, self.loads_evenly if tiles.packs_in_lanes else None, pack)
-
-    def _across(
-        self, panel: Value, end: Value, flags: Var | None, body: Callable[[Value, int], None]
-    ) -> None:
-        """A panel in lanes if its flag allows, and otherwise column by column."""
-        start = panel
-        if flags:
-            even = self.code.let("even", element(flags, panel))
-            with self._only_if(even):
-                body(panel, self.tiles.width)
-            start = self.code.let("start", op("select", even, end, panel))
-        with self._each(start, end, stem="column") as column:
-            body(column, 0)
-
-    def _packed_row(self, panel: Value, depth: Value, step: Value) -> Value:
-        row = op("add", op("mul", panel, depth), op("mul", step, self.width))
-        return op("mul", row, number(self.parts))
-
-    def _tile_row(self, top: Value, rows: Value, columns: Value, depth: Value) -> None:
-        code, tiles = self.code, self.tiles
-        places = [code.let("row", op("add", top, number(n))) for n in range(tiles.height)]
-        lefts, asked = [*map(self._left_row, places)], code.declare("p", ZERO)
-        result_rows = [self._result_row(place) for place in places if self.stores_directly]
-        with self._each(ZERO, columns, tiles.width, "column") as panel:
-            results = self._results(result_rows, panel)
-            code.emit(*(Prefetch(row) for row in results if row.step is None))
+    def _tile_row(self, top: Value) -> None:
+        code, tiles, depth = self.code, self.tiles, self.counts[self.tiles.depth]
+        places = [op("add", top, number(n)) for n in range(self.height)]
+        lefts = [self.left.panel(top)] if self.left else [*map(self._left_row, places)]
+        results = [self._result_row(place) for place in places if self.stores_directly]
+        if not tiles.ahead:
+            code.emit(Assign(self.asked, ZERO))
+        with flow.each(code, ZERO, self.counts[tiles.columns], self.width, "column") as panel:
+            self._ask_for_result(places, results, panel)
             sums = [code.declare("total", constant(0, self.row)) for _ in places]
-            first = code.shifted(self.right, self._packed_row(panel, depth, ZERO))
+            right = self._reals(self.right.panel(panel))
             start: Value = ZERO
             for copies in dict.fromkeys((tiles.unroll, 1)):
                 stop = code.let("stop", op("sub", depth, op("mod", depth, number(copies))))
-                with self._each(start, stop, copies) as step:
+                with flow.each(code, start, stop, copies) as step:
                     if start == ZERO:
-                        self._ask_ahead(top, asked, depth)
+                        self._ask_ahead(top)
                     for copy in range(copies):
-                        self._multiply(sums, lefts, first, op("add", step, number(copy)))
+                        self._multiply(sums, lefts, right, op("add", step, number(copy)))
                 start = stop
-            self._store(sums, results, places[0], rows, panel, columns)
+            self._store(sums, results, top, panel)
 
     def _left_row(self, place: Value) -> Var:
-        if self.tiles.packs_left:
-            return self.code.shifted(self.left, op("mul", place, self.pitch))
-        (access,) = accesses(self.product.left)
-        with self._at(self.product.rows, place):
-            offset = self.where.offset(access, self.product.rows)
-            return self.code.shifted(self.where.origin(access), offset)
+        (access,), where = accesses(self.product.left), self.where
+        return self.code.shifted(where.origin(access), where.entry(access, self.tiles.rows, place))
 
     def _left_step(self, step: Value) -> Value:
-        if self.tiles.packs_left:
-            return step
-        with self._at(self.product.depth, step):
-            return self.where.offset(accesses(self.product.left)[0], self.product.depth)
+        return self.where.entry(accesses(self.product.left)[0], self.tiles.depth, step)
 
-    def _ask_ahead(self, top: Value, asked: Var, depth: Value) -> None:
-        """Ask for one more line of the next tile's rows, so that memory works while we do."""
-        turn = op("bits", asked, number(_ROWS_AHEAD - 1))
-        row = self._left_row(fold("add", [top, number(self.tiles.height), turn]))
-        self.code.emit(Prefetch(element(row, self._left_step(asked))))
-        self.code.emit(Assign(asked, op("min", op("add", asked, ONE), op("sub", depth, ONE))))
+    def _ask_ahead(self, top: Value) -> None:
+        """Ask for one more line that is needed soon, so that memory works while we do."""
+        code, asked, height = self.code, self.asked, number(self.height)
+        last = op("sub", self.counts[self.tiles.depth], ONE)
+        if ahead := self.tiles.ahead:
+            place = element(self.where.origin(ahead.access), element(self.wishes, asked))
+            last = self.wished
+        elif self.left:
+            place = element(self.left.panel(op("add", top, height)), op("mul", asked, height))
+        else:
+            turn = op("bits", asked, number(_ROWS_AHEAD - 1))
+            row = self._left_row(fold("add", [top, height, turn]))
+            place = element(row, self._left_step(asked))
+        code.emit(Prefetch(place), Assign(asked, op("min", op("add", asked, ONE), last)))
 
-    def _multiply(self, sums: list[Var], lefts: list[Var], panel: Var, step: Value) -> None:
+    def _ask_for_result(self, places: list[Value], rows: list[Var], panel: Value) -> None:
+        if not (self.tiles.result_ahead and rows):
+            return
+        down, on = map(number, self.tiles.result_ahead)
+        if down != ZERO:
+            rows = [self._result_row(op("add", place, down)) for place in places]
+        tile = self._result_tile(rows, op("add", panel, on))
+        self.code.emit(*(Prefetch(row) for row in tile if row.step is None))
+
+    def _multiply(self, sums: list[Var], lefts: list[Var], right: Var, step: Value) -> None:
         code, step = self.code, self.code.let("p", step)
-        along, reals = self._left_step(step), self._reals(panel)
+        if self.left:
+            first = code.shifted(lefts[0], op("mul", step, number(self.height)))
+            scalars = [element(first, number(n)) for n in range(self.height)]
+        else:
+            along = code.let("offset", self._left_step(step))
+            scalars = [element(left, along) for left in lefts]
         for part in range(self.parts):
-            place = op(
-                "mul",
-                op("add", op("mul", step, number(self.parts)), number(part)),
-                number(self.row.lanes),
-            )
-            right = code.let("v", Load(reals, place, self.row))
-            for total, left in zip(sums, lefts, strict=True):
-                scalar: Value = element(left, along)
-                if self.parts == 2:
-                    scalar = Op(("real", "imag")[part], (scalar,), self.real)
+            count = op("add", op("mul", step, number(self.parts)), number(part))
+            row = code.let("v", Load(right, op("mul", count, number(self.row.lanes)), self.row))
+            for total, left in zip(sums, scalars, strict=True):
+                scalar = Op(("real", "imag")[part], (left,), self.real) if self.parts > 1 else left
                 scale = widened(scalar, self.row.lanes)
                 if self.real.dtype.kind == "f":
-                    code.emit(Assign(total, op("fma", scale, right, total)))
+                    code.emit(Assign(total, op("fma", scale, row, total)))
                 else:
-                    code.emit(increased(total, op("mul", scale, right)))
+                    code.emit(increased(total, op("mul", scale, row)))
 
     def _reals(self, buffer: Var) -> Var:
         if self.parts == 1:
@@ -262,66 +190,75 @@ class Tiling:
         return self.code.declare("reals", Op("real_parts", (buffer,), self.real))
 
     def _result_row(self, place: Value) -> Var:
-        target, rows = self.nest.target, self.product.rows
-        with self._at(rows, place):
-            return self._reals(
-                self.code.shifted(self.where.origin(target), self.where.offset(target, rows))
-            )
+        target, where = self.nest.target, self.where
+        offset = where.entry(target, self.tiles.rows, place)
+        return self._reals(self.code.shifted(where.origin(target), offset))
 
-    def _results(self, rows: list[Var], panel: Value) -> list[Load]:
-        """The result's tile, as a vector of reals in each of its rows."""
-        target, columns = self.nest.target, self.product.columns
-        with self._at(columns, panel):
-            offset = op("mul", self.where.offset(target, columns), number(self.parts))
-        step = self.where.step(target, columns[-1])
+    def _result_tile(self, rows: list[Var], panel: Value) -> list[Load]:
+        """A tile of the result, as a vector of reals in each of its rows."""
+        target, columns = self.nest.target, self.tiles.columns
+        offset = op("mul", self.where.entry(target, columns, panel), number(self.parts))
+        offset, step = self.code.let("offset", offset), self.where.step(target, columns.group[-1])
         return [Load(row, offset, self.row, None if step == ONE else step) for row in rows]
 
-    def _store(
-        self,
-        sums: list[Var],
-        results: list[Load],
-        top: Value,
-        rows: Value,
-        panel: Value,
-        columns: Value,
-    ) -> None:
-        code, product, tiles = self.code, self.product, self.tiles
-        direct: Value = Literal(False, FLAG)
-        if self.stores_directly:
-            direct = element(self.stores_evenly, panel)
-            if not self.is_bare:
-                direct = test("and", direct, test("eq", self.finishes, Literal(False, FLAG)))
-            with self._only_if(direct := code.let("direct", direct)):
-                # Rows past the last are the last again, so all are loaded before any is stored.
-                with self._only_if(self.resumes):
-                    code.emit(*map(increased, sums, results))
-                code.emit(*map(Store, results, sums))
+    def _is_aligned(self, tile: list[Load]) -> Value:
+        """Whether a tile starts a cache line, and each of its rows a register."""
+        size = self.real.dtype.itemsize
+        register = math.gcd(self.row.lanes * size, CACHE_LINE)
+        rows = [Op("address", (row.buffer,), INDEX) for row in tile]
+        corner = op("add", rows[0], op("mul", tile[0].offset, number(size)))
+        spare = [op("bits", row, number(register - 1)) for row in rows]
+        return test("eq", fold("add", [*spare, op("bits", corner, number(CACHE_LINE - 1))]), ZERO)
 
-        def finish(column: Value, width: int) -> None:
-            with self._at(product.columns, column, width) as scope:
-                spilled = op("add", op("mul", row, self.width), op("sub", column, panel))
-                total = code.declare(
-                    "total", Load(self.spilled, spilled, Type(self.spilled.type.dtype, width))
-                )
+    def _store(self, sums: list[Var], rows: list[Var], top: Value, panel: Value) -> None:
+        code = self.code
+        pending = code.declare("pending", Literal(True, FLAG))
+        if self.stores_directly:
+            direct: Value = element(self.stores_evenly, panel)
+            if not self.is_bare:
+                direct = test("and", direct, test("eq", self.finishes, _FALSE))
+            with flow.only_if(code, direct):
+                tile = self._result_tile(rows, panel)
+                # Rows past the last are the last again, so all are loaded before any is stored.
+                with flow.only_if(code, self.resumes):
+                    code.emit(*map(increased, sums, tile))
+                if self.tiles.streams:
+                    with flow.only_if(code, self._is_aligned(tile)):
+                        code.emit(*(Store(*pair, True) for pair in zip(tile, sums, strict=True)))
+                        code.emit(Assign(pending, _FALSE))
+                with flow.only_if(code, pending):
+                    code.emit(*map(Store, tile, sums), Assign(pending, _FALSE))
+        with flow.only_if(code, pending):
+            self._finish(sums, top, panel)
+
+    def _finish(self, sums: list[Var], top: Value, panel: Value) -> None:
+        """Store a tile that is cut short or uneven, or that has work left to be done on it."""
+        code, tiles, width = self.code, self.tiles, number(self.width)
+
+        def finish(column: Value, lanes: int) -> None:
+            with self.where.at_cell(tiles.columns, column, lanes) as scope:
+                spilled = op("add", op("mul", row, width), op("sub", column, panel))
+                kind = Type(self.spilled.type.dtype, lanes)
+                total = code.declare("total", Load(self.spilled, spilled, kind))
                 result = self.where.dense_element(self.nest.target)
                 if total.type == result.type:
-                    with self._only_if(self.resumes):
+                    with flow.only_if(code, self.resumes):
                         code.emit(increased(total, result))
                     code.emit(Store(result, total))
                 if not self.is_bare:
-                    scope.known[product.total], first = Term(total), len(scope.statements)
+                    scope.known[self.product.total], first = Term(total), len(scope.statements)
                     code.emit(Store(result, self.expressions.term(self.nest.body).value))
                     scope.statements[first:] = [If(self.finishes, tuple(scope.statements[first:]))]
 
-        with self._only_if(test("eq", direct, Literal(False, FLAG))):
-            reals = self._reals(self.spilled)
-            for n, total in enumerate(sums):
-                code.emit(Store(Load(reals, number(n * self.row.lanes), self.row), total))
-            end = code.let("stop", op("min", op("add", panel, self.width), columns))
-            height = op("min", number(tiles.height), op("sub", rows, top))
-            in_lanes = tiles.finishes_in_lanes and not (self.is_bare and self.stores_directly)
-            with (
-                self._each(ZERO, height) as row,
-                self._at(product.rows, code.let("row", op("add", top, row))),
-            ):
-                self._across(panel, end, self.stores_evenly if in_lanes else None, finish)
+        reals = self._reals(self.spilled)
+        for n, total in enumerate(sums):
+            code.emit(Store(Load(reals, number(n * self.row.lanes), self.row), total))
+        end = code.let("stop", op("min", op("add", panel, width), self.counts[tiles.columns]))
+        height = op("min", number(self.height), op("sub", self.counts[tiles.rows], top))
+        in_lanes = tiles.finishes_in_lanes and not (self.is_bare and self.stores_directly)
+        with (
+            flow.each(code, ZERO, height) as row,
+            self.where.at_cell(tiles.rows, code.let("row", op("add", top, row))),
+        ):
+            even = element(self.stores_evenly, panel) if in_lanes else None
+            flow.across(code, (panel, end), self.width, even, finish)

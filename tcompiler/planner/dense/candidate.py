@@ -13,6 +13,7 @@ from tcompiler.planner.plan import Loop, Split
 # Nanoseconds: a multiply-add of one register when both units are busy, and waking a thread.
 FUSED_STEP = 0.125
 _THREAD_START = 4_000.0
+_SHORT_JOB = 100_000.0
 _EVEN_ENOUGH = 8
 
 
@@ -60,8 +61,9 @@ def shared_out(candidate: Candidate) -> Candidate:
             )
         if time < best.nanoseconds:
             loop = Loop(cut.group, widths=(cut.grain,), trips=parts)
-            # Many small tasks even out the threads, unless each would repeat much.
-            even = cut.repeated * _EVEN_ENOUGH * threads * _EVEN_ENOUGH > work
+            # Many small tasks even out the threads, unless each would repeat much, or a
+            # thread would find its part of a short job in its cache at the next call.
+            even = max(cut.repeated * _EVEN_ENOUGH**2, _SHORT_JOB) * threads > work
             best = replace(
                 candidate, nanoseconds=time, split=Split(used, (loop,), owned=int(owned), even=even)
             )

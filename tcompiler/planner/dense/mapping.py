@@ -2,34 +2,70 @@
 
 from dataclasses import dataclass
 
-from tcompiler.ir.expr import Apply, Expr, Reduce, type_of
+from tcompiler.ir.expr import Access, Apply, Expr, Reduce, type_of
 
 # Indices that are counted through as one, the last of them fastest.
 Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Tiles:
-    """A `height` by `width` tile of sums stays in registers, within blocks that stay in caches.
+class Axis:
+    """How the cells of a group are counted, and cut into blocks and the panels of a tile.
 
-    Every element is found through tables of offsets, so no strides are too awkward. A block of
-    the right factor is packed; one of the left is if `packs_left`, and is otherwise read in place.
+    With a `run`, only so many coordinates of the last index are taken before the others move.
+    That serves two tensors which are each contiguous along a different index of the group.
     """
 
-    height: int
-    width: int
-    row_block: int
-    column_block: int
-    depth_block: int
-    packs_left: bool
-    # How much of the depth a packing loop takes at a time, before it moves across the block.
-    left_chunk: int
-    right_chunk: int
-    # The steps along the depth for each line of the next tile's rows that is asked for.
+    group: Group
+    block: int
+    panel: int = 1
+    run: int = 0
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A factor's block is computed into panels, `chunk` steps of the depth at a time."""
+
+    chunk: int
+    in_lanes: bool
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """While a block is multiplied, the next one along `group` of this operand is asked for.
+
+    One of every `across` cells of its side and of every `along` steps of the depth will do.
+    """
+
+    access: Access
+    group: Group
+    across: int
+    along: int
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile of sums stays in registers, within blocks that stay in caches.
+
+    Every element is found through tables of offsets, so no strides are too awkward.
+    """
+
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    # A left factor without a packing is read in place.
+    left: Packing | None
+    right: Packing
+    # Without this, it is the next tile's rows of the left factor that are asked for.
+    ahead: Ahead | None
+    # The steps along the depth for each line that is asked for.
     unroll: int
-    # Whether the right factor, and what is done with a finished sum, have forms in vector lanes.
-    packs_in_lanes: bool
+    # Whether what is done with a finished sum has a form in vector lanes.
     finishes_in_lanes: bool
+    # Tiles go to memory past the caches; or else that of the result is asked for which lies so
+    # many rows and columns on.
+    streams: bool
+    result_ahead: tuple[int, int] | None
 
 
 @dataclass(frozen=True)

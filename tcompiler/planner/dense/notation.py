@@ -30,8 +30,9 @@ def _sides(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Group]:
     if isinstance(product.method, Blas):
         return [product.rows, product.columns, product.depth[product.method.looped :]]
     steps = [strides.steps_of(a, tensors[a.name]) for a in (nest.target, *accesses(product.total))]
-    groups = (product.rows, product.columns, product.depth)
-    return [strides.run_of(group, steps, nest.extents) for group in groups]
+    assert product.method is not None
+    axes = (product.method.rows, product.method.columns, product.method.depth)
+    return [a.group[-1:] if a.run else strides.run_of(a.group, steps, nest.extents) for a in axes]
 
 
 def mapping_lines(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
@@ -75,11 +76,17 @@ def for_mapping(draft: Draft) -> list[str]:
     products = f"{count:,} product{'s' * (count > 1)} of {m:,} x {k:,} by {k:,} x {n:,}"
     if not isinstance(method, Tiles):
         return [f"{kind}: {products}, by BLAS on {'each thread' if count > 1 else 'its strides'}"]
-    left = "packed too" if method.packs_left else "read in place"
+    left = "packed too" if method.left else "read in place"
     return [
-        f"{kind} of {method.height} x {method.width}: {products}, "
+        f"{kind} of {method.rows.panel} x {method.columns.panel}: {products}, "
         f"with {','.join(product.columns)} in vector lanes",
-        f"cache blocks of {method.row_block:,} rows, {method.column_block:,} columns "
-        f"and a depth of {method.depth_block:,}; {show(product.right)} is packed "
+        f"cache blocks of {method.rows.block:,} rows, {method.columns.block:,} columns "
+        f"and a depth of {method.depth.block:,}; {show(product.right)} is packed "
         f"block by block, and {show(product.left)} is {left}",
+        *(
+            f"{axis.group[-1]} is taken {axis.run} at a time, so that each line read is used whole"
+            for axis in (method.columns, method.depth)
+            if axis.run
+        ),
+        *["the result is written past the caches"] * method.streams,
     ]
