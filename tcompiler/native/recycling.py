@@ -52,7 +52,7 @@ def _give_back(buffer: NDArray[Any]) -> None:
 
 def recent(size: int, dtype: np.dtype[Any], new: Callable[[], NDArray[Any]]) -> NDArray[Any]:
     """A flat array of `size` bytes, where a recent one lay that has no view left, or in `new()`."""
-    for ticket, (memory, user) in _recent.copy().items():
+    for ticket, (memory, user) in reversed(_recent.copy().items()):
         if user() is None and len(memory) == size and _recent.pop(ticket, None) is not None:
             break
     else:

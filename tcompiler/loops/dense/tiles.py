@@ -58,12 +58,11 @@ class Tiling:
         # For each axis, the cells of its present block, and how many its tables hold.
         self.counts: dict[Axis, Value] = {}
         self.listed: dict[Axis, Value] = {}
-        self.asked = code.declare("asked", ZERO)
         if ahead := tiles.ahead:
             self.side = tiles.columns if ahead.access in accesses(product.right) else tiles.rows
             most = -(-self.side.block // ahead.across) * -(-tiles.depth.block // ahead.along)
             self.wishes = code.scratch("wishes", INDEX.dtype, most + 1, zeroed=False)
-            self.wished = code.declare("wished", ZERO)
+            self.asked, self.wished = code.declare("asked", ZERO), code.declare("wished", ZERO)
 
     def emit(self) -> None:
         self.loops.cells([self.product.batch] * bool(self.product.batch), self._member)
@@ -117,8 +116,7 @@ class Tiling:
         places = [op("add", top, number(n)) for n in range(self.height)]
         lefts = [self.left.panel(top)] if self.left else [*map(self._left_row, places)]
         results = [self._result_row(place) for place in places if self.stores_directly]
-        if not tiles.ahead:
-            code.emit(Assign(self.asked, ZERO))
+        asked = code.declare("asked", ZERO)
         with flow.each(code, ZERO, self.counts[tiles.columns], self.width, "column") as panel:
             self._ask_for_result(places, results, panel)
             sums = [code.declare("total", constant(0, self.row)) for _ in places]
@@ -128,7 +126,7 @@ class Tiling:
                 stop = code.let("stop", op("sub", depth, op("mod", depth, number(copies))))
                 with flow.each(code, start, stop, copies) as step:
                     if start == ZERO:
-                        self._ask_ahead(top)
+                        self._ask_ahead(top, asked)
                     for copy in range(copies):
                         self._multiply(sums, lefts, right, op("add", step, number(copy)))
                 start = stop
@@ -141,20 +139,28 @@ class Tiling:
     def _left_step(self, step: Value) -> Value:
         return self.where.entry(accesses(self.product.left)[0], self.tiles.depth, step)
 
-    def _ask_ahead(self, top: Value) -> None:
-        """Ask for one more line that is needed soon, so that memory works while we do."""
-        code, asked, height = self.code, self.asked, number(self.height)
-        last = op("sub", self.counts[self.tiles.depth], ONE)
+    def _ask_ahead(self, top: Value, asked: Var) -> None:
+        """Ask for one more of the lines that are needed soon, so that memory works while we do."""
+        height = number(self.height)
+
+        def ask(place: Load, counter: Var, last: Value) -> None:
+            self.code.emit(
+                Prefetch(place), Assign(counter, op("min", op("add", counter, ONE), last))
+            )
+
         if ahead := self.tiles.ahead:
-            place = element(self.where.origin(ahead.access), element(self.wishes, asked))
-            last = self.wished
-        elif self.left:
+            place = element(self.where.origin(ahead.access), element(self.wishes, self.asked))
+            ask(place, self.asked, self.wished)
+        if not self.tiles.asks_for_rows:
+            return
+        if self.left:
             place = element(self.left.panel(op("add", top, height)), op("mul", asked, height))
         else:
             turn = op("bits", asked, number(_ROWS_AHEAD - 1))
-            row = self._left_row(fold("add", [top, height, turn]))
-            place = element(row, self._left_step(asked))
-        code.emit(Prefetch(place), Assign(asked, op("min", op("add", asked, ONE), last)))
+            place = element(
+                self._left_row(fold("add", [top, height, turn])), self._left_step(asked)
+            )
+        ask(place, asked, op("sub", self.counts[self.tiles.depth], ONE))
 
     def _ask_for_result(self, places: list[Value], rows: list[Var], panel: Value) -> None:
         if not (self.tiles.result_ahead and rows):

@@ -56,16 +56,17 @@ class Tiles:
     # A left factor without a packing is read in place.
     left: Packing | None
     right: Packing
-    # Without this, it is the next tile's rows of the left factor that are asked for.
     ahead: Ahead | None
+    # Whether the next tile's rows of the left factor are asked for.
+    asks_for_rows: bool
     # The steps along the depth for each line that is asked for.
     unroll: int
     # Whether what is done with a finished sum has a form in vector lanes.
     finishes_in_lanes: bool
-    # Tiles go to memory past the caches; or else that of the result is asked for which lies so
-    # many rows and columns on.
-    streams: bool
+    # The tile of the result that is asked for lies so many rows and columns on.
     result_ahead: tuple[int, int] | None
+    # Tiles are written to memory past the caches.
+    streams: bool = False
 
 
 @dataclass(frozen=True)

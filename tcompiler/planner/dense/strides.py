@@ -108,7 +108,8 @@ def fits(steps: Steps, block: Mapping[str, float], itemsize: int, cache_bytes: i
 def element_price(processor: Processor, tensor: Tensor, run_bytes: float) -> float:
     """Nanoseconds to bring in an element of a tensor that is read in runs of this length."""
     footprint, itemsize = traffic.tensor_bytes(tensor), tensor.dtype.itemsize
-    level = sum(footprint > size for size in traffic.usable_caches(processor)[1:])
+    # Three tensors share the last cache, and other programs too.
+    level = (footprint > processor.cache_bytes[1] / 2) + (footprint > processor.cache_bytes[2] / 4)
     scattered = 1 + _SCATTERED * _FOLLOWED_BYTES / (_FOLLOWED_BYTES + run_bytes)
     fetched = run_bytes + CACHE_LINE - math.gcd(round(run_bytes), CACHE_LINE)
     return _LINE[level] * scattered * itemsize / run_bytes * fetched / CACHE_LINE

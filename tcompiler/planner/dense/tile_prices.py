@@ -15,16 +15,18 @@ from tcompiler.planner.dense.strides import Steps
 from tcompiler.planner.lanes import has_vector_form
 
 # Two units with a latency of four need this many sums to keep busy, and a few more to be sure.
-_SUMS_TO_HIDE_LATENCY = 10
+_SUMS_TO_HIDE_LATENCY, _SUMS_TO_BE_SURE = 8, 12
 # The share of a wait for memory that is left when the lines were asked for in good time.
 _LEFT_AFTER_ASKING = 0.4
 
-_TILE_START, _PANEL_START, _BLOCK_START = 4.0, 1.5, 40.0
+_TILE_START, _PANEL_START, _BLOCK_START = 4.0, 1.5, 120.0
 _VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.2, 0.5
 _TABLE_ENTRY, _TABLE_RUN = 0.3, 6.0
 # A line that is read again: from the first cache, the second, or further.
 _LINE_AGAIN = (0.0, 0.5, 2.0)
-_STREAMED_LINE = 0.6
+_STREAMED_LINE = 1.7
+# The least time between lines of the right block, when they come from the second cache.
+_PANEL_LINE = 0.7
 
 
 class Prices:
@@ -78,11 +80,8 @@ class Prices:
     def arithmetic(self, height: int, width: int) -> float:
         across = width // self.lanes
         tiles, sums = -(-self.m // height) * -(-self.n // width), height * across
-        busy = max(
-            sums,
-            (_SUMS_TO_HIDE_LATENCY + max(sums, 8)) / 2 if sums < _SUMS_TO_HIDE_LATENCY else 0,
-            1.2 * (height + across + 1),
-        )
+        stalls = max(_SUMS_TO_BE_SURE - sums, 0) / 6
+        busy = max(max(sums, _SUMS_TO_HIDE_LATENCY) + stalls, 1.2 * (height + across + 1))
         return fused_steps(self.form, tiles * self.k * busy * self.lanes) + tiles * _TILE_START
 
     def in_cache(self, height: int, columns: Axis) -> float:
@@ -140,7 +139,7 @@ class Prices:
     def _packing(self, factor: Expr, side: Axis, packing: Packing, tiles: Tiles) -> float:
         """One element of a factor."""
         access, depth = self.left if side is tiles.rows else self.right, tiles.depth
-        steps, asked = self.form.steps(access), tiles.ahead and tiles.ahead.access is access
+        steps = self.form.steps(access)
         price = self._computing(factor, side, packing.in_lanes)
         price += _PANEL_START / side.panel / packing.chunk
         if packing.chunk == depth.block:
@@ -152,7 +151,12 @@ class Prices:
         price += 2 * _LINE_AGAIN[level] * self.itemsize / CACHE_LINE
         fetching = self._fetching(access, (side, side.block), (depth, depth.block))
         share = self.form.size(tuple(access.free)) / self.form.size(tuple(factor.free))
-        return price + fetching * share * (_LEFT_AFTER_ASKING if asked else 1)
+        if (ahead := tiles.ahead) and ahead.access is access:
+            first = (side if ahead.group == side.group else depth).block / self.form.size(
+                ahead.group
+            )
+            fetching *= first + (1 - first) * _LEFT_AFTER_ASKING
+        return price + fetching * share
 
     def _in_place(self, tiles: Tiles) -> float:
         """One element of the left factor, for one block of columns."""
@@ -160,7 +164,7 @@ class Prices:
         kept = self.processor.cache_bytes[1] / 2 / CACHE_LINE
         near = min(rows.block, max(kept / depth.block, rows.panel))
         price = self._fetching(self.left, (rows, near), (depth, depth.block))
-        price *= 1 if tiles.ahead else _LEFT_AFTER_ASKING
+        price *= _LEFT_AFTER_ASKING
         price += self._scattering(steps, (depth, 1), (rows, rows.panel))
         # A tile's rows share the first cache with the right factor's panels.
         tile = self.block((rows, rows.panel), (depth, depth.block))
@@ -175,8 +179,14 @@ class Prices:
             return self._storing(columns) + _STREAMED_LINE * self.itemsize / CACHE_LINE
         near = max(self.processor.cache_bytes[0] / 2 / self.itemsize / columns.block, rows.panel)
         price = self._fetching(None, (rows, min(near, rows.block)), (columns, columns.block))
-        # The deeper a tile, the more of the wait it hides.
-        price *= max(1 - tiles.depth.block / 256, _LEFT_AFTER_ASKING)
+        if steps[columns.group[-1]] == 1:
+            # The deeper a tile, the more of the wait it hides.
+            price *= max(1 - tiles.depth.block / 256, _LEFT_AFTER_ASKING)
+        else:
+            # The next row of tiles comes back to lines that this one has only begun.
+            row = self.block((rows, rows.panel), (columns, columns.block))
+            lines = strides.lines(steps, row, self.itemsize) / rows.panel / columns.block
+            price += lines * self._line_again(steps, row)
         scattering = self._scattering(steps, (columns, columns.panel), (rows, rows.panel))
         return self._storing(columns) + price + scattering
 
@@ -204,7 +214,11 @@ class Prices:
             left = m * k * across * self._in_place(tiles)
         left += self._tables(rows, [*lefts, form.result_steps], 1)
         count = -(-m // rows.panel) * -(-n // columns.panel)
-        time = self.arithmetic(rows.panel, columns.panel) + (deep - 1) * count * _TILE_START
+        time = self.arithmetic(rows.panel, columns.panel)
+        if columns.block * depth.block * self.packed_bytes > self.processor.cache_bytes[0] / 2:
+            lines = count * k * columns.panel * self.packed_bytes / CACHE_LINE
+            time = max(time, lines * _PANEL_LINE)
+        time += (deep - 1) * count * _TILE_START
         time += m * n * (deep * self._writing(tiles) + self._finishing)
         time += left + down * right + across * deep * (down * _BLOCK_START + m / rows.panel * 3)
 

@@ -20,7 +20,7 @@ _MOST_ROWS, _MOST_DEPTH = 2048, 512
 # Rows of memory that a packing loop follows side by side.
 _STREAMS = 8
 # Tiles whose arithmetic is this near the best are priced with their traffic.
-_NEAR_BEST = 1.2
+_NEAR_BEST, _REFINED = 1.2, 4
 _LONG_RUN_BYTES = 512
 
 
@@ -36,10 +36,25 @@ def tilings(form: Form) -> Iterator[Candidate]:
         for columns in _orders(form, product.columns, (result, right), width)
     ]
     best = min(time for time, _, _ in shapes)
-    for (time, height, columns), rows, depth in itertools.product(shapes, all_rows, all_depths):
-        if time <= best * _NEAR_BEST + prices.leeway:
-            found = _blockings(prices, replace(rows, panel=height), columns, depth)
-            yield from map(prices.of, dict.fromkeys(found))
+    blockings = [
+        _blockings(prices, replace(rows, panel=height), columns, depth)
+        for (time, height, columns), rows, depth in itertools.product(shapes, all_rows, all_depths)
+        if time <= best * _NEAR_BEST + prices.leeway
+    ]
+    # Orders and shapes are judged by their largest blocks, and the best are tried with others.
+    first = [
+        (min(map(prices.of, largest), key=_time), others)
+        for others in blockings
+        if (largest := next(others, None))
+    ]
+    for rank, (candidate, others) in enumerate(sorted(first, key=lambda pair: _time(pair[0]))):
+        yield candidate
+        if rank < _REFINED:
+            yield from map(prices.of, dict.fromkeys(itertools.chain(*others)))
+
+
+def _time(candidate: Candidate) -> float:
+    return candidate.nanoseconds
 
 
 def _orders(
@@ -75,7 +90,7 @@ def _even_blocks(axis: Axis, extent: int, most: float) -> Axis:
     return replace(axis, block=math.ceil(extent / blocks / grain) * grain)
 
 
-def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterator[Tiles]:
+def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterator[list[Tiles]]:
     """A tile's rows stay in the first cache, and the right block in the first or the second."""
     form, (first, second, last) = prices.form, prices.processor.cache_bytes
     packed, depth = prices.packed_bytes, replace(depth, panel=1)
@@ -86,53 +101,61 @@ def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterat
     if type_of(form.whole) != form.result.dtype:
         # The result cannot hold unfinished sums.
         depths = [prices.k] * (prices.k * columns.panel * packed <= second)
-    for most, room in itertools.product(depths, (first / 2, second / 8, second / 2)):
+    for most, room in itertools.product(depths, (second / 2, second / 8, first / 2)):
         depth = _even_blocks(depth, prices.k, most)
         columns = _even_blocks(columns, prices.n, room / packed / depth.block)
         # A packed left block that is used again waits in the third cache.
         threads = form.problem.setting.machine.threads
         room = last / 4 / threads if columns.block < prices.n else max(second / 8, first)
         tall = min(room / prices.itemsize / depth.block, _MOST_ROWS)
-        yield _completed(prices, _even_blocks(rows, prices.m, tall), columns, depth, True)
-        if isinstance(form.product.left, Access):
-            yield _completed(prices, _even_blocks(rows, prices.m, _MOST_ROWS), columns, depth)
+        lefts = [(_MOST_ROWS, False)] * isinstance(form.product.left, Access) + [(tall, True)]
+        yield [
+            tiles
+            for height, packs in lefts
+            for tiles in _completed(
+                prices, _even_blocks(rows, prices.m, height), columns, depth, packs
+            )
+        ]
 
 
 def _completed(
-    prices: Prices, rows: Axis, columns: Axis, depth: Axis, packs_left: bool = False
-) -> Tiles:
-    product, (first, second, last) = prices.form.product, prices.processor.cache_bytes
+    prices: Prices, rows: Axis, columns: Axis, depth: Axis, packs_left: bool
+) -> Iterator[Tiles]:
+    """The ways to move data in these blocks."""
+    form, (first, second, last) = prices.form, prices.processor.cache_bytes
     ahead = _ahead(prices, rows, columns, depth, packs_left)
+    left_bytes = (rows.block * depth.block if packs_left else prices.m * prices.k) * prices.itemsize
     # A line is asked for in so many steps that all are by the end of the block.
-    turns = columns.block / columns.panel
+    turns = panels = columns.block / columns.panel
     if ahead:
-        tiles = turns * rows.block / rows.panel
         cells = (columns if ahead.access is prices.right else rows).block
-        turns = tiles * ahead.across * ahead.along / cells
-    size, steps = traffic.tensor_bytes(prices.form.result), prices.form.result_steps
+        turns = panels * rows.block / rows.panel * ahead.across * ahead.along / cells
+    size, steps = traffic.tensor_bytes(form.result), form.result_steps
+    narrow = rows.panel * columns.block * prices.itemsize <= first / 8
+    yield (
+        tiles := Tiles(
+            rows,
+            columns,
+            depth,
+            _packing(prices, form.product.left, rows, depth) if packs_left else None,
+            _packing(prices, form.product.right, columns, depth),
+            ahead,
+            left_bytes * (1 if packs_left else prices.batches) > second / 4,
+            4 if turns >= 3 else 2 if turns >= 2 else 1,
+            prices.finishes_in_lanes,
+            None if size <= 2 * second else (rows.panel, 0) if narrow else (0, 2 * columns.panel),
+        )
+    )
     tile = prices.block((rows, rows.panel), (columns, columns.panel))
-    streams = (
+    if (
         size > last / 4
         and depth.block >= prices.k
-        and prices.form.is_bare
+        and form.is_bare
         and steps[columns.group[-1]] == 1
         and strides.contiguous_bytes(steps, tile, prices.itemsize) % CACHE_LINE == 0
         and prices.whole_share(columns, [steps]) > 0.9
-    )
-    row_bytes = rows.panel * columns.block * prices.itemsize
-    result_ahead = (rows.panel, 0) if row_bytes <= first / 8 else (0, 2 * columns.panel)
-    return Tiles(
-        rows,
-        columns,
-        depth,
-        _packing(prices, product.left, rows, depth) if packs_left else None,
-        _packing(prices, product.right, columns, depth),
-        ahead,
-        4 if turns >= 3 else 2 if turns >= 2 else 1,
-        prices.finishes_in_lanes,
-        streams,
-        result_ahead if size > second / 4 and not streams else None,
-    )
+    ):
+        yield replace(tiles, result_ahead=None, streams=True)
 
 
 def _packing(prices: Prices, factor: Expr, side: Axis, depth: Axis) -> Packing:
@@ -152,23 +175,16 @@ def _packing(prices: Prices, factor: Expr, side: Axis, depth: Axis) -> Packing:
 def _ahead(
     prices: Prices, rows: Axis, columns: Axis, depth: Axis, packs_left: bool
 ) -> Ahead | None:
-    """The larger factor's next block, if it is packed and does not wait in a near cache."""
-    sizes = [
-        traffic.tensor_bytes(prices.form.problem.tensor(a)) for a in (prices.left, prices.right)
-    ]
-    if sizes[1] > sizes[0]:
-        access, steps, loops = prices.right, prices.right_steps, (columns, depth)
-    elif packs_left:
-        access, steps, loops = prices.left, prices.left_steps, (depth, rows)
-    else:
-        return None
-    second, side = prices.processor.cache_bytes[1], columns if access is prices.right else rows
+    """The next block of the larger factor that is packed, unless it waits in a near cache."""
+    sides = [(prices.right, columns, (columns, depth))]
+    sides += [(prices.left, rows, (depth, rows))] * packs_left
+    size, (access, side, loops) = max(
+        ((traffic.tensor_bytes(prices.form.problem.tensor(s[0])), s) for s in sides),
+        key=lambda pair: pair[0],
+    )
+    second, steps = prices.processor.cache_bytes[1], prices.form.steps(access)
     axis = next((axis for axis in loops if axis.block < prices.form.size(axis.group)), None)
-    if (
-        not axis
-        or max(sizes) <= second / 4
-        or side.block * depth.block * prices.itemsize > second / 4
-    ):
+    if not axis or size <= 2 * second or side.block * depth.block * prices.itemsize > second / 2:
         return None
     # A step that shares no factor with a panel meets every line, however the cells are counted.
     skip = max(CACHE_LINE // prices.itemsize - 1, 1)
