@@ -78,14 +78,19 @@ class Tiling:
     def _member(self) -> None:
         code, tiles, counts = self.code, self.tiles, self.counts
         low, high = self.loops.span(self.product.depth)
+        # Where the packed right block starts. If it is the only one, it is packed once.
+        held = [code.declare("held", number(-1)) for _ in range(2)]
         with self._blocks(tiles.rows), self._blocks(tiles.depth) as start:
             depth = counts[tiles.depth]
             self.resumes = code.let("resumes", test("gt", start, low))
             self.finishes = code.let("finishes", test("eq", op("add", start, depth), high))
             if self.left:
                 self._pack(self.left)
-            with self._blocks(tiles.columns):
-                self._pack(self.right)
+            with self._blocks(tiles.columns) as first:
+                moved = test("or", test("ne", held[0], start), test("ne", held[1], first))
+                with flow.only_if(code, moved):
+                    self._pack(self.right)
+                    code.emit(*map(Assign, held, (start, first)))
                 with flow.each(code, ZERO, counts[tiles.rows], self.height, "row") as top:
                     self._tile_row(top)
 
@@ -141,26 +146,22 @@ class Tiling:
 
     def _ask_ahead(self, top: Value, asked: Var) -> None:
         """Ask for one more of the lines that are needed soon, so that memory works while we do."""
-        height = number(self.height)
 
         def ask(place: Load, counter: Var, last: Value) -> None:
-            self.code.emit(
-                Prefetch(place), Assign(counter, op("min", op("add", counter, ONE), last))
-            )
+            following = op("min", op("add", counter, ONE), last)
+            self.code.emit(Prefetch(place), Assign(counter, following))
 
         if ahead := self.tiles.ahead:
             place = element(self.where.origin(ahead.access), element(self.wishes, self.asked))
             ask(place, self.asked, self.wished)
-        if not self.tiles.asks_for_rows:
-            return
-        if self.left:
-            place = element(self.left.panel(op("add", top, height)), op("mul", asked, height))
-        else:
-            turn = op("bits", asked, number(_ROWS_AHEAD - 1))
-            place = element(
-                self._left_row(fold("add", [top, height, turn])), self._left_step(asked)
-            )
-        ask(place, asked, op("sub", self.counts[self.tiles.depth], ONE))
+        if self.tiles.asks_for_rows:
+            below = op("add", top, number(self.height))
+            if self.left:
+                place = element(self.left.panel(below), op("mul", asked, number(self.height)))
+            else:
+                row = self._left_row(op("add", below, op("bits", asked, number(_ROWS_AHEAD - 1))))
+                place = element(row, self._left_step(asked))
+            ask(place, asked, op("sub", self.counts[self.tiles.depth], ONE))
 
     def _ask_for_result(self, places: list[Value], rows: list[Var], panel: Value) -> None:
         if not (self.tiles.result_ahead and rows):

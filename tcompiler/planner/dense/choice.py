@@ -20,6 +20,8 @@ from tcompiler.planner.problem import Choice, Problem
 
 # With fewer multiply-adds, tiles save microseconds and take seconds longer to compile.
 _FEWEST_CELLS = 30_000
+# BLAS takes a tenth of the time to compile, and so wins a near tie.
+_LEAD_OF_BLAS = 0.96
 
 
 def candidates(problem: Problem) -> Iterator[Candidate]:
@@ -47,7 +49,8 @@ def _total(candidate: Candidate) -> float:
     problem = candidate.form.problem
     copies = sum(traffic.tensor_bytes(problem.tensor(access)) for access in candidate.copies)
     memory = (_scratch(candidate) + copies) * problem.setting.byte_price
-    return (STEP_START + candidate.nanoseconds) * 1e-9 + memory
+    lead = _LEAD_OF_BLAS if isinstance(candidate.product.method, Blas) else 1
+    return (STEP_START + candidate.nanoseconds * lead) * 1e-9 + memory
 
 
 def _as_nest(candidate: Candidate) -> Priced:

@@ -18,6 +18,7 @@ from tcompiler.planner.lanes import has_vector_form
 _SUMS_TO_HIDE_LATENCY, _SUMS_TO_BE_SURE = 8, 12
 # The share of a wait for memory that is left when the lines were asked for in good time.
 _LEFT_AFTER_ASKING = 0.4
+_HIDING_DEPTH = 160
 
 _TILE_START, _PANEL_START, _BLOCK_START = 4.0, 1.5, 120.0
 _VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.2, 0.5
@@ -181,7 +182,7 @@ class Prices:
         price = self._fetching(None, (rows, min(near, rows.block)), (columns, columns.block))
         if steps[columns.group[-1]] == 1:
             # The deeper a tile, the more of the wait it hides.
-            price *= max(1 - tiles.depth.block / 256, _LEFT_AFTER_ASKING)
+            price *= max(1 - tiles.depth.block / _HIDING_DEPTH, 0.25)
         else:
             # The next row of tiles comes back to lines that this one has only begun.
             row = self.block((rows, rows.panel), (columns, columns.block))
@@ -209,10 +210,11 @@ class Prices:
         if tiles.left:
             left = m * k * self._packing(product.left, rows, tiles.left, tiles)
             level = rows.block * depth.block * self.itemsize > self.processor.cache_bytes[1] / 4
-            left += (across - 1) * m * k * _LINE_AGAIN[1 + level] / 4 * self.itemsize / CACHE_LINE
+            left += (across - 1) * m * k * _LINE_AGAIN[1 + level] / 2 * self.itemsize / CACHE_LINE
         else:
             left = m * k * across * self._in_place(tiles)
         left += self._tables(rows, [*lefts, form.result_steps], 1)
+        packings = down if across * deep > 1 else 1
         count = -(-m // rows.panel) * -(-n // columns.panel)
         time = self.arithmetic(rows.panel, columns.panel)
         if columns.block * depth.block * self.packed_bytes > self.processor.cache_bytes[0] / 2:
@@ -220,12 +222,12 @@ class Prices:
             time = max(time, lines * _PANEL_LINE)
         time += (deep - 1) * count * _TILE_START
         time += m * n * (deep * self._writing(tiles) + self._finishing)
-        time += left + down * right + across * deep * (down * _BLOCK_START + m / rows.panel * 3)
+        time += left + packings * right + across * deep * (down * _BLOCK_START + m / rows.panel * 3)
 
         repeats_left = across == 1 or tiles.left is not None
         cuts = (
             Cut(product.batch),
-            Cut(product.rows, rows.panel, self.batches * right * (down == 1)),
+            Cut(product.rows, rows.panel, self.batches * right * (packings == 1)),
             Cut(product.columns, columns.run or columns.panel, self.batches * left * repeats_left),
             Cut(product.depth, depth.run or 8),
         )
@@ -234,7 +236,7 @@ class Prices:
         )
         scratch = packed * 1.2 + 16 * sum(a.block for a in axes) * len(form.problem.accesses)
         reads_left = across if not tiles.left or across == 1 else across + 1
-        moved = m * k * reads_left + form.size(tuple(self.right.free - {*product.batch})) * down
+        moved = m * k * reads_left + form.size(tuple(self.right.free - {*product.batch})) * packings
         moved += m * n * (2 * deep - 1)
         mapped = replace(product, method=tiles)
         return Candidate(form, mapped, self.batches * time, cuts, scratch, self.batches * moved)

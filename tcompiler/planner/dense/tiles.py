@@ -22,6 +22,8 @@ _STREAMS = 8
 # Tiles whose arithmetic is this near the best are priced with their traffic.
 _NEAR_BEST, _REFINED = 1.2, 4
 _LONG_RUN_BYTES = 512
+# Beside so many multiplications of each element, the wait for it is nothing.
+_MANY_USES = 400
 
 
 def tilings(form: Form) -> Iterator[Candidate]:
@@ -124,7 +126,9 @@ def _completed(
     """The ways to move data in these blocks."""
     form, (first, second, last) = prices.form, prices.processor.cache_bytes
     ahead = _ahead(prices, rows, columns, depth, packs_left)
-    left_bytes = (rows.block * depth.block if packs_left else prices.m * prices.k) * prices.itemsize
+    left_bytes = traffic.tensor_bytes(form.problem.tensor(prices.left))
+    if packs_left:
+        left_bytes = rows.block * depth.block * prices.itemsize / 2
     # A line is asked for in so many steps that all are by the end of the block.
     turns = panels = columns.block / columns.panel
     if ahead:
@@ -140,7 +144,7 @@ def _completed(
             _packing(prices, form.product.left, rows, depth) if packs_left else None,
             _packing(prices, form.product.right, columns, depth),
             ahead,
-            left_bytes * (1 if packs_left else prices.batches) > second / 4,
+            left_bytes > second / 4,
             4 if turns >= 3 else 2 if turns >= 2 else 1,
             prices.finishes_in_lanes,
             None if size <= 2 * second else (rows.panel, 0) if narrow else (0, 2 * columns.panel),
@@ -184,7 +188,13 @@ def _ahead(
     )
     second, steps = prices.processor.cache_bytes[1], prices.form.steps(access)
     axis = next((axis for axis in loops if axis.block < prices.form.size(axis.group)), None)
-    if not axis or size <= 2 * second or side.block * depth.block * prices.itemsize > second / 2:
+    uses = rows.block if side is columns else prices.n
+    if (
+        not axis
+        or uses > _MANY_USES
+        or size <= 2 * second
+        or side.block * depth.block * prices.itemsize > second / 2
+    ):
         return None
     # A step that shares no factor with a panel meets every line, however the cells are counted.
     skip = max(CACHE_LINE // prices.itemsize - 1, 1)
