@@ -103,7 +103,7 @@ def _forced(case: Case, operands: dict[str, Any], threads: int) -> dict[str, Cal
     return calls
 
 
-def _peak(threads: int) -> float:
+def peak_flops(threads: int) -> float:
     square = np.ones((2000, 2000))
     with threadpoolctl.threadpool_limits(threads):
         return 2 * len(square) ** 3 / race({"": lambda: square @ square}, 3)[""]
@@ -112,7 +112,7 @@ def _peak(threads: int) -> float:
 def _measure(title: str, cases: list[Case], setup: Setup, report: Report) -> dict[str, list[float]]:
     rows, rng = [], np.random.default_rng(0)
     found: dict[str, list[float]] = {"speed": [], "choice": [], "memory": []}
-    peaks = {threads: _peak(threads) for threads in setup.threads}
+    peaks = {threads: peak_flops(threads) for threads in setup.threads}
     for case, threads in itertools.product(cases, setup.threads):
         arrays = [rng.random([case.extents[i] for i in term]) for term in case.terms[:-1]]
         operands, kernel = {f"x{n}": x for n, x in enumerate(arrays)}, _kernel(case, threads)

@@ -25,6 +25,8 @@ SUITES = {
     "tccg": ("dense", "run_listed"),
     "dense-mttkrp": ("dense", "run_mttkrp"),
     "elementwise": ("elementwise", "run"),
+    "moments": ("moments", "run"),
+    "moments-large": ("moments", "run_large"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),

@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import tcompiler as tc
-from tcompiler.algorithms import samples
+from tcompiler.algorithms import samples, summaries
 from tcompiler.cli import main
 
 ORDERS = range(2, 7)
@@ -175,6 +175,11 @@ def test_an_accumulator_gives_every_order():
         assert_close(totals.moment(order), raw(X, order))
         assert_close(totals.moment(order, center=True), central(X, order))
         assert_close(totals.cumulant(order), by_partitions(X, order), 1e-10)
+
+
+def test_batches_of_any_length_share_a_few_plans():
+    assert len({summaries._padded(rows, 100) for rows in range(1, 4000)}) == 7
+    assert all(0 <= summaries._padded(rows, 10**6) - rows < 128 for rows in range(1, 4000))
 
 
 @pytest.mark.parametrize("means", [(0, 0), (1e9, 1e9), (1e9, 1e9 + 50), (-1e9, 1e6)])

@@ -12,7 +12,7 @@ from tcompiler.algorithms import moment_programs as programs
 from tcompiler.algorithms.samples import Samples, batches
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import cached_kernel
-from tcompiler.native.memory import Array, require
+from tcompiler.native.memory import Array, allocate, require
 from tcompiler.storage.packing import packed_size
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import sparse
@@ -24,6 +24,9 @@ _SPARSE_SUM = "s[a] = X[n,a] * one"
 _SPARSE_CENTRED = "Y[n,a] = X[n,a] - origin[a]"
 _NONZEROS = "count[a] = sum[n](X[n,a] != 0)"
 _ONE = np.float64(1)
+# Padding is worth at most the work that takes as long as planning does.
+_PRODUCTS_A_PLAN = 1 << 26
+_SHORTEST_STEP, _LONGEST_STEP = 64, 4096
 
 
 class Point(NamedTuple):
@@ -63,12 +66,11 @@ class Sums:
         what = f"a moment of order {max(orders)} of {columns:,} columns"
         require(8 * (self.size + max(sizes.values())), what)
         self._totals = {order: np.zeros(size) for order, size in sizes.items()}
-        self._columns, self._target, self._rows = columns, target, 0
+        self._columns, self._target = columns, target
 
     def add(self, batch: Samples) -> None:
         if batch.dtype != np.float64:
             batch = cached_kernel(_WIDENED, self._target)(X=batch, one=_ONE)
-        self._rows += batch.shape[0]
         for order, total in self._totals.items():
             source = programs.power_sum(order)
             with np.errstate(all="ignore"):
@@ -76,23 +78,23 @@ class Sums:
                     programs.symmetric_result(order, source, {"X": batch}, self._target)
                 )
 
-    def means(self) -> dict[int, SymmetricTensor]:
+    def means(self, rows: int) -> dict[int, SymmetricTensor]:
         """The moments, in the memory of the sums."""
         return {
-            order: from_packed(np.divide(total, self._rows, out=total), order, self._columns)
+            order: from_packed(np.divide(total, rows, out=total), order, self._columns)
             for order, total in self._totals.items()
         }
 
 
 def raw_moment(parts: Iterable[Samples], order: int, target: CPU) -> SymmetricTensor:
     """The moment of the rows of one or more matrices together."""
-    sums = None
+    sums, rows = None, 0
     for X in parts:
-        sums = sums or Sums([order], X.shape[1], target)
+        sums, rows = sums or Sums([order], X.shape[1], target), rows + X.shape[0]
         for batch in batches(X, result_size=sums.size):
             sums.add(batch)
     assert sums is not None
-    return sums.means()[order]
+    return sums.means(rows)[order]
 
 
 def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
@@ -105,9 +107,20 @@ def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
     with np.errstate(all="ignore"):
         rest = sum((total(X=batch, origin=rough) for batch in batches(X)), zero) / rows
     mean = Point(rough, zero).plus(rest)
+    centred = allocate((_padded(first.shape[0], sums.size), columns), zero.dtype, "a batch of rows")
     for batch in batches(X):
-        sums.add(cached_kernel(_CENTRED, target)(X=batch, high=mean.high, low=mean.low))
-    return Summary(rows, mean, sums.means())
+        used, padding = np.split(centred, [batch.shape[0]])
+        cached_kernel(_CENTRED, target)(X=batch, high=mean.high, low=mean.low, out=used)
+        padding.fill(0)
+        sums.add(centred)
+    return Summary(rows, mean, sums.means(rows))
+
+
+def _padded(rows: int, size: int) -> int:
+    """Rows of zeros add nothing, and let batches of any length share a few plans."""
+    affordable = 1 << (_PRODUCTS_A_PLAN // size).bit_length()
+    step = min(max(1 << (rows - 1).bit_length(), _SHORTEST_STEP), _LONGEST_STEP, affordable)
+    return -(-rows // step) * step
 
 
 def _summarise_sparse(X: Samples, orders: Collection[int], target: CPU) -> Summary:
@@ -132,7 +145,7 @@ def _summarise_sparse(X: Samples, orders: Collection[int], target: CPU) -> Summa
                 batch = cached_kernel(_SPARSE_CENTRED, target)(X=batch, origin=shift)
             rest += total(X=batch, one=_ONE)
             sums.add(batch)
-    moments, rest = sums.means(), rest / rows
+    moments, rest = sums.means(rows), rest / rows
     central = {order: shifted(moments, order, -rest, target, mean=-1) for order in orders}
     return Summary(rows, Point(origin, zero).plus(rest), central)
 

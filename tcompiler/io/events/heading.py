@@ -15,6 +15,10 @@ from tcompiler.io.problems import Defect, counted, listed, quoted, warn
 from tcompiler.io.text import Text
 from tcompiler.storage.elements import MAX_MODES
 
+# A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
+COMMENT_MARK = r"#(?!N/A|[A-Z/0]+[!?])"
+
+_COMMENT = re.compile(COMMENT_MARK)
 _SEPARATORS = "\t;,|"
 _SAMPLE_BYTES, _SAMPLE_ROWS = 64 << 10, 200
 
@@ -36,7 +40,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return self.cells[0].startswith("#") and self.cells[0] != "#"
+        return bool(_COMMENT.match(self.cells[0])) and self.cells[0] != "#"
 
 
 def sample_rows(text: Text, options: Options, blanks: bool = False) -> tuple[str, list[Row]]:
@@ -58,7 +62,7 @@ def sample_rows(text: Text, options: Options, blanks: bool = False) -> tuple[str
     rows = readings[separator]
     if blanks and (options.separator == " " or (not options.separator and _is_one_column(rows))):
         lines = (" ".join(line.split()) for line in sample.split("\n"))
-        words = _rows("\n".join(re.sub("^# ?", "##", line) for line in lines), " ")
+        words = _rows("\n".join(re.sub(f"^{COMMENT_MARK} ?", "##", line) for line in lines), " ")
         if options.separator or not _is_one_column(words):
             separator, rows = " ", words
     if not rows and not options.names:

@@ -11,7 +11,7 @@ import numpy as np
 from tcompiler.io import fields
 from tcompiler.io.events.amounts import parse_amounts
 from tcompiler.io.events.cells import Cells, Splitter
-from tcompiler.io.events.heading import Row, chosen_places, sample_rows, usual_width
+from tcompiler.io.events.heading import COMMENT_MARK, Row, chosen_places, sample_rows, usual_width
 from tcompiler.io.events.labels import MISSING_MARKS, missing_cell
 from tcompiler.io.events.reading import Block, check_split, parsed_blocks
 from tcompiler.io.options import Options
@@ -22,7 +22,7 @@ from tcompiler.native.memory import Array
 _DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
 _NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?")
-_LOOSE_BLANKS = re.compile(rb"(?m)^[ \t]+|^#.*|[ \t]+$")
+_LOOSE_BLANKS = re.compile(rf"(?m)^[ \t]+|^{COMMENT_MARK}.*|[ \t]+$".encode())
 _REMEDY = "correct it, or leave the column out with --columns"
 _MOST_TITLES = 10
 _RUN_OF_BLANKS = re.compile(rb"[ \t]{2,}|\t")
@@ -143,6 +143,8 @@ def _holds_names(first: Row, below: list[Row], options: Options, file: str) -> b
             "if it is the names of the columns pass --header, or else correct it",
             first.first_line,
         )
+    if words:
+        warn(file, f"line {first.first_line} is taken as a sample; if it is names, pass --header")
     # pandas numbers the columns of an unnamed table, and may put its index first.
     labels = first.cells[first.cells[0] == "" :]
     if len(labels) < 2 or labels != [str(place) for place in range(len(labels))]:
