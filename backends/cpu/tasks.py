@@ -11,6 +11,7 @@ from tcompiler.loops.ir import BUFFERS, Function, Parameter, Role
 from tcompiler.native import blas
 from tcompiler.native.memory import CACHE_LINE, Array
 from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
+from tcompiler.planner.dense.strides import size
 from tcompiler.planner.plan import Nest, Tensor, row_major
 from tcompiler.storage.layout import Layout
 
@@ -77,7 +78,9 @@ class Tasks:
             tiles = zip(layout.tile_starts, layout.tile_starts[1:], strict=False)
             phases = [balanced_tasks(split, layout, roots) for roots in tiles]
         elif split.loops:
-            phases = [even_tasks(split, math.prod(nest.extents[i] for i in split.loops[0].indices))]
+            cut, product = split.loops[0].indices, nest.contraction
+            cells = product.cells(cut, nest.extents) if product else size(cut, nest.extents)
+            phases = [even_tasks(split, cells)]
         else:
             phases = [[Task(())]]
         self._tasks = [task for phase in phases for task in phase]

@@ -207,7 +207,7 @@ class Split:
     # One task for each thread, as every task repeats some work.
     even: bool = False
     # The work up to a coordinate of the first loop grows as this power of it.
-    power: int = 1
+    power: float = 1
 
 
 @dataclass(frozen=True)

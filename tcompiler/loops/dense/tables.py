@@ -17,7 +17,7 @@ from tcompiler.loops.builder import (
     op,
     test,
 )
-from tcompiler.loops.dense import flow
+from tcompiler.loops.dense import flow, stairs
 from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Store, Type, Value, Var, While
 from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.mapping import Axis, Group, Tiles
@@ -38,15 +38,21 @@ class Tables(Addressing):
         self.axes = (self.tiles.rows, self.tiles.columns, self.tiles.depth)
         self.everything = list(dict.fromkeys([*accesses(nest.body), nest.target]))
         self.tables = {
-            (access, axis.group): builder.scratch(
-                "offsets", INDEX.dtype, self._reach(axis) + MARGIN + 2 * axis.panel, zeroed=False
-            )
+            (access, axis.group): self._table("offsets", axis)
             for axis in self.axes
             for access in self.everything
             if not access.free.isdisjoint(axis.group)
         }
+        # For each row of a staircase, how many columns it has.
+        self.widths = self._table("widths", self.tiles.rows) if self.product.has_stairs else None
+        # For each cell of an axis whose runs differ in length, where its run starts.
+        self._runs = {a: self._table("runs", a) for a in self.axes if self.product.chained(a.group)}
         self._listed = {axis: builder.declare("listed", number(-1)) for axis in self.axes}
         self._evenness: list[tuple[Axis, list[Access], Var]] = []
+
+    def _table(self, stem: str, axis: Axis) -> Var:
+        length = self._reach(axis) + MARGIN + 2 * axis.panel
+        return self.code.scratch(stem, INDEX.dtype, length, zeroed=False)
 
     def _reach(self, axis: Axis) -> int:
         """The cells in a table: a block's, and the next block's if that is asked for."""
@@ -60,32 +66,22 @@ class Tables(Addressing):
         return flags
 
     def _run_length(self, axis: Axis, among: list[Access]) -> Value:
+        if chained := self.product.chained(axis.group):
+            return self.code.number(self.product.cells(chained, self.nest.extents))
         steps = [strides.steps_of(access, self.tensors[access.name]) for access in among]
         return self.code.number(strides.run_length(axis, steps, self.nest.extents))
 
     def list_offsets(self, axis: Axis, first: Value, count: Value, stop: Value) -> Value:
         """Fill an axis's tables for a block, unless they hold it. Gives their length."""
-        code, group, cells = self.code, axis.group, count
-        users = [access for access in self.everything if (access, group) in self.tables]
+        code, cells = self.code, count
         if self._reach(axis) > axis.block:
             cells = code.let("count", op("min", op("add", count, count), op("sub", stop, first)))
         with flow.only_if(code, test("ne", self._listed[axis], first)):
-            done, run = code.declare("p", ZERO), self._run_length(axis, users)
+            done = code.declare("p", ZERO)
             with code.inside(Scope()) as each_run:
-                cell = code.let("cell", op("add", first, done))
-                left = op("min", op("sub", run, op("mod", cell, run)), op("sub", cells, done))
-                length = code.let("length", left)
-                self._bind_place(axis, cell)
-                starts = [code.let("start", self._offset(access, group)) for access in users]
-                with flow.each(code, ZERO, length) as place:
-                    for access, start in zip(users, starts, strict=True):
-                        offset = op("add", start, op("mul", place, self.step(access, group[-1])))
-                        entry = element(self.tables[access, group], op("add", done, place))
-                        code.emit(Store(entry, offset))
-                code.emit(increased(done, length))
+                tables = self._list_run(axis, code.let("cell", op("add", first, done)), done, cells)
             code.emit(While(test("lt", done, cells), tuple(each_run.statements)))
             if axis is self.tiles.rows:
-                tables = [self.tables[access, group] for access in users]
                 last = [code.let("last", element(table, op("sub", cells, ONE))) for table in tables]
                 with flow.each(code, cells, op("add", cells, number(MARGIN))) as place:
                     code.emit(*map(Store, (element(table, place) for table in tables), last))
@@ -93,28 +89,78 @@ class Tables(Addressing):
             code.emit(Assign(self._listed[axis], first))
         return cells
 
+    def _list_run(self, axis: Axis, cell: Value, done: Var, cells: Value) -> list[Var]:
+        """List the cells for which only the last index moves. Gives the tables that it writes."""
+        code, group = self.code, axis.group
+        users = [access for access in self.everything if (access, group) in self.tables]
+        length = self._bind_run(axis, cell, self._run_length(axis, users))
+        length = code.let("length", op("min", length, op("sub", cells, done)))
+        starts = [code.let("start", self._offset(access, group)) for access in users]
+        entries: dict[Var, Value] = {}
+        with flow.each(code, ZERO, length) as place:
+            for access, start in zip(users, starts, strict=True):
+                moved = op("mul", place, self.step(access, group[-1]))
+                entries[self.tables[access, group]] = op("add", start, moved)
+            if axis in self._runs:
+                entries |= self._chained_entries(axis, place) | {self._runs[axis]: done}
+            at = op("add", done, place)
+            code.emit(*(Store(element(table, at), entry) for table, entry in entries.items()))
+        code.emit(increased(done, length))
+        return [*entries]
+
+    def _chained_entries(self, axis: Axis, place: Value) -> dict[Var, Value]:
+        """The entries, so far into a run, that do not move by equal steps."""
+        target, group = self.nest.target, axis.group
+        chain = next(chain for chain in self.product.chains if group[-1] in chain)
+        at = {index: self.code.index(index) for index in group}
+        at[group[-1]] = self.code.let("p", op("add", at[group[-1]], place))
+        terms = (
+            stairs.tuples_below(at[i], chain.index(i) + 1) if i in chain else at[i] for i in group
+        )
+        moved = (
+            op("mul", term, self.step(target, i)) for term, i in zip(terms, group, strict=True)
+        )
+        entries = {self.tables[target, group]: fold("add", moved)}
+        if self.widths and axis is self.tiles.rows:
+            bound = op("add", at[group[0]], ONE)
+            entries[self.widths] = stairs.tuples_below(bound, len(self.product.columns))
+        return entries
+
     def _flag_panels(self, axis: Axis, first: Value, count: Value) -> None:
         code, size = self.code, number(axis.panel)
         for _, among, flags in (wanted for wanted in self._evenness if wanted[0] is axis):
+            moving = {access for access in among if (access, axis.group) in self.tables}
             run = self._run_length(axis, among)
             within = code.declare("p", op("mod", first, run))
             with flow.each(code, ZERO, count, axis.panel) as panel:
                 code.emit(increased(within, size))
-                whole = test("le", op("add", panel, size), count)
-                code.emit(Store(element(flags, panel), test("and", test("le", within, run), whole)))
+                even, end = test("le", within, run), op("add", panel, size)
+                if (runs := self._runs.get(axis)) and moving != {self.nest.target}:
+                    even = test("le", element(runs, op("sub", end, ONE)), panel)
+                code.emit(Store(element(flags, panel), test("and", test("le", end, count), even)))
                 with flow.only_if(code, test("ge", within, run)):
                     code.emit(Assign(within, op("mod", within, run)))
 
-    def _bind_place(self, axis: Axis, cell: Value) -> None:
-        if not axis.run:
-            self.bind_cell(axis.group, cell)
-            return
-        *others, last = axis.group
-        run = self.code.number(axis.run)
-        low, cell = op("mod", cell, run), self.code.let("cell", op("floordiv", cell, run))
-        count = fold("mul", map(self.extent, others))
-        self.bind(last, op("add", op("mul", op("floordiv", cell, count), run), low))
-        self.bind_cell(others, self.code.let("cell", op("mod", cell, count)))
+    def _bind_run(self, axis: Axis, cell: Value, run: Value) -> Value:
+        """Bind an axis's indices to a cell's coordinates. Gives the cells left of its run."""
+        code, group, chained = self.code, axis.group, self.product.chained(axis.group)
+        low = code.let("p", op("mod", cell, run))
+        if chained:
+            if others := group[: -len(chained)]:
+                self.bind_cell(others, code.let("cell", op("floordiv", cell, run)))
+            extent, stored = self.extent(group[-1]), axis is self.tiles.columns
+            coordinates, left = stairs.first_of_run(code, low, len(chained), extent, stored)
+            for index, coordinate in zip(chained, coordinates, strict=True):
+                self.bind(index, coordinate)
+            return left
+        if axis.run:
+            cell = code.let("cell", op("floordiv", cell, run))
+            count = fold("mul", map(self.extent, group[:-1]))
+            self.bind(group[-1], op("add", op("mul", op("floordiv", cell, count), run), low))
+            self.bind_cell(group[:-1], code.let("cell", op("mod", cell, count)))
+        else:
+            self.bind_cell(group, cell)
+        return op("sub", run, low)
 
     def _offset(self, access: Access, group: Group) -> Value:
         moved = (op("mul", self.code.index(i), self.step(access, i)) for i in group)

@@ -55,7 +55,8 @@ class Tiling:
         self.stores_evenly = where.evenness(tiles.columns, stored)
         adjacent = where.step(self.nest.target, product.columns[-1]) == ONE
         self.stores_directly = type_of(self.nest.body) == dtype and (adjacent or self.parts == 1)
-        # For each axis, the cells of its present block, and how many its tables hold.
+        # For each axis: where its present block starts, its cells, and how many its tables hold.
+        self.firsts: dict[Axis, Value] = {}
         self.counts: dict[Axis, Value] = {}
         self.listed: dict[Axis, Value] = {}
         if ahead := tiles.ahead:
@@ -70,8 +71,11 @@ class Tiling:
     @contextmanager
     def _blocks(self, axis: Axis) -> Iterator[Value]:
         start, stop = self.loops.span(axis.group)
+        if self.product.chained(axis.group):
+            tuples = self.code.number(self.product.cells(axis.group, self.nest.extents))
+            stop = self.code.let("stop", op("min", stop, tuples))
         with flow.pieces(self.code, start, stop, axis.block) as (first, count):
-            self.counts[axis] = count
+            self.firsts[axis], self.counts[axis] = first, count
             self.listed[axis] = self.where.list_offsets(axis, first, count, stop)
             yield first
 
@@ -88,11 +92,23 @@ class Tiling:
                 self._pack(self.left)
             with self._blocks(tiles.columns) as first:
                 moved = test("or", test("ne", held[0], start), test("ne", held[1], first))
+                if self.where.widths:
+                    last = op("sub", counts[tiles.rows], ONE)
+                    moved = test("and", moved, test("gt", self._columns(last), ZERO))
                 with flow.only_if(code, moved):
                     self._pack(self.right)
                     code.emit(*map(Assign, held, (start, first)))
                 with flow.each(code, ZERO, counts[tiles.rows], self.height, "row") as top:
                     self._tile_row(top)
+
+    def _columns(self, row: Value) -> Value:
+        """How many of the block's columns a row has, which in a staircase may be below zero."""
+        columns, widths = self.tiles.columns, self.where.widths
+        if widths is None:
+            return self.counts[columns]
+        return op(
+            "min", op("sub", element(widths, row), self.firsts[columns]), self.counts[columns]
+        )
 
     def _pack(self, panels: Panels) -> None:
         panels.pack(self.counts[panels.side], self.counts[self.tiles.depth])
@@ -122,7 +138,10 @@ class Tiling:
         lefts = [self.left.panel(top)] if self.left else [*map(self._left_row, places)]
         results = [self._result_row(place) for place in places if self.stores_directly]
         asked = code.declare("asked", ZERO)
-        with flow.each(code, ZERO, self.counts[tiles.columns], self.width, "column") as panel:
+        last = op(
+            "sub", op("min", op("add", top, number(self.height)), self.counts[tiles.rows]), ONE
+        )
+        with flow.each(code, ZERO, self._columns(last), self.width, "column") as panel:
             self._ask_for_result(places, results, panel)
             sums = [code.declare("total", constant(0, self.row)) for _ in places]
             right = self._reals(self.right.panel(panel))
@@ -217,11 +236,17 @@ class Tiling:
         spare = [op("bits", row, number(register - 1)) for row in rows]
         return test("eq", fold("add", [*spare, op("bits", corner, number(CACHE_LINE - 1))]), ZERO)
 
+    def _is_even(self, row: Value, panel: Value) -> Value:
+        """Whether a row, and so any after it, can store all of a panel by equal steps."""
+        even = element(self.stores_evenly, panel)
+        whole = test("le", op("add", panel, number(self.width)), self._columns(row))
+        return test("and", even, whole) if self.where.widths else even
+
     def _store(self, sums: list[Var], rows: list[Var], top: Value, panel: Value) -> None:
         code = self.code
         pending = code.declare("pending", Literal(True, FLAG))
         if self.stores_directly:
-            direct: Value = element(self.stores_evenly, panel)
+            direct = self._is_even(top, panel)
             if not self.is_bare:
                 direct = test("and", direct, test("eq", self.finishes, _FALSE))
             with flow.only_if(code, direct):
@@ -260,12 +285,12 @@ class Tiling:
         reals = self._reals(self.spilled)
         for n, total in enumerate(sums):
             code.emit(Store(Load(reals, number(n * self.row.lanes), self.row), total))
-        end = code.let("stop", op("min", op("add", panel, width), self.counts[tiles.columns]))
         height = op("min", number(self.height), op("sub", self.counts[tiles.rows], top))
         in_lanes = tiles.finishes_in_lanes and not (self.is_bare and self.stores_directly)
         with (
             flow.each(code, ZERO, height) as row,
-            self.where.at_cell(tiles.rows, code.let("row", op("add", top, row))),
+            self.where.at_cell(tiles.rows, place := code.let("row", op("add", top, row))),
         ):
-            even = element(self.stores_evenly, panel) if in_lanes else None
+            end = code.let("stop", op("min", op("add", panel, width), self._columns(place)))
+            even = self._is_even(place, panel) if in_lanes else None
             flow.across(code, (panel, end), self.width, even, finish)

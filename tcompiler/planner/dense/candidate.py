@@ -24,6 +24,8 @@ class Cut:
     group: Group
     grain: int = 1
     repeated: float = 0.0
+    # The work up to a cell grows as this power of its number.
+    power: float = 1
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,9 @@ def shared_out(candidate: Candidate) -> Candidate:
             # thread would find its part of a short job in its cache at the next call.
             even = max(cut.repeated * _EVEN_ENOUGH**2, _SHORT_JOB) * threads > work
             best = replace(
-                candidate, nanoseconds=time, split=Split(used, (loop,), owned=int(owned), even=even)
+                candidate,
+                nanoseconds=time,
+                split=Split(used, (loop,), owned=int(owned), even=even, power=cut.power),
             )
     return best
 

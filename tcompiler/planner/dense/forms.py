@@ -1,19 +1,20 @@
 """The ways to see an assignment as one product of two matrices, with elementwise work around it."""
 
 import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, type_of, walk
 from tcompiler.ir.rewrites import Factor, Product, as_product, multiply, operands, reduces
 from tcompiler.lazy import lazy
-from tcompiler.planner.dense.mapping import Contraction
+from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.dense.strides import Steps, size, steps_of
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Problem
 
-# With more factors than this, one side of the product has a single one.
+# With more factors than this, a side has a single one, or the first or last few.
 _MOST_TO_SHARE_OUT = 5
 
 
@@ -42,20 +43,25 @@ class Form:
 
     @lazy
     def result_steps(self) -> Steps:
-        return steps_of(self.problem.destination.target, self.result)
+        """Along a chain they vary, and these are the steps at its middle."""
+        steps = steps_of(self.problem.destination.target, self.result)
+        for chain in self.product.chains:
+            for rank, index in enumerate(chain):
+                steps[index] *= math.comb(self.problem.extents[index] // 2 + rank, rank)
+        return steps
 
     def steps(self, access: Access) -> Steps:
         return steps_of(access, self.problem.tensor(access))
 
     def size(self, group: tuple[str, ...]) -> int:
-        return size(group, self.problem.extents)
+        return self.product.cells(group, self.problem.extents)
 
 
 def forms(problem: Problem) -> Iterator[Form]:
     destination = problem.destination
     if destination.sparse or destination.continues or not destination.target.is_plain:
         return
-    if problem.sorts:
+    if replace(problem, destination=replace(destination, packed=())).sorts:
         return
     if any(a.children or problem.tensor(a).varying_modes is not None for a in problem.accesses):
         return
@@ -68,13 +74,37 @@ def forms(problem: Problem) -> Iterator[Form]:
     results = tuple(map(str, destination.target.subscripts))
     if not all(any(index in f.expr.free for f in inside) for index in results):
         return
+    seen = set()
     for left, right in _sides(inside, product):
         batch = tuple(i for i in results if i in left.free and i in right.free)
         rows = tuple(i for i in results if i not in right.free)
         columns = tuple(i for i in results if i not in left.free)
-        if min(size(group, problem.extents) for group in (rows, columns)) > 1:
-            contraction = Contraction(left, right, batch, rows, columns, product.indices)
+        if min(size(group, problem.extents) for group in (rows, columns)) == 1:
+            continue
+        plain = Contraction(left, right, batch, rows, columns, product.indices)
+        # It does not matter which of a chain's indices a side has, but only how many.
+        kind = [next((c for c in problem.chains if i in c), (i,)) for i in columns]
+        key = (*sorted(kind), batch) if problem.chains else plain
+        if key not in seen and (contraction := _with_chains(plain, problem.chains)):
+            seen.add(key)
             yield Form(problem, contraction, whole, outside)
+
+
+def _with_chains(product: Contraction, chains: tuple[Group, ...]) -> Contraction | None:
+    """The product over sorted tuples, unless a side cannot be counted through in them."""
+    rows, columns, ordered = product.rows, product.columns, list[Group]()
+    for chain in chains:
+        low, high = (tuple(index for index in chain if index in side) for side in (columns, rows))
+        if len(low + high) < len(chain) or (low and high and len(chain) < len(rows + columns)):
+            return None
+        rows = (*(index for index in rows if index not in high), *high)
+        columns = (*(index for index in columns if index not in low), *reversed(low))
+        ordered.append(low + high)
+    if any(
+        sum(not set(chain).isdisjoint(side) for chain in chains) > 1 for side in (rows, columns)
+    ):
+        return None
+    return replace(product, rows=rows, columns=columns, chains=tuple(ordered))
 
 
 def _only_sum(expr: Expr) -> Expr | None:
@@ -88,7 +118,9 @@ def _only_sum(expr: Expr) -> Expr | None:
 def _sides(factors: list[Factor], product: Product) -> Iterator[tuple[Expr, Expr]]:
     count = len(factors)
     counts = range(1, count) if count <= _MOST_TO_SHARE_OUT else (1, count - 1)
-    for chosen in (c for n in counts for c in itertools.combinations(range(count), n)):
+    subsets = [chosen for n in counts for chosen in itertools.combinations(range(count), n)]
+    subsets += [(*part,) for n in range(1, count) for part in (range(n), range(n, count))]
+    for chosen in dict.fromkeys(subsets):
         left = [factor for n, factor in enumerate(factors) if n in chosen]
         right = [factor for n, factor in enumerate(factors) if n not in chosen]
         # A reciprocal could overflow where the quotient does not.

@@ -29,7 +29,10 @@ _COPY_START = 5_000.0
 def gemms(form: Form) -> Iterator[Candidate]:
     product, extents = form.product, form.problem.extents
     left, right = product.left, product.right
-    if not (isinstance(left, Access) and isinstance(right, Access) and form.is_bare):
+    if (
+        not (isinstance(left, Access) and isinstance(right, Access) and form.is_bare)
+        or product.chains
+    ):
         return
     if type_of(left).kind not in "fc" or not (left.free & right.free).issuperset(product.depth):
         return

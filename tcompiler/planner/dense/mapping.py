@@ -1,5 +1,7 @@
 """How a contraction is mapped to matrix products, as part of a plan."""
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, type_of
@@ -82,7 +84,8 @@ class Blas:
 class Contraction:
     """For each cell of `batch`, a `rows` by `depth` matrix times a `depth` by `columns` one.
 
-    The factors are elementwise expressions.
+    The factors are elementwise expressions. The indices of a chain take only ascending
+    coordinates. They come last in the rows or the columns, or else one chain is all of both.
     """
 
     left: Expr
@@ -92,6 +95,23 @@ class Contraction:
     columns: Group
     depth: Group
     method: Tiles | Blas | None = None
+    chains: tuple[Group, ...] = ()
+
+    def chained(self, group: Group) -> Group:
+        return tuple(index for index in group if any(index in chain for chain in self.chains))
+
+    @property
+    def has_stairs(self) -> bool:
+        """Whether a row has only the columns whose coordinates are no greater than its own."""
+        return any(chain[0] in self.columns and chain[-1] in self.rows for chain in self.chains)
+
+    def cells(self, indices: Iterable[str], extents: Mapping[str, int]) -> int:
+        rest, count = set(indices), 1
+        for chain in self.chains:
+            length = len(rest.intersection(chain))
+            count *= math.comb(extents[chain[0]] + length - 1, length)
+            rest.difference_update(chain)
+        return count * math.prod(extents[index] for index in rest)
 
     @property
     def total(self) -> Reduce:

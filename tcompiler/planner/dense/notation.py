@@ -23,20 +23,18 @@ def mapping_kind(product: Contraction) -> str:
     return _BATCHED if product.batch or product.method.looped else _FLATTENED
 
 
-def _sides(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Group]:
+def _sides(nest: Nest) -> list[Group]:
     """The indices of the three sides of the innermost matrix product."""
     product = nest.contraction
     assert product is not None
     if isinstance(product.method, Blas):
         return [product.rows, product.columns, product.depth[product.method.looped :]]
-    steps = [strides.steps_of(a, tensors[a.name]) for a in (nest.target, *accesses(product.total))]
-    assert product.method is not None
-    axes = (product.method.rows, product.method.columns, product.method.depth)
-    return [a.group[-1:] if a.run else strides.run_of(a.group, steps, nest.extents) for a in axes]
+    # Tiles flatten any indices, through tables.
+    return [product.rows, product.columns, product.depth]
 
 
 def mapping_lines(nest: Nest, tensors: Mapping[str, Tensor]) -> list[str]:
-    product, sides = nest.contraction, _sides(nest, tensors)
+    product, sides = nest.contraction, _sides(nest)
     assert product is not None
 
     def marked(expr: Expr) -> Expr:
@@ -71,11 +69,12 @@ def for_mapping(draft: Draft) -> list[str]:
     assert product is not None
     method, kind = product.method, mapping_kind(product)
     flat = product.depth[method.looped :] if isinstance(method, Blas) else product.depth
-    m, n, k = (strides.size(g, extents) for g in (product.rows, product.columns, flat))
+    m, n, k = (product.cells(g, extents) for g in (product.rows, product.columns, flat))
     count = strides.size(product.batch + product.depth, extents) // k
     products = f"{count:,} product{'s' * (count > 1)} of {m:,} x {k:,} by {k:,} x {n:,}"
     if not isinstance(method, Tiles):
         return [f"{kind}: {products}, by BLAS on {'each thread' if count > 1 else 'its strides'}"]
+    stairs = ", in a staircase of tiles" * product.has_stairs
     left = "packed too" if method.left else "read in place"
     return [
         f"{kind} of {method.rows.panel} x {method.columns.panel}: {products}, "
@@ -88,5 +87,6 @@ def for_mapping(draft: Draft) -> list[str]:
             for axis in (method.columns, method.depth)
             if axis.run
         ),
+        *(f"only {' <= '.join(chain)} is computed{stairs}" for chain in product.chains),
         *["the result is written past the caches"] * method.streams,
     ]

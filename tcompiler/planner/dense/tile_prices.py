@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tcompiler.ir.expr import Access, Apply, Expr, accesses, type_of, walk
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.native.memory import CACHE_LINE
@@ -13,6 +15,7 @@ from tcompiler.planner.dense.forms import Form, largest
 from tcompiler.planner.dense.mapping import Axis, Group, Packing, Tiles
 from tcompiler.planner.dense.strides import Steps
 from tcompiler.planner.lanes import has_vector_form
+from tcompiler.planner.plan import count_tuples
 
 # Two units with a latency of four need this many sums to keep busy, and a few more to be sure.
 _SUMS_TO_HIDE_LATENCY, _SUMS_TO_BE_SURE = 8, 12
@@ -38,6 +41,8 @@ class Prices:
         self.packed_bytes = self.itemsize * (1 + (dtype.kind == "c"))
         groups = (product.batch, product.rows, product.columns, product.depth)
         self.batches, self.m, self.n, self.k = map(form.size, groups)
+        self.filled = form.size(product.rows + product.columns) / self.m / self.n
+        self._power = _power(form)
         self.left, self.right = (largest(form, side) for side in (product.left, product.right))
         self.left_steps, self.right_steps = form.steps(self.left), form.steps(self.right)
         self._steps = {
@@ -73,14 +78,27 @@ class Prices:
 
     def whole_share(self, side: Axis, tensors: Sequence[Steps]) -> float:
         """The share of the cells whose panel lies within one run of these tensors."""
-        run, panel = strides.run_length(side, tensors, self.extents), side.panel
+        run, panel = self._run(side, tensors), side.panel
         if run == self.form.size(side.group):
             return run // panel * panel / run
         return (run - panel + math.gcd(run, panel)) / run if run >= panel else 0.0
 
+    def _run(self, axis: Axis, tensors: Sequence[Steps]) -> int:
+        """The runs of a chain's tuples are of every length, but the result has them end to end."""
+        if not (chained := self.form.product.chained(axis.group)):
+            return strides.run_length(axis, tensors, self.extents)
+        tuples = self.form.size(chained)
+        stored = len(tensors) == 1 and tensors[0] is self.form.result_steps
+        return tuples if stored else tuples // self.form.size(chained[1:]) | (len(chained) > 1)
+
+    def tiles(self, height: int, width: int) -> float:
+        """How many are computed. Those on the edge of a staircase are partly wasted."""
+        down, across = -(-self.m // height), -(-self.n // width)
+        return down * min(across * self.filled + self.form.product.has_stairs, across)
+
     def arithmetic(self, height: int, width: int) -> float:
         across = width // self.lanes
-        tiles, sums = -(-self.m // height) * -(-self.n // width), height * across
+        tiles, sums = self.tiles(height, width), height * across
         stalls = max(_SUMS_TO_BE_SURE - sums, 0) / 6
         busy = max(max(sums, _SUMS_TO_HIDE_LATENCY) + stalls, 1.2 * (height + across + 1))
         return fused_steps(self.form, tiles * self.k * busy * self.lanes) + tiles * _TILE_START
@@ -89,7 +107,7 @@ class Prices:
         """The price if everything were in the first cache."""
         right = self.form.product.right
         packing = self._computing(right, columns, self.in_lanes(right, columns.group))
-        moving = self.n * (self.k * packing + self.m * self._storing(columns))
+        moving = self.n * (self.k * packing + self.m * self.filled * self._storing(columns))
         return self.arithmetic(height, columns.panel) + moving
 
     def _move(self, side: Axis, tensors: Sequence[Steps], in_lanes: bool) -> float:
@@ -193,7 +211,7 @@ class Prices:
 
     def _tables(self, axis: Axis, tensors: Sequence[Steps], listings: float) -> float:
         """Listing an axis's offsets. One of a single block is listed once for the whole batch."""
-        cells, run = self.form.size(axis.group), strides.run_length(axis, tensors, self.extents)
+        cells, run = self.form.size(axis.group), self._run(axis, tensors)
         each = _TABLE_ENTRY * len(tensors) + _TABLE_RUN * len(axis.group) / run
         return cells * each * (listings if axis.block < cells else 1 / self.batches)
 
@@ -215,20 +233,24 @@ class Prices:
             left = m * k * across * self._in_place(tiles)
         left += self._tables(rows, [*lefts, form.result_steps], 1)
         packings = down if across * deep > 1 else 1
-        count = -(-m // rows.panel) * -(-n // columns.panel)
+        count, stored = self.tiles(rows.panel, columns.panel), m * n * self.filled
         time = self.arithmetic(rows.panel, columns.panel)
         if columns.block * depth.block * self.packed_bytes > self.processor.cache_bytes[0] / 2:
             lines = count * k * columns.panel * self.packed_bytes / CACHE_LINE
             time = max(time, lines * _PANEL_LINE)
         time += (deep - 1) * count * _TILE_START
-        time += m * n * (deep * self._writing(tiles) + self._finishing)
+        time += stored * (deep * self._writing(tiles) + self._finishing)
         time += left + packings * right + across * deep * (down * _BLOCK_START + m / rows.panel * 3)
 
         repeats_left = across == 1 or tiles.left is not None
         cuts = (
             Cut(product.batch),
-            Cut(product.rows, rows.panel, self.batches * right * (packings == 1)),
-            Cut(product.columns, columns.run or columns.panel, self.batches * left * repeats_left),
+            Cut(product.rows, rows.panel, self.batches * right * (packings == 1), self._power),
+            Cut(
+                () if product.has_stairs else product.columns,
+                columns.run or columns.panel,
+                self.batches * left * repeats_left,
+            ),
             Cut(product.depth, depth.run or 8),
         )
         packed = (depth.block + 8) * (
@@ -236,10 +258,24 @@ class Prices:
         )
         scratch = packed * 1.2 + 16 * sum(a.block for a in axes) * len(form.problem.accesses)
         reads_left = across if not tiles.left or across == 1 else across + 1
-        moved = m * k * reads_left + form.size(tuple(self.right.free - {*product.batch})) * packings
-        moved += m * n * (2 * deep - 1)
+        moved: float = (
+            m * k * reads_left + form.size(tuple(self.right.free - {*product.batch})) * packings
+        )
+        moved += stored * (2 * deep - 1)
         mapped = replace(product, method=tiles)
         return Candidate(form, mapped, self.batches * time, cuts, scratch, self.batches * moved)
+
+
+def _power(form: Form) -> float:
+    """The power of the rows that their work grows as, to judge by where half of it is done."""
+    if not (product := form.product).has_stairs:
+        return 1
+    extent, (_, *others) = form.problem.extents[product.rows[0]], product.rows
+    # The rows and the cells whose smallest row coordinate is each number in turn.
+    rows = [count_tuples(extent - least, len(others)) for least in range(extent)]
+    cells = [n * count_tuples(least + 1, len(product.columns)) for least, n in enumerate(rows)]
+    half = np.interp(sum(cells) / 2, np.cumsum([0, *cells]), np.cumsum([0, *rows]))
+    return math.log(0.5) / math.log(half / sum(rows))
 
 
 def _around(expr: Expr, inner: Expr) -> list[Expr]:

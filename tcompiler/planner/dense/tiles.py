@@ -64,6 +64,8 @@ def _orders(
 ) -> list[Axis]:
     """A group in the order of either tensor's memory, and with a `grain`, in short runs of one."""
     extents = form.problem.extents
+    if form.product.chained(group):
+        return [Axis(group, 0, grain)]
     first, second = (strides.by_stride(group, steps, extents) for steps in tensors)
     found = [Axis(order, 0, grain) for order in dict.fromkeys((first, second))]
     last, line = first[-1], CACHE_LINE // type_of(form.whole).itemsize
@@ -155,6 +157,7 @@ def _completed(
         size > last / 4
         and depth.block >= prices.k
         and form.is_bare
+        and not form.product.chains
         and steps[columns.group[-1]] == 1
         and strides.contiguous_bytes(steps, tile, prices.itemsize) % CACHE_LINE == 0
         and prices.whole_share(columns, [steps]) > 0.9
@@ -168,6 +171,10 @@ def _packing(prices: Prices, factor: Expr, side: Axis, depth: Axis) -> Packing:
     in_lanes, first = prices.in_lanes(factor, side.group), prices.processor.cache_bytes[0]
     if prices.reuse(depth, steps) <= depth.block:
         return Packing(depth.block, in_lanes)
+    if len(prices.form.product.chained(side.group)) > 1:
+        # Each element is read for many cells, so as much is taken as stays in the cache.
+        row = prices.extents[side.group[-1]] * prices.itemsize
+        return Packing(max(first // 2 // row, _STREAMS), in_lanes)
     across, chunk = min(max(prices.reuse(side, steps), side.panel), side.block), _STREAMS
     while chunk > 1 and not strides.fits(
         steps, prices.block((side, across), (depth, 2 * chunk)), prices.itemsize, first
