@@ -296,8 +296,8 @@ def write_symmetric_program(random):
     def alike(indices, along):
         """A factor for each index, all of one form."""
         X = writer.operand(tuple(writer.extents[i] for i in (*along, "a")))
-        m = writer.operand((extent,), sparse=False)
-        form = writer.pick(["{X}", "{X}", "{X}", "(1 * {X} - {m})", "conj({X})", "({X} + {m})^2"])
+        m = writer.operand((extent,))
+        form = writer.pick(["{X}", "(1 * {X} - {m})"] * 3 + ["conj({X})", "({X} + {m})^2"])
         reads = (f"{named_again(X)}[{','.join([*along, i])}]" for i in indices)
         return [form.format(X=x, m=f"{m}[{i}]") for x, i in zip(reads, indices, strict=True)]
 

@@ -17,6 +17,7 @@ from tcompiler.loops import merges
 from tcompiler.native.host import processor
 from tcompiler.planner import (
     blocking,
+    centring,
     cost,
     intersections,
     nest,
@@ -141,9 +142,13 @@ def eager_symmetry(seed):
     rng = random.Random(seed)
     with (
         mock.patch.object(aliases, "_FEWEST_CELLS", 0),
+        mock.patch.object(centring, "pays", return_value=True),
         mock.patch.object(parts, "_FEW_CELLS", rng.choice([0, 1 << 16])),
         mock.patch.multiple(
-            routes, _FEWEST_STEPS=0, _MARGIN=1e3, _COPYING_MARGIN=rng.choice([0, 1e3])
+            routes,
+            _FEWEST_STEPS=0,
+            _MARGIN=rng.choice([1, 1e3]),
+            _COPYING_MARGIN=rng.choice([0, 1e3]),
         ),
         mock.patch.object(problem, "MOST_FOR_ROWS", rng.choice([0, 1 << 16])),
     ):

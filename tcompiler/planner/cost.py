@@ -27,7 +27,8 @@ _TASKS_A_THREAD = 6
 # Shares of a nest's time: for not reading an operand as the user stored it, and for a result
 # whose `coords` would need a sort.
 _OVERRULING, _OUT_OF_ORDER = 3.0, 0.25
-# Estimates of intersections are rough, so a transposed copy must promise more than this.
+# Estimates of intersections are rough, so a transposed copy must promise more than this. So must
+# any copy for a moment, whose memory is not to grow with its rows.
 _ANOTHER_COPY = 0.1
 
 
@@ -82,6 +83,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         held = tensor.format or format
         extra += converting / tensor.calls + size * byte_price
         extra += time * _ANOTHER_COPY * (len(draft.formats) > 1 and format.order != held.order)
+        extra += time * _ANOTHER_COPY * (size > 0 and bool(problem.destination.packed))
         extra += time * _OVERRULING * (tensor.fixed and format != tensor.format)
     if result.format and (order := problem.destination.order):
         if order != result.format.order:

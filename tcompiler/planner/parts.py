@@ -47,7 +47,7 @@ def stored_cells(destination: Destination) -> float:
 def temporary(problem: Problem, room: float = 0.0) -> Problem:
     """`problem` with a result that only later steps read, stored in whichever way suits it.
 
-    `room` is the size of a dense, symmetric result that it is a part of.
+    `room` is the size of a symmetric result that it is a part of.
     """
     setting, varying = problem.setting, problem.varying_modes or ()
     cells = count_cells(problem.destination.shape[mode] for mode in varying)
@@ -85,7 +85,7 @@ def computing(problem: Problem, expr: Expr, room: float = 0.0) -> Problem:
     symmetry = symmetric_modes(target, expr, problem.extents, problem.symmetry_of)
     shape, whole = tuple(problem.extents[index] for index in indices), problem.destination
     part = replace(problem, destination=Destination(target, shape, symmetry=symmetry), expr=expr)
-    room = max(room, stored_cells(whole) if whole.symmetry and not whole.sparse else 0.0)
+    room = max(room, stored_cells(whole) if whole.symmetry else 0.0)
     return temporary(replace(part, reserved=reserved), room)
 
 

@@ -34,17 +34,22 @@ from tcompiler.planner.plan import (
     stored_shape,
     written_name,
 )
-from tcompiler.planner.problem import MOST_FOR_ROWS, Destination, Problem, Setting
+from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.steps import Steps
 from tcompiler.planner.sums import Sums
-from tcompiler.planner.symmetries import in_words, require_symmetric, statement_symmetries
+from tcompiler.planner.symmetries import (
+    in_words,
+    require_symmetric,
+    rows_of_moments,
+    statement_symmetries,
+)
 from tcompiler.planner.workload import Workload
 from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
 # A plan that is not for a first call is kept, and is worth this many calls' planning.
 _PLAN_REUSES = 2000
-_MOST_INLINED_NODES, _MOST_STREAMED_NODES = 200, 30
+_MOST_INLINED_NODES = 200
 # A statement with this many entries for each that it reads is written out at any number of uses.
 _VAST = 100
 _FEW_CELLS = 1 << 16
@@ -149,7 +154,7 @@ class _Planner:
         uses = Counter(access.name for access in read)
         targets = [step.target for step in assignments]
         indexing = {gather.name for access in read + targets for gather in accesses(access)[1:]}
-        converted, computed = {}, []
+        converted, computed, rows = {}, [], rows_of_moments(assignments, self.symmetry)
         for step in work:
             if isinstance(step, Scalar):
                 self.steps.steps.append(step)
@@ -168,7 +173,7 @@ class _Planner:
                 self.keep_diagonal(step)
             elif not step.target.is_plain:
                 self.compute(step, step.sparse, uses[name] > 0)
-            elif self.worth_inlining(step, uses[name]) or self.holds_rows(step, assignments):
+            elif name in rows or self.worth_inlining(step, uses[name]):
                 self.inlined[name] = step
             else:
                 self.solve(self.temporary(step), name)
@@ -292,19 +297,6 @@ class _Planner:
         entries = Workload(self.tensors, step.extents).entries(step.expr)
         vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _FEW_CELLS)
         return vast and step.expr.weight <= _MOST_INLINED_NODES
-
-    def holds_rows(self, step: Assignment, assignments: list[Assignment]) -> bool:
-        """Whether a statement is elementwise work on the rows that a symmetric result sums."""
-        if count_cells(step.shape) <= MOST_FOR_ROWS or step.expr.weight > _MOST_STREAMED_NODES:
-            return False
-        if not accesses(step.expr) or any(isinstance(x, Reduce) for x in walk(step.expr)):
-            return False
-        return any(
-            access.name == step.target.name and not access.free <= reader.target.free
-            for reader in assignments
-            if self.symmetry.get(reader.target.name)
-            for access in accesses(reader.expr)
-        )
 
     def keep_diagonal(self, step: Assignment) -> None:
         """Store the diagonal alone. Readers add a zero, as the other elements are not absent."""

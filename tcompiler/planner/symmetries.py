@@ -1,19 +1,22 @@
 """The symmetry of each statement, which follows from the program and not from its plan."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tcompiler.errors import InvalidValue
-from tcompiler.ir.expr import Access, Expr, accesses, map_children
+from tcompiler.ir.expr import Access, Expr, Reduce, accesses, map_children, walk
 from tcompiler.ir.printing import point_at
 from tcompiler.ir.promotion import Type
 from tcompiler.ir.rewrites import substitute
 from tcompiler.ir.symmetry import Groups, joined, symmetric_modes
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.plan import Tensor, written_name
+from tcompiler.planner.problem import MOST_FOR_ROWS
+from tcompiler.storage.statistics import count_cells
 
 # Earlier statements are written out in a later one for as long as it stays this small.
 _MOST_NODES, _MOST_DEPTH = 2000, 100
+_MOST_STREAMED_NODES = 40
 
 
 def statement_symmetries(
@@ -71,6 +74,24 @@ class _Writer:
         below = depth + step.expr.depth
         values = dict(zip(map(str, step.target.subscripts), at.subscripts, strict=True))
         return inline(substitute(step.expr, values, rename))
+
+
+def rows_of_moments(assignments: Sequence[Assignment], symmetry: Mapping[str, Groups]) -> set[str]:
+    """The statements that are a little elementwise work on the rows that a symmetric one sums."""
+    sizes: dict[str, int] = {}
+    for step in assignments:
+        read = accesses(step.expr)
+        size = step.expr.weight + sum(sizes.get(access.name, 0) for access in read)
+        large = count_cells(step.shape) > MOST_FOR_ROWS and size <= _MOST_STREAMED_NODES
+        if read and large and not any(isinstance(node, Reduce) for node in walk(step.expr)):
+            sizes[step.target.name] = size
+    found: set[str] = set()
+    for step in reversed(assignments):
+        name, read = step.target.name, accesses(step.expr)
+        if name not in found:
+            read = [a for a in read if symmetry.get(name) and not a.free <= step.target.free]
+        found.update(access.name for access in read if access.name in sizes)
+    return found
 
 
 def require_symmetric(step: Assignment, symmetry: Groups, source: str) -> None:
