@@ -16,7 +16,7 @@ from tcompiler.algorithms import samples, summaries
 from tcompiler.cli import main
 
 ORDERS = range(2, 7)
-X = np.random.default_rng(0).gamma(2, size=(203, 3)) @ [[1, 0.5, 0], [0, 1, -1], [0.2, 0, 1]]
+X = np.random.default_rng(0).gamma(2, size=(192, 3)) @ [[1, 0.5, 0], [0, 1, -1], [0.2, 0, 1]]
 # Columns that are full, a tenth full and empty.
 HOLES = X * (np.random.default_rng(1).random(X.shape) < [1, 0.1, 0])
 
@@ -59,7 +59,8 @@ def assert_close(tensor, expected, tolerance=1e-12):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_ROWS", 50)
+    """Several batches, of a length that lets most tests share their compiled kernels."""
+    monkeypatch.setattr(samples, "_MOST_ROWS", 64)
     monkeypatch.setattr(samples, "_SPARSE_ENTRIES", 60)
 
 
@@ -86,10 +87,10 @@ def test_the_norms_of_the_wine_data(shared, columns, norms):
 
 @pytest.mark.parametrize(
     "given",
-    [np.asfortranarray(X)[::-2], X.astype(">f8"), (X * 1e8).astype(np.int64), X[:, :1], X[:1]],
+    [np.asfortranarray(X)[130::-1], X.astype(">f8"), (X * 1e8).astype(np.int64), X[:, :1], X[:1]],
     ids=["strided", "big-endian", "integers that overflow", "one column", "one row"],
 )
-def test_kinds_of_arrays(given):
+def test_kinds_of_arrays(given, small_batches):
     assert_close(tc.moment(given, 3), raw(given, 3))
     assert_close(tc.moment(given, 3, center=True, target=tc.CPU(1)), central(given, 3))
 
@@ -112,7 +113,7 @@ def test_sparse_samples_are_never_made_dense():
     assert_close(tc.cumulant(tall, 2), expected)
 
 
-def test_a_large_mean():
+def test_a_large_mean(small_batches):
     far = X + np.array([1e9, -1e12, 0])
     assert_close(tc.moment(far, 3, center=True), central(far, 3))
     assert_close(tc.cumulant(far, 4), by_partitions(far - far[0], 4), 1e-11)
@@ -136,7 +137,7 @@ def test_float32_over_ten_million_rows_in_constant_memory(tmp_path):
         assert peak < mapped.nbytes / 8
 
 
-def test_nan_stays_in_its_column():
+def test_nan_stays_in_its_column(small_batches):
     spoiled = X.copy()
     spoiled[5, 1] = np.nan
     found = tc.cumulant(spoiled, 4).to_dense()
@@ -165,11 +166,11 @@ def test_refusals(function, arguments, message):
         function(*arguments)
 
 
-def test_an_accumulator_gives_every_order():
+def test_an_accumulator_gives_every_order(small_batches):
     totals = tc.MomentAccumulator(6)
     for part in np.split(X, [0, 1, 90]):
         totals = pickle.loads(pickle.dumps(totals.update(part)))
-    assert repr(totals) == "MomentAccumulator(order=6, count=203)"
+    assert repr(totals) == "MomentAccumulator(order=6, count=192)"
     np.testing.assert_allclose(totals.mean, X.mean(0))
     for order in ORDERS:
         assert_close(totals.moment(order), raw(X, order))
@@ -183,17 +184,17 @@ def test_batches_of_any_length_share_a_few_plans():
 
 
 @pytest.mark.parametrize("means", [(0, 0), (1e9, 1e9), (1e9, 1e9 + 50), (-1e9, 1e6)])
-def test_merging_whatever_the_means(means):
+def test_merging_whatever_the_means(means, small_batches):
     parts = X[:40] + means[0], X[40:] + means[1]
     first, second = tc.MomentAccumulator(4), tc.MomentAccumulator(5).update(parts[1])
     first.merge(tc.MomentAccumulator(4)).update(tc.asarray(parts[0], "csr")).merge(second)
-    assert (first.count, second.count) == (203, 163)
+    assert (first.count, second.count) == (192, 152)
     assert_close(first.moment(center=True), central(np.vstack(parts), 4))
     assert_close(second.moment(3, center=True), central(parts[1], 3))
     assert_close(first.merge(first).moment(3, center=True), central(np.vstack(parts), 3))
 
 
-def test_an_accumulator_refuses_and_stays_as_it_was():
+def test_an_accumulator_refuses_and_stays_as_it_was(small_batches):
     totals, narrow = tc.MomentAccumulator(3).update(X), tc.MomentAccumulator(3).update(X[:, :2])
     for call, message in [
         (tc.MomentAccumulator(3).cumulant, "no rows yet"),
@@ -210,7 +211,7 @@ def test_an_accumulator_refuses_and_stays_as_it_was():
 
 
 @pytest.mark.parametrize("scale", [1, 1e50])
-def test_kurtosis_vectors_are_singular_vectors(scale):
+def test_kurtosis_vectors_are_singular_vectors(scale, small_batches):
     values, vectors = tc.kurtosis_vectors(tc.cumulant(X * scale, 4))
     left, expected, _ = np.linalg.svd(by_partitions(X, 4).reshape(3, -1))
     np.testing.assert_allclose(values, expected * scale**4)
@@ -218,7 +219,7 @@ def test_kurtosis_vectors_are_singular_vectors(scale):
     assert (vectors.max(0) == np.abs(vectors).max(0)).all()
 
 
-def test_kurtosis_vectors_need_a_finite_fourth_cumulant():
+def test_kurtosis_vectors_need_a_finite_fourth_cumulant(small_batches):
     for K in (X, tc.cumulant(X, 3), tc.asarray(np.full((2,) * 4, np.nan), "symmetric")):
         with pytest.raises(tc.Error, match=r"^K "):
             tc.kurtosis_vectors(K)
@@ -233,7 +234,7 @@ def test_the_example_finds_what_pca_misses(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
+def files(tmp_path, monkeypatch, small_batches):
     monkeypatch.chdir(tmp_path)
     np.savetxt("X.csv", X, delimiter=";", header="u;v;w", comments="")
     np.save("X.npy", X)
@@ -252,10 +253,10 @@ def files(tmp_path, monkeypatch):
     ids=lambda item: item if isinstance(item, str) else "",
 )
 def test_the_command(files, capsys, monkeypatch, line, expected):
-    monkeypatch.setattr("tcompiler.io.samples._PART_BYTES", 1000)
+    monkeypatch.setattr("tcompiler.io.samples._PART_BYTES", 1024)
     assert main(["moment", *line.split(), "-o", "K.npz"]) == 0
     assert_close(tc.read("K.npz"), expected, 1e-11)
-    assert "203 rows of" in capsys.readouterr().err
+    assert "192 rows of" in capsys.readouterr().err
 
 
 def test_the_command_prints_a_small_result(files, capsys):
