@@ -17,6 +17,7 @@ from tcompiler.planner.dense import choice, notation
 
 # The list's contractions are scaled down to this much work and this many elements a tensor.
 _MOST_FLOPS, _MOST_ELEMENTS = 2e9, 8e6
+_FAR_BEHIND = 2
 
 
 class Case(NamedTuple):
@@ -85,8 +86,9 @@ def _kernel(case: Case, threads: int) -> tc.Kernel:
 
 
 def _forced(case: Case, operands: dict[str, Any], threads: int) -> dict[str, Callable[[], Any]]:
-    """The best plan of each kind of mapping that the case allows."""
+    """The best plan of each kind of mapping that the case allows, but for the chosen one."""
     candidates, calls = choice.candidates, {}
+    chosen = _kernel(case, threads).plan(operands).source
 
     def kind(candidate: Any) -> str:
         return "copy" if candidate.copies else notation.mapping_kind(candidate.product)
@@ -98,9 +100,21 @@ def _forced(case: Case, operands: dict[str, Any], threads: int) -> dict[str, Cal
             _total=lambda candidate: candidate.nanoseconds * 1e-15,
         ):
             kernel = _kernel(case, threads)
-            if any("mapping" in step for step in kernel.plan(operands).to_dict()["steps"]):
+            plan = kernel.plan(operands)
+            if any("mapping" in step for step in plan.to_dict()["steps"]) and plan.source != chosen:
                 calls[f"forced {wanted}"] = functools.partial(kernel, operands)
     return calls
+
+
+def _race_of_the_near(
+    own: dict[str, Callable[[], Any]], peers: dict[str, Callable[[], Any]], rounds: int
+) -> dict[str, float]:
+    """After one round, those far behind the best of their side drop out."""
+    first, near = race(own | peers, 1), {"ours": own["ours"]}
+    for side in (own, peers):
+        best = min(map(first.__getitem__, side))
+        near |= {who: call for who, call in side.items() if first[who] < _FAR_BEHIND * best}
+    return first | {who: min(first[who], time) for who, time in race(near, rounds - 1).items()}
 
 
 def peak_flops(threads: int) -> float:
@@ -125,10 +139,10 @@ def _measure(title: str, cases: list[Case], setup: Setup, report: Report) -> dic
             for call in (*peers.values(), *forced.values()):
                 assert np.allclose(call(), expected, rtol=1e-10)
             del expected
-            seconds = race({"ours": ours, **peers, **forced}, setup.rounds)
+            seconds = _race_of_the_near({"ours": ours, **forced}, peers, setup.rounds)
         best, plan = min(peers, key=seconds.__getitem__), kernel.plan(operands)
         found["speed"].append(seconds[best] / seconds["ours"])
-        found["choice"].append(seconds["ours"] / min(seconds[who] for who in forced))
+        found["choice"].append(seconds["ours"] / min(seconds[who] for who in ("ours", *forced)))
         found["memory"].append(plan.temporary_bytes / arrays[0].nbytes)
         mapping = ", ".join(step.get("mapping", "nest") for step in plan.to_dict()["steps"])
         sizes = "x".join(str(case.extents[index]) for index in sorted(case.extents))
@@ -165,7 +179,7 @@ def run_listed(setup: Setup, report: Report) -> None:
         return
     speeds = _measure("TCCG", [*_listed(path)], setup, report)["speed"]
     report.at_least("TCCG against the best peer", 1.3, speeds)
-    report.at_least("The same, in every case", 0.9, speeds)
+    report.at_least("The same, in every case", 0.9, speeds, every=True)
 
 
 def run_mttkrp(setup: Setup, report: Report) -> None:

@@ -113,7 +113,7 @@ def run(setup: Setup, report: Report) -> None:
         rows,
     )
     report.at_least("MTTKRP against the CSF baseline", 2.2, over_baseline)
-    report.at_least("The same, in every case", 1.2, over_baseline)
+    report.at_least("The same, in every case", 1.2, over_baseline, every=True)
     for threads, ratios in over_genten.items():
         report.at_least(
             f"MTTKRP against pygenten, {threads} thread{'s' * (threads > 1)}", 4, ratios

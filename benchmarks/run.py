@@ -46,7 +46,7 @@ def prepare_environment() -> None:
         # TBLIS does not know these processors, and would run its plain C kernels.
         os.environ.setdefault("BLIS_ARCH_TYPE", "skx")
     # Threads still spin between a contender's own calls, but not into the next one's turn.
-    os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="100000")
+    os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="100000", OPENBLAS_THREAD_TIMEOUT="23")
     for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):
         os.environ.setdefault("MKL_RT", str(library))
     warnings.filterwarnings("ignore", "Sparse CSR tensor support")

@@ -94,8 +94,11 @@ class Report:
         self.sections.append(f"## {title}\n\n{note}\n\n{_markdown(heads, rows)}")
         print(self.sections[-1], file=sys.stderr, flush=True)
 
-    def at_least(self, what: str, wanted: float, cases: Sequence[float]) -> None:
-        self._target(what, f"at least {wanted}x", cases, min, lambda ratio: ratio >= wanted)
+    def at_least(
+        self, what: str, wanted: float, cases: Sequence[float], *, every: bool = False
+    ) -> None:
+        """A target for the geometric mean, or with `every`, for the worst case."""
+        self._target(what, f"at least {wanted}x", cases, min, lambda ratio: ratio >= wanted, every)
 
     def at_most(self, what: str, wanted: float, cases: Sequence[float]) -> None:
         self._target(what, f"at most {wanted}x", cases, max, lambda ratio: ratio <= wanted)
@@ -107,12 +110,14 @@ class Report:
         cases: Sequence[float],
         worst: Callable[..., float],
         meets: Callable[[float], bool],
+        every: bool = False,
     ) -> None:
         if cases:
-            mean = geometric_mean(cases)
-            shown = times(mean) if meets(mean) else f"**{times(mean)}, missed**"
+            shown = [times(figure) for figure in (geometric_mean(cases), worst(cases))]
+            if not meets(worst(cases) if every else geometric_mean(cases)):
+                shown[every] = f"**{shown[every]}, missed**"
             met = f"{sum(map(meets, cases))} of {len(cases)}"
-            self.targets.append((what, wanted, shown, times(worst(cases)), met))
+            self.targets.append((what, wanted, *shown, met))
             print(*self.targets[-1], file=sys.stderr, flush=True)
 
     def text(self, suite: str, machine: str) -> str:

@@ -249,7 +249,7 @@ def write_dense_contraction(random):
     roles = "mnk" + "".join(random.choices("bmnk", k=random.randint(0, 3)))
     writer.extents, cells = {}, 1
     for index in random.sample(range(len(roles)), len(roles)):
-        extent = random.choice([2, 3, 4, 5, 8, 13, 24, 37, 1] if cells < 600 else [2, 3, 1])
+        extent = random.choice([2, 3, 4, 5, 8, 13, 16, 24, 37, 1] if cells < 600 else [2, 3, 1])
         writer.extents[f"{roles[index]}{index}"], cells = extent, cells * extent
 
     def having(kinds):

@@ -1,7 +1,11 @@
 """Dense contractions at sizes where they are mapped to BLAS or to register tiles."""
 
+import contextlib
 import itertools
+import math
+import re
 import threading
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,8 +15,10 @@ from strategies import laid_out
 from support import random_dense, run_python
 
 import tcompiler as tc
-from tcompiler.native import blas
-from tcompiler.planner.dense import choice
+from tcompiler.kernel import kernel as kernel_module
+from tcompiler.native import blas, script
+from tcompiler.native.host import processor
+from tcompiler.planner.dense import choice, tiles
 
 # Of Shi, Niranjan, Anandkumar and Cecka, in column-major order.
 SINGLE_INDEX = [
@@ -26,15 +32,27 @@ def mappings(plan):
     return [step.get("mapping", step["kind"]) for step in plan.to_dict()["steps"]]
 
 
-def only(kind, copies=False):
+def only(kind, copies=False, wanted=lambda method: True):
     """Leave the planner one kind of mapping, whatever a plain nest would cost."""
     candidates = choice.candidates
 
     def chosen(problem):
         found = (c for c in candidates(problem) if type(c.product.method).__name__ == kind)
-        return [candidate for candidate in found if bool(candidate.copies) == copies]
+        return [c for c in found if bool(c.copies) == copies and wanted(c.product.method)]
 
     return mock.patch.multiple(choice, candidates=chosen, _total=lambda c: c.nanoseconds * 1e-15)
+
+
+@contextlib.contextmanager
+def small_caches(wanted=lambda tiles: True):
+    """Tiles, planned for a machine on which a small tensor is as awkward as a large one."""
+    machine = replace(processor(), cache_bytes=(2048, 16384, 65536))
+    with (
+        mock.patch.object(kernel_module, "processor", return_value=machine),
+        mock.patch.multiple(tiles, _REFINED=1000, _NEAR_BEST=1000),
+        only("Tiles", wanted=wanted),
+    ):
+        yield
 
 
 @pytest.mark.parametrize("n", [32, 128])
@@ -49,11 +67,87 @@ def test_no_single_index_case_copies_an_operand(n):
         assert n < 128 or plan.temporary_bytes < 8 * n**3 / 4
 
 
-@pytest.mark.parametrize(("a", "b"), SINGLE_INDEX[::13])
-def test_single_index_cases(a, b):
+def single_index_case(a, b):
     extents = {"m": 37, "n": 29, "p": 26, "k": 41}
     A, B = (np.asfortranarray(random_dense(*map(extents.get, labels))) for labels in (a, b))
-    np.testing.assert_allclose(tc.einsum(f"{a},{b}->mnp", A, B), np.einsum(f"{a},{b}->mnp", A, B))
+    kernel = tc.compile(f"C[p,n,m] = A[{','.join(a)}] * B[{','.join(b)}]")
+    return kernel, {"A": A, "B": B}, np.einsum(f"{a},{b}->pnm", A, B)
+
+
+@pytest.mark.parametrize(("a", "b"), SINGLE_INDEX[::13])
+def test_single_index_cases(a, b):
+    kernel, operands, expected = single_index_case(a, b)
+    np.testing.assert_allclose(kernel(operands), expected)
+
+
+def test_blas_takes_all_but_the_eight_exceptional_cases():
+    taken = 0
+    with only("Blas"):
+        for kernel, operands, expected in itertools.starmap(single_index_case, SINGLE_INDEX):
+            if "GEMM" in mappings(kernel.plan(operands))[0]:
+                np.testing.assert_allclose(kernel(operands), expected)
+                taken += 1
+    assert taken == 28
+
+
+def test_short_runs_of_columns_and_a_streamed_result():
+    A, B = random_dense(9, 19), random_dense(96, 9, 23)
+    expected = np.einsum("kn,mkp->pnm", A, B)
+    with small_caches(lambda tiles: tiles.columns.run and tiles.streams and tiles.ahead):
+        kernel = tc.compile("C[p,n,m] = A[k,n] * B[m,k,p]", target=tc.CPU(3))
+        assert "past the caches" in str(kernel.plan(A=A, B=B))
+        np.testing.assert_allclose(kernel(A=A, B=B), expected)
+        # An array that starts anywhere in a cache line.
+        for start in range(8):
+            room = np.zeros(expected.size + 8)
+            kernel(A=A, B=B, out=room[start:][: expected.size].reshape(expected.shape))
+            np.testing.assert_allclose(room, np.pad(expected.ravel(), (start, 8 - start)))
+
+
+def test_short_runs_of_the_depth_and_both_factors_packed():
+    A, B = random_dense(21, 43, 24), random_dense(50, 24, 21)
+    with small_caches(lambda tiles: tiles.depth.run and tiles.left and tiles.ahead):
+        kernel = tc.compile("C[i,j] = A[d,i,c] * B[j,c,d]", target=tc.CPU(3))
+        assert "at a time" in str(kernel.plan(A=A, B=B))
+        np.testing.assert_allclose(kernel(A=A, B=B), np.einsum("dic,jcd->ij", A, B))
+
+
+@pytest.mark.parametrize(
+    ("source", "subscripts"),
+    [
+        ("K[a,b] = X[n,a] * X[n,b] * w[n] / size(n)", "na,nb,n->ab"),
+        (
+            "K[a,b,c,d,e] = X[n,a] * X[n,b] * X[n,c] * X[n,d] * X[n,e] * w[n]",
+            "na,nb,nc,nd,ne,n->abcde",
+        ),
+    ],
+)
+def test_tiles_over_the_unique_entries(source, subscripts):
+    order = len(subscripts.partition(">")[2])
+    operands = {"X": random_dense(70, 61 if order == 2 else 13), "w": random_dense(70)}
+    arrays = [operands[name] for name in re.findall(r"([Xw])\[", source)]
+    expected = np.einsum(subscripts, *arrays) / (70 if "size" in source else 1)
+    with small_caches():
+        kernel = tc.compile(source, formats={"K": "symmetric"}, target=tc.CPU(3))
+        assert "staircase" in str(kernel.plan(operands))
+        np.testing.assert_allclose(np.asarray(kernel(operands)), expected, atol=1e-9)
+
+
+def test_tiles_over_two_groups_of_unique_entries():
+    X, Y = random_dense(900, 13), random_dense(900, 19, seed=1)
+    kernel = tc.compile("K[a,r,b,s] = X[n,a] * X[n,b] * Y[n,r] * Y[n,s]")
+    assert str(kernel.plan(X=X, Y=Y)).count("is computed") == 2
+    expected = np.einsum("na,nb,nr,ns->arbs", X, X, Y, Y)
+    np.testing.assert_allclose(kernel(X=X, Y=Y), expected, atol=1e-9)
+
+
+def test_a_fourth_moment_takes_its_unique_work_and_no_memory_for_rows():
+    source = "K[a,b,c,d] = X[n,a] * X[n,b] * X[n,c] * X[n,d]"
+    kernel = tc.compile(source, formats={"K": "symmetric"}, target=tc.CPU(2))
+    plan = kernel.plan(X=tc.Spec((10**7, 60)))
+    assert mappings(plan) == ["register tiles"]
+    assert plan.flops == 2 * 10**7 * math.comb(63, 4)
+    assert plan.temporary_bytes < 30e6
 
 
 @pytest.mark.parametrize(
@@ -85,7 +179,8 @@ def test_every_mapping_over_several_blocks_and_threads(kind, copies, dtype):
         A, B = A * (1 + 2j), B.conj() * (3 - 1j)
     with only(kind, copies):
         kernel = tc.compile("C[b,i,j] = A[b,i,l,k] * B[l,b,j,k]", target=tc.CPU(3))
-        assert (len(mappings(kernel.plan(A=A, B=B))) > 1) == copies
+        *before, last = mappings(kernel.plan(A=A, B=B))
+        assert (bool(before), last.split()[-1]) == (copies, "GEMM" if kind == "Blas" else "tiles")
         C = kernel(A=A, B=B)
     expected = np.einsum("bilk,lbjk->bij", A, B, optimize=True)
     np.testing.assert_allclose(C, expected, rtol=200 * np.finfo(dtype).eps)
@@ -133,12 +228,14 @@ def test_blas_starts_no_threads_while_ours_call_it_and_gets_them_back():
         pools = threadpoolctl.ThreadpoolController().lib_controllers
         return [pool.get_num_threads() for pool in pools if "numpy" in pool.filepath]
 
-    A = random_dense(4, 120, 120)
+    A, during = random_dense(4, 120, 120), []
     with only("Blas"), threadpoolctl.threadpool_limits(2, "blas"):
-        with blas.library():
-            assert threads() == [1]
         kernel = tc.compile("C[b,i,j] = A[b,i,k] * A[b,k,j]", target=tc.CPU(2))
         np.testing.assert_allclose(kernel(A=A), A @ A)
+        with mock.patch.object(script.Script, "_run_legs") as legs:
+            legs.side_effect = lambda *_: during.append(threads())
+            kernel(A=A)
+        assert during == [[1]]
         callers = [
             threading.Thread(target=lambda: [kernel(A=A) for _ in range(20)]) for _ in range(3)
         ]
@@ -157,21 +254,24 @@ kernel, A = tc.compile("C[b,i,j] = A[b,i,k] * A[b,k,j]"), np.ones((8, 100, 100))
 assert "GEMM" in kernel.plan(A=A).to_dict()["steps"][0]["mapping"]
 threadpoolctl.threadpool_limits(2)
 kernel(A=A)
-threading.Thread(target=lambda: all(iter(lambda: kernel(A=A).sum(), 0)), daemon=True).start()
+busy = threading.Thread(target=lambda: all(iter(lambda: kernel(A=A).sum(), 0)), daemon=True)
+busy.start()
 for _ in range(20):
     if not (child := os.fork()):
         signal.alarm(60)
         threads = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
         os._exit(int(threads != {2} or kernel(A=A).sum() != 8e6))
     assert os.waitpid(child, 0)[1] == 0
-os._exit(0)
+os._exit(not busy.is_alive())
 """
     run_python(code)
 
 
 def test_without_a_usable_blas_tiles_do_the_work(monkeypatch):
+    monkeypatch.setattr(choice, "_LEAD_OF_BLAS", 0.01)
+    source, A = "C[i,j] = A[i,k] * A[k,j]", random_dense(200, 200, dtype="complex128")
+    assert mappings(tc.compile(source).plan(A=A)) == ["flattened GEMM"]
     monkeypatch.setattr(blas, "library", lambda: None)
-    A = random_dense(200, 200, dtype="complex128")
-    kernel = tc.compile("C[i,j] = A[i,k] * A[k,j]")
+    kernel = tc.compile(source)
     assert mappings(kernel.plan(A=A)) == ["register tiles"]
     np.testing.assert_allclose(kernel(A=A), A @ A)
