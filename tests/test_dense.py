@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import threading
+import tracemalloc
 from dataclasses import replace
 from unittest import mock
 
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from strategies import laid_out
-from support import random_dense, run_python
+from support import random_dense, random_sparse, run_python
 
 import tcompiler as tc
 from tcompiler.kernel import kernel as kernel_module
@@ -88,6 +89,48 @@ def test_blas_takes_all_but_the_eight_exceptional_cases():
                 np.testing.assert_allclose(kernel(operands), expected)
                 taken += 1
     assert taken == 28
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "C[i,j] = A[i,k] * B[k,j]",
+        "C[i,j] = A[i,k] * A[j,k]",
+        "C[i,j] = A[i,0] + B[1,j]",
+        "C[i,i] = A[i,0]",
+        "C[i,j] = S[i,k] * B[k,j]",
+    ],
+)
+def test_out_is_written_as_it_lies(source):
+    A, B, S = random_dense(600, 8), random_dense(8, 600), random_sparse((600, 8), 500)
+    operands = {name: x for name, x in {"A": A, "B": B, "S": S}.items() if f"{name}[" in source}
+    kernel = tc.compile(source, formats={"C": "dense"}, target=tc.CPU(2))
+    for view in (lambda room: room[:600].T[:600], lambda room: room[1:601, 3:603]):
+        out = view(room := np.full((602, 610), 7.0))
+        view(expected := room.copy())[...] = tc.reference(source, operands)
+        for _ in range(2):
+            kernel(operands, out=out)
+        tracemalloc.start()
+        assert kernel(operands, out=out) is out
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        np.testing.assert_allclose(room, expected)
+        assert peak < out.nbytes * 0.6
+        assert kernel.plan(operands, out=out)._plan.tensors["C"].strides != (600, 1)
+
+
+def test_only_a_written_reciprocal_is_packed():
+    A, B = random_dense(60, 50), random_dense(50, 70) + 9
+    assert mappings(tc.compile("C[i,j] = A[i,k] / B[k,j]").plan(A=A, B=B)) == ["nest"]
+    kernel = tc.compile("C[i,j] = A[i,k] * (1 / B[k,j])")
+    assert mappings(kernel.plan(A=A, B=B)) == ["register tiles"]
+    np.testing.assert_allclose(kernel(A=A, B=B), A @ (1 / B))
+
+
+def test_an_out_that_overlaps_itself_is_refused():
+    out = np.lib.stride_tricks.as_strided(np.zeros(9), (5, 5), (8, 8))
+    with pytest.raises(tc.Error, match="overlaps itself"):
+        tc.compile("C[i,j] = x[i] * x[j]")(x=np.ones(5), out=out)
 
 
 def test_short_runs_of_columns_and_a_streamed_result():

@@ -29,7 +29,14 @@ from tcompiler.kernel.operands import (
     unwrapped,
 )
 from tcompiler.kernel.options import make_request
-from tcompiler.kernel.results import Profile, as_symmetric, checked_out, returned, written_in_place
+from tcompiler.kernel.out import (
+    Strides,
+    checked_out,
+    follows,
+    strides_to_plan_for,
+    written_in_place,
+)
+from tcompiler.kernel.results import Profile, as_symmetric, returned
 from tcompiler.kernel.shortcuts import (
     Fork,
     Packed,
@@ -64,6 +71,8 @@ class _Entry:
     # The operands whose identity matters, and those of them that were the same.
     lookalikes: Lookalikes
     aliases: Aliases
+    # Results that are written straight to arrays which are not in C order.
+    strides: Strides
     executable: Executable | None = None
     recording: Recording | None = None
     recordable: bool = True
@@ -107,16 +116,13 @@ class Kernel:
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
-        entry = self._entry(collect(operands, named, self._operands), their_own=True)
-        if out is not None:
-            checked_out(out, entry.plan, self._request.symmetric)
-        return Plan(entry.plan)
+        return Plan(self._entry_for(collect(operands, named, self._operands), out, True).plan)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
         values = collect(operands, named, self._operands)
         start = time.perf_counter()
-        entry = self._entry(values)
+        entry = self._entry_for(values, out)
         planned = time.perf_counter()
         entry = self._compiled(entry, values)
         seconds = {"plan": planned - start, "compile": time.perf_counter() - planned}
@@ -141,8 +147,24 @@ class Kernel:
         }
         return functools.partial(compile, **options), (request.program.source,)
 
+    def _entry_for(self, values: Mapping[str, Any], out: Any, their_own: bool = False) -> _Entry:
+        """The plan that writes to `out` as it lies, if there is one; or else the plain one."""
+        entry = self._entry(values, their_own)
+        if out is not None:
+            arrays = checked_out(out, entry.plan, self._request.symmetric)
+            if strides := strides_to_plan_for(
+                arrays, entry.plan, [*map(unwrapped, values.values())]
+            ):
+                strided = self._entry(values, True, strides=strides)
+                return strided if follows(strided.plan, strides) else entry
+        return entry
+
     def _entry(
-        self, values: Mapping[str, Any], their_own: bool = False, caution: float = 1.0
+        self,
+        values: Mapping[str, Any],
+        their_own: bool = False,
+        caution: float = 1.0,
+        strides: Strides = (),
     ) -> _Entry:
         """The plan for these operands; with `their_own`, not one made for similar ones."""
         threads, limit = self._target.threads or usable_cores(), self._request.memory_limit
@@ -150,17 +172,18 @@ class Kernel:
         kinds = (*[signature(value, *seen) for value in values.values()],)
         sets = self._alike(kinds, values)
         aliases = aliases_among(sets, [*values.values()]) if sets else ()
-        entry = self._entries.get(key := (threads, kinds, aliases))
+        entry = self._entries.get(key := (threads, kinds, aliases, strides))
         if entry is None or caution > 1 or (their_own and entry.serials != _serials(values)):
             operands = {name: describe(value, *seen) for name, value in values.items()}
             same = {self._operands[later]: self._operands[first] for later, first in aliases}
             with stack_room():
                 machine = plan.Machine(processor(), threads, physical_bytes(), limit, caution)
-                planned = plan_program(replace(self._request, aliases=same), operands, machine)
+                request = replace(self._request, aliases=same, strides=dict(strides))
+                planned = plan_program(request, operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
                 self._shortcuts.clear()
-            entry = self._entries[key] = _Entry(planned, _serials(values), sets, aliases)
+            entry = self._entries[key] = _Entry(planned, _serials(values), sets, aliases, strides)
         return entry
 
     def _alike(self, kinds: tuple[Hashable, ...], values: Mapping[str, Any]) -> Lookalikes:
@@ -180,14 +203,14 @@ class Kernel:
         if entry.executable is None:
             refuse_specs(values)
             # A plan is refused on its estimates, so they must be those of these operands.
-            entry = self._entry(values, their_own=True)
+            entry = self._entry(values, their_own=True, strides=entry.strides)
             with stack_room():
                 entry.executable = Executable(entry.plan)
         return entry
 
     def _recorded(self, entry: _Entry, values: Mapping[str, Any]) -> Recording | None:
         """The plan as one native call, if it can be one, and its sparse operands will be back."""
-        if not entry.recordable or entry.serials != _serials(values):
+        if not entry.recordable or entry.strides or entry.serials != _serials(values):
             return None
         sparse = (value for value in values.values() if isinstance(value, Copies))
         recording = entry.recording
@@ -248,7 +271,7 @@ def run_admitted(
 
     Gives the results, and if there is one, a shortcut for further calls of this kind.
     """
-    entry = kernel._compiled(kernel._entry(values), values)
+    entry = kernel._compiled(kernel._entry_for(values, out), values)
     results = kernel._run(entry, values, out)
     recording, plain = entry.recording, out is None or type(out) is np.ndarray
     if recording is None or not plain or entry.serials != _serials(values):

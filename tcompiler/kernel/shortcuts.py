@@ -11,7 +11,8 @@ from numpy import ndarray
 from tcompiler.backends.cpu.recording import Recording
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among
 from tcompiler.kernel.operands import unwrapped
-from tcompiler.kernel.results import Results, as_symmetric, returned, written_in_place
+from tcompiler.kernel.out import written_in_place
+from tcompiler.kernel.results import Results, as_symmetric, returned
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
 from tcompiler.storage.copies import Copies

@@ -78,6 +78,8 @@ class Request:
     memory_limit: int | None = None
     symmetric: frozenset[str] = frozenset()
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # Of the dense results that are not to be in C order, in elements.
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
@@ -128,6 +130,7 @@ class _Planner:
         # Tensors that are read under another name, in the format that the user chose.
         self.aliases: dict[str, str] = {}
         self.formats: dict[str, Format | None] = {}
+        self.strides: dict[str, tuple[int, ...]] = {}
         self.inlined: dict[str, Assignment] = {}
         self.shared = sharing.Shared(shared, self.steps.compute)
         self.problems: list[Problem] = []
@@ -147,6 +150,7 @@ class _Planner:
             for name, stored in typing.stored.items()
             if name in request.formats
         }
+        self.strides = {results[name]: strides for name, strides in request.strides.items()}
         work = _needed(work, set(results.values()))
         assignments = [step for step in work if isinstance(step, Assignment)]
         self.find_symmetry(typing, assignments)
@@ -372,13 +376,16 @@ class _Planner:
             step.shape,
             sparse,
             masked=read_later,
+            strides=self.strides.get(name),
             order=format.order if format else None,
             symmetry=symmetry,
             packed=symmetry if name in self.symmetric else (),
         )
         if step.initial:
             self.compute(self.expanded(step.initial), sparse=False, read_later=False)
-            destination = Destination(step.target, step.shape, continues=True)
+            destination = Destination(
+                step.target, step.shape, continues=True, strides=destination.strides
+            )
         self.solve(self.problem(step, destination), step.target.name)
 
 

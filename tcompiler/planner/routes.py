@@ -92,7 +92,9 @@ def _then_expanded(problem: Problem) -> Iterator[list[Problem]]:
         return
     packed = replace(target, name=_new_name(problem, target.name))
     masked = destination.masked or destination.sparse
-    unique = replace(destination, target=packed, sparse=False, masked=masked, packed=groups)
+    unique = replace(
+        destination, target=packed, sparse=False, masked=masked, packed=groups, strides=None
+    )
     yield [replace(problem, destination=unique), replace(problem, expr=packed)]
     if destination.sparse and problem.setting.machine.memory_limit is None:
         # The step that adds this nest also lists the other entries.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tcompiler.ir import rewrites
-from tcompiler.ir.expr import Access, Expr, Reduce, accesses, type_of, walk
-from tcompiler.ir.rewrites import Factor, Product, as_product, multiply, operands, reduces
+from tcompiler.ir.expr import Access, Apply, Const, Expr, Reduce, accesses, type_of, walk
+from tcompiler.ir.rewrites import Factor, as_product, multiply, operands, reduces
 from tcompiler.lazy import lazy
 from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.dense.strides import Steps, size, steps_of
@@ -75,7 +75,7 @@ def forms(problem: Problem) -> Iterator[Form]:
     if not all(any(index in f.expr.free for f in inside) for index in results):
         return
     seen = set()
-    for left, right in _sides(inside, product):
+    for left, right in _sides(inside, whole):
         batch = tuple(i for i in results if i in left.free and i in right.free)
         rows = tuple(i for i in results if i not in right.free)
         columns = tuple(i for i in results if i not in left.free)
@@ -115,17 +115,23 @@ def _only_sum(expr: Expr) -> Expr | None:
     return _only_sum(holding[0]) if len(holding) == 1 else None
 
 
-def _sides(factors: list[Factor], product: Product) -> Iterator[tuple[Expr, Expr]]:
-    count = len(factors)
+def _sides(factors: list[Factor], whole: Expr) -> Iterator[tuple[Expr, Expr]]:
+    count, dtype = len(factors), type_of(whole)
+    quotients = (node.args for node in walk(whole) if isinstance(node, Apply) and node.op == "div")
+    inverted = {
+        below for above, below in quotients if isinstance(above, Const) and above.value == 1
+    }
     counts = range(1, count) if count <= _MOST_TO_SHARE_OUT else (1, count - 1)
     subsets = [chosen for n in counts for chosen in itertools.combinations(range(count), n)]
     subsets += [(*part,) for n in range(1, count) for part in (range(n), range(n, count))]
     for chosen in dict.fromkeys(subsets):
         left = [factor for n, factor in enumerate(factors) if n in chosen]
         right = [factor for n, factor in enumerate(factors) if n not in chosen]
-        # A reciprocal could overflow where the quotient does not.
-        if not any(all(factor.divides for factor in side) for side in (left, right)):
-            yield multiply(left, product.dtype), multiply(right, product.dtype)
+        # A reciprocal could overflow where the quotient does not, so we write none.
+        if not any(
+            all(f.divides and f.expr not in inverted for f in side) for side in (left, right)
+        ):
+            yield multiply(left, dtype), multiply(right, dtype)
 
 
 def largest(form: Form, expr: Expr) -> Access:
