@@ -10,6 +10,8 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tcompiler.forking import no_fork as _no_fork
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `import tcompiler` and `tcompiler --help` cost nothing.
@@ -94,7 +96,8 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"tcompiler.{_HOMES[name]}"), name)
+    with _no_fork():
+        value = globals()[name] = getattr(import_module(f"tcompiler.{_HOMES[name]}"), name)
     return value
 
 

@@ -1,10 +1,18 @@
 """The disk cache of object code."""
 
+import ast
+import importlib
+import inspect
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import run_python
 
+from tcompiler.backends.cpu import compile as compiling
+from tcompiler.backends.cpu import source
+from tcompiler.native import compiler
 from tcompiler.native.host import processor
 
 JOB = """
@@ -55,3 +63,32 @@ def test_code_for_another_processor_is_not_used(tmp_path):
     if "+avx2" not in processor().features:
         pytest.skip("this machine does not run AVX2")
     assert [job(tmp_path), job(tmp_path, TCOMPILER_CPU="x86-64-v3")] == ["compiled"] * 2
+
+
+def imported_by(module):
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            home = importlib.import_module(node.module)
+            for value in (getattr(home, alias.name) for alias in node.names):
+                yield value.__name__ if inspect.ismodule(value) else node.module
+
+
+def test_every_module_that_shapes_a_kernel_is_in_its_key():
+    waiting, reached = (
+        re.findall(r"from (tcompiler\S+) import .*\"", inspect.getsource(source)),
+        set(),
+    )
+    assert waiting
+    while waiting:
+        name = waiting.pop()
+        if (
+            name.startswith("tcompiler")
+            and (module := importlib.import_module(name)) not in reached
+        ):
+            reached.add(module)
+            if not name.startswith("tcompiler.native"):
+                waiting += imported_by(module)
+    # The compiler is in the key of every native function.
+    assert {Path(module.__file__) for module in reached - {compiler}} == {*compiling._LIBRARY}

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def call(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    words = [*map(str, command)]
+    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -33,14 +34,16 @@ def test_a_wheel_and_a_git_url(tmp_path):
         cwd=source,
     )
     call(sys.executable, "-m", "build", "--outdir", tmp_path, source, cwd=tmp_path)
-    call(sys.executable, "-m", "venv", scripts.parent, cwd=tmp_path)
+    call(sys.executable, "-m", "venv", "--without-pip", scripts.parent, cwd=tmp_path)
+    pip = [sys.executable, "-m", "pip", "--python", scripts / "python"]
     (tmp_path / "X.tns").write_text("1 1 1 2.0\n2 1 1 3.0\n")
     (tmp_path / "F.tns").write_text("matrix\n2\n1 2\n1 10\n")
     job = ["run", MTTKRP, "X=X.tns", "B=F.tns", "C=F.tns"]
-    for package, command in (
-        (next(tmp_path.glob("*.whl")), [scripts / "tcompiler"]),
-        (f"git+{source.as_uri()}", [scripts / "python", "-m", "tcompiler"]),
-    ):
-        call(scripts / "pip", "install", "--no-compile", package, cwd=tmp_path)
-        assert "M: dense 2 x 2 float64; sum 505," in call(*command, *job, cwd=tmp_path)
-        call(scripts / "pip", "uninstall", "--yes", "tcompiler", cwd=tmp_path)
+
+    def works(package, *command):
+        call(*pip, "install", "--no-compile", package, cwd=tmp_path)
+        return "M: dense 2 x 2 float64; sum 505," in call(*command, *job, cwd=tmp_path)
+
+    assert works(next(tmp_path.glob("*.whl")), scripts / "tcompiler")
+    call(*pip, "uninstall", "--yes", "tcompiler", cwd=tmp_path)
+    assert works(f"git+{source.as_uri()}", scripts / "python", "-m", "tcompiler")

@@ -248,11 +248,12 @@ def test_concurrent_callers_share_no_arena_and_few_stay_idle():
 
 
 def test_a_call_made_in_the_middle_of_another():
-    """As a signal handler or a finaliser might, when the arena and the pool are both taken."""
+    """As a signal handler or a finaliser might, when the arena is taken."""
     wake, inner = pool.Pool.wake, []
 
     def interrupted(self, helpers):
-        inner.append(chain_is_right(1))
+        with mock.patch.object(pool.Pool, "wake", wake):
+            inner.append(chain_is_right(1))
         wake(self, helpers)
 
     a, b = random_dense(96, 64), random_dense(64, 96)

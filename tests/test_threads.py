@@ -1,13 +1,22 @@
-"""Balance over threads, concurrent callers and `fork`."""
+"""Balance over threads, concurrent callers, `fork` and Ctrl-C."""
 
+import ast
+import itertools
 import multiprocessing
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse, run_python
 
 import tcompiler as tc
+from tcompiler.forking import no_fork
+from tcompiler.native import blas, pool
+from tcompiler.native.functions import assembled
+from tcompiler.native.memory import address
 from tcompiler.planner.cuts import balanced_tasks
 from tcompiler.storage.tensor import copies_of
 
@@ -65,24 +74,243 @@ def test_fork_while_other_threads_compile_and_run():
         assert all(future.result() for future in busy)
 
 
+FORKING = """
+import faulthandler, os, signal, sys, threading, time, warnings
+warnings.simplefilter("ignore")
+faulthandler.dump_traceback_later(120, exit=True)
+
+def fail(failure):
+    print(repr(failure.exc_value), file=sys.stderr, flush=True)
+    os._exit(1)
+
+threading.excepthook = sys.unraisablehook = fail
+
+def start(work):
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+def in_a_child(check):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(not check()))
+    assert os.waitpid(child, 0)[1] == 0
+
+# Registered after ours, so it tells a thread that a fork is about to wait for it.
+import tcompiler as tc
+from tcompiler.forking import no_fork
+inside, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+
+def until_a_fork_waits():
+    inside.set()
+    forking.wait()
+    time.sleep(0.02)
+"""
+
+
 def test_fork_again_and_again_while_another_thread_plans():
     code = """
-import os, signal, threading, warnings, numpy as np, tcompiler as tc
-warnings.simplefilter("ignore")
+import numpy as np
 
 def work():
     X = tc.sparse(np.random.default_rng().integers(30, size=(2, 3000)), 1.0, (30, 30))
-    return tc.compile("y[i] = X[i,j] * x[j]", reproducible=True)(X=X, x=np.ones(30)).sum()
+    return tc.compile("y[i] = X[i,j] * x[j]", reproducible=True)(X=X, x=np.ones(30)).sum() == 3000
 
 work()
-threading.Thread(target=lambda: all(iter(work, 0)), daemon=True).start()
+thread = start(lambda: all(iter(work, None)))
 for _ in range(40):
-    if not (child := os.fork()):
-        signal.alarm(60)
-        os._exit(int(work() != 3000))
-    assert os.waitpid(child, 0)[1] == 0
+    in_a_child(work)
+assert thread.is_alive()
 """
-    run_python(code)
+    run_python(FORKING + code)
+
+
+def test_a_compilation_that_a_fork_waits_for_may_take_the_locks_of_other_hooks(tmp_path):
+    code = """
+from tcompiler.native import functions
+import concurrent.futures.thread, logging
+from tcompiler.ir.limits import stack_room
+
+def translate(symbol):
+    import llvmlite.binding as llvm
+    until_a_fork_waits()
+    with stack_room(), concurrent.futures.ThreadPoolExecutor(1) as other:
+        other.submit(logging.getLogger, "new").result()
+    return llvm.parse_assembly(f"define void @{symbol}(ptr %frame) {{ ret void }}")
+
+thread = start(lambda: functions.obtain("nothing", translate))
+inside.wait()
+in_a_child(lambda: functions.obtain("nothing", None))
+thread.join()
+"""
+    run_python(FORKING + code, TCOMPILER_CACHE_DIR=tmp_path)
+
+
+def test_a_fork_waits_for_an_import_that_waits_for_another(tmp_path):
+    """The inner module's thread holds its import lock, and the fork is keeping that thread out."""
+    (tmp_path / "inner.py").write_text(
+        "from __main__ import *\nbegun.set()\nuntil_a_fork_waits()\nwith no_fork(): done = True"
+    )
+    code = """
+def outer():
+    with no_fork():
+        entered.set()
+        import inner
+
+begun, entered = threading.Event(), threading.Event()
+start(lambda: __import__("inner"))
+begun.wait()
+start(outer)
+entered.wait()
+in_a_child(lambda: __import__("inner").done)
+"""
+    run_python(FORKING + code, PYTHONPATH=tmp_path)
+
+
+def test_a_fork_cannot_split_any_import_of_a_first_call(tmp_path):
+    code = """
+import os, sys, numpy as np, tcompiler as tc
+from tcompiler.forking import no_fork
+
+class Watch:
+    def find_spec(name, *_):
+        if not no_fork()._is_owned():
+            print(name)
+
+os.chdir(sys.argv[1])
+sys.meta_path.insert(0, Watch)
+X, letters = tc.sparse(([1, 0, 1], [0, 1, 1]), [1.0, 2.0, 3.0]), "abcdefghijklm"
+for name in ("x.tns.gz", "x.mtx", "x.npz", "x.csv"):
+    tc.write(name, X)
+    tc.read(name)
+tc.read("utf-16.csv"), tc.read("utf-8-sig.csv"), tc.read("cp1250.csv", encoding="cp1250")
+tc.evaluate("y[i] = X[i,j] * x[j]", X=X, x=[1.0, 2.0])
+chain = " * ".join(f"M[{a},{b}]" for a, b in zip(letters, letters[1:]))
+str(tc.compile(f"R[a,m] = {chain}").plan(M=np.ones((9, 9))))
+assert "opt_einsum" in sys.modules
+"""
+    for encoding in ("utf-16", "utf-8-sig", "cp1250"):
+        (tmp_path / f"{encoding}.csv").write_text("a,b,value\nx,y,2\n", encoding)
+    assert run_python(code, tmp_path) == ""
+
+
+def late_imports(node, late=False):
+    """The imports within functions that are not within `with no_fork()`."""
+    if isinstance(node, ast.With) and "no_fork()" in map(ast.unparse, node.items):
+        return
+    if isinstance(node, ast.FunctionDef):
+        # These two run within `obtain`.
+        late = node.name not in ("translate", "_with_compiled_callees")
+    if late and isinstance(node, ast.Import | ast.ImportFrom):
+        yield ast.unparse(node)
+    for child in ast.iter_child_nodes(node):
+        yield from late_imports(child, late)
+
+
+def test_every_import_that_is_put_off_makes_a_fork_wait():
+    root = Path(__file__).parents[1]
+    files = [
+        f for top in ("tcompiler", "backends", "frontends") for f in (root / top).rglob("*.py")
+    ]
+    texts = {
+        file: file.read_text("utf-8")
+        for file in files
+        if "cli" not in file.parts[len(root.parts) :]
+    }
+    assert [(f, line) for f in texts for line in late_imports(ast.parse(texts[f]))] == []
+
+
+def interrupted_everywhere(call):
+    """Raise at each point in turn where Python could run a signal's handler, or near it."""
+    for point in itertools.count():
+        events = itertools.count()
+
+        def strike(frame, event, _, point=point, events=events):
+            if event != "c_call" and "native" in frame.f_code.co_filename and next(events) == point:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(strike)
+            call()
+        except KeyboardInterrupt:
+            yield
+        else:
+            assert point > 5
+            return
+        finally:
+            sys.setprofile(None)
+
+
+def test_ctrl_c_gives_blas_its_threads_back_and_lets_a_fork_through():
+    limits = [4]
+    # In Python, so that the profiler sees them. It is told of the files under `native` alone.
+    controls = eval(
+        compile("lambda: limits[-1], lambda n: limits.append(n)", "native", "eval"), locals()
+    )
+    library = blas.Library({}, *controls)
+    for _ in interrupted_everywhere(lambda: library.serially(controls[0])):
+        assert (limits[-1], library._callers) == (4, set())
+        assert not no_fork()._is_owned()
+    assert library.serially(library.serially, controls[0]) == 1
+    assert limits[-1] == 4
+
+
+# Counts the tasks that each thread ran. The frame holds the thread's number, and the counts.
+TALLY = """
+define void @SYMBOL(ptr %frame) nounwind {
+  %words = load { i64, i64, ptr }, ptr %frame
+  %number = extractvalue { i64, i64, ptr } %words, 1
+  %counts = extractvalue { i64, i64, ptr } %words, 2
+  %count = getelementptr i64, ptr %counts, i64 %number
+  %before = atomicrmw add ptr %count, i64 1 monotonic
+  ret void
+}
+"""
+
+
+def tally(threads, tasks=8):
+    counts = np.zeros(8, np.int64)
+    pool.run(assembled(TALLY), np.array([[0, 0, address(counts)]] * tasks), threads, 1)
+    return counts
+
+
+@pytest.fixture
+def own_pool(monkeypatch):
+    monkeypatch.setattr(pool, "_pool", pool.Pool())
+
+
+def test_ctrl_c_leaves_the_pool_free(own_pool):
+    tally(3)
+    for _ in interrupted_everywhere(lambda: tally(3)):
+        offer, unfinished, *_, taken = pool.current().board
+        assert (offer & 0xFFFFFFFF, unfinished, taken) == (0, 0, 0)
+        assert tally(3).sum() == 8
+
+
+def test_of_two_helpers_started_under_one_number_the_later_ends(own_pool):
+    pool.current().wake(1)
+    before = {*threading.enumerate()}
+    bell = pool.current()._start(1)
+    (second,) = {*threading.enumerate()} - before
+    bell.release()
+    second.join(60)
+    assert not second.is_alive()
+
+
+def test_a_slow_helper_takes_no_task_of_a_later_job_for_fewer_threads(own_pool, monkeypatch):
+    # Helpers sleep between looking and claiming, the higher numbers for longer.
+    claim = "  %exchange = cmpxchg"
+    nap = """
+  %long = trunc i64 %number to i32
+  %nap = mul i32 %long, 150
+  %woken = call i32 @usleep(i32 %nap)
+"""
+    assert claim in pool.serving_code()
+    slow = assembled(pool.serving_code().replace(claim, nap + claim) + "declare i32 @usleep(i32)")
+    monkeypatch.setattr(pool, "_serve", lambda: slow)
+    for threads in [4, 2] * 300:
+        counts = tally(threads, tasks=4)
+        assert counts[:threads].sum() == counts.sum() == 4
 
 
 def test_helpers_start_and_do_not_hold_up_the_exit():

@@ -6,13 +6,12 @@ from typing import Any
 from tcompiler.backends.cpu.source import print_module
 from tcompiler.lazy import lazy
 from tcompiler.loops.ir import Function, Role
-from tcompiler.native import functions
+from tcompiler.native import functions, memory
 from tcompiler.native.host import Processor
 
-_LIBRARY = [
-    Path(__file__).with_name(f"{name}.py")
-    for name in ("elementary", "gemm", "intrinsics", "lanes", "ordering", "scalars", "series")
-]
+# What generated source imports, directly or not. A test holds that none is left out.
+_MODULES = ("elementary", "gemm", "intrinsics", "lanes", "ordering", "scalars", "series")
+_LIBRARY = [Path(memory.__file__), *(Path(__file__).with_name(f"{name}.py") for name in _MODULES)]
 
 
 def translate(source: str, symbol: str) -> Any:

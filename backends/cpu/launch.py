@@ -1,6 +1,5 @@
 """Running one nest: allocating its result, filling in its frames and merging private copies."""
 
-import contextlib
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -127,9 +126,15 @@ class Launch:
         filled: Array = frames.words + np.array(addresses)[frames.slots]
         if function.given_word:
             filled[:, function.given_word] = given
-        with (function.calls_blas and blas.library()) or contextlib.nullcontext():
+
+        def run_phases() -> None:
             for phase in tasks.phases:
                 pool.run(function.native, filled[phase], threads, function.worker_word)
+
+        if function.calls_blas and (library := blas.library()):
+            library.serially(run_phases)
+        else:
+            run_phases()
         return filled[:, 0]
 
     def _dense_result(self, memory: Memory, into: Array | None) -> Array:

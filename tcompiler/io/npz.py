@@ -3,6 +3,7 @@
 Ours is a COO archive that both of those libraries open, with a description and the labels added.
 """
 
+import encodings.cp437  # noqa: F401  (zipfile would import it outside `no_fork`)
 import json
 import lzma
 import zipfile

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.io.problems import Defect, listed
 from tcompiler.native.memory import Array
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -53,7 +54,8 @@ class Options:
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise InvalidValue(f"separator is one ASCII character other than a quote, not {mark!r}")
         try:
-            b"text".decode(self.encoding or "UTF-8", "replace")
+            with no_fork():  # A codec is imported on first use.
+                b"text".decode(self.encoding or "UTF-8", "replace")
         except (LookupError, ValueError):
             raise InvalidValue(f"{self.encoding!r} is not a known text encoding") from None
 

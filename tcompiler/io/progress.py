@@ -6,6 +6,8 @@ import sys
 import time
 from typing import Any
 
+from tcompiler.forking import no_fork
+
 QUIET_SECONDS = 1.0
 
 
@@ -25,7 +27,8 @@ class MeteredFile(io.FileIO):
         if self._bar is not None:
             self._bar.update(count)
         elif self._shown and count and time.monotonic() - self._opened >= QUIET_SECONDS:
-            from tqdm import tqdm
+            with no_fork():
+                from tqdm import tqdm
 
             self._bar = tqdm(
                 desc=os.path.basename(self.name),

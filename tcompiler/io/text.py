@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tcompiler.forking import no_fork
 from tcompiler.io.fields import is_comment
 from tcompiler.io.problems import Defect
 from tcompiler.io.source import Source
@@ -145,7 +146,10 @@ def reading_text(source: Source, encoding: str | None) -> Iterator[Text]:
 def readable_head(source: Source, encoding: str | None) -> bytes:
     """The start of a file in UTF-8, for recognising it."""
     start = source.head[:_HEAD_BYTES]
-    return start.decode(_encoding(start) or encoding or "UTF-8", "replace").encode(errors="replace")
+    with no_fork():  # A codec is imported on first use.
+        return start.decode(_encoding(start) or encoding or "UTF-8", "replace").encode(
+            errors="replace"
+        )
 
 
 def _encoding(head: bytes) -> str | None:
@@ -160,6 +164,8 @@ def _as_utf8(source: Source, given: str | None) -> Iterator[bytes]:
         return
     assert encoding is not None
     try:
+        with no_fork():  # A codec is imported on first use.
+            codecs.lookup(encoding)
         yield from (text.encode() for text in codecs.iterdecode(source.chunks, encoding))
     except UnicodeError:
         raise Defect(f"the {encoding} text is damaged or cut off; save it as UTF-8") from None

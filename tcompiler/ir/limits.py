@@ -1,10 +1,11 @@
 """The limits on a program's size, and the stack room that the deepest one needs."""
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Iterator
+
+from tcompiler.forking import no_fork
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_DEPTH = 300
@@ -16,22 +17,18 @@ MAX_FACTORS = 256
 _FRAMES_A_LEVEL = 16
 _lock = threading.Lock()
 _guests: list[int] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @contextlib.contextmanager
 def stack_room() -> Iterator[None]:
     """Raise Python's recursion limit for as long as any thread is walking an expression."""
-    with _lock:
+    with no_fork(), _lock:
         _guests.append(_guests[0] if _guests else sys.getrecursionlimit())
         sys.setrecursionlimit(_guests[0] + _FRAMES_A_LEVEL * MAX_DEPTH)
     try:
         yield
     finally:
-        with _lock:
+        with no_fork(), _lock:
             original = _guests.pop()
             if not _guests:
                 sys.setrecursionlimit(original)

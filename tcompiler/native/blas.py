@@ -2,12 +2,12 @@
 
 import ctypes
 import itertools
-import os
 import sys
 import threading
-import time
 from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
 
+from tcompiler.forking import no_fork
 from tcompiler.native.memory import DType
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
@@ -22,53 +22,53 @@ _THREAD_CONTROLS = (
 )
 _USES_OPENMP = 2
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
 
 class Library:
-    """While any caller is inside it as a context, the library starts no threads of its own.
-
-    A `fork` waits until no other thread is inside, as the child would inherit the library's locks.
-    """
+    """Its GEMMs, which may be called only within `serially`."""
 
     def __init__(
         self, gemms: dict[str, int], threads: Callable[[], int], limit: Callable[[int], object]
     ) -> None:
         self._gemms, self._threads_now, self._limit = gemms, threads, limit
-        self._gate, self._lock = threading.RLock(), threading.RLock()
-        self._callers: list[int] = []
-        self._threads = 1
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self._close, after_in_parent=self._reopen, after_in_child=self._reopen
-            )
+        self._lock = threading.RLock()
+        self._callers: set[object] = set()
+        self._threads_before = 1
 
     def gemm(self, dtype: DType) -> int:
         """The address of `cblas_?gemm`."""
         return self._gemms[dtype.name]
 
-    def __enter__(self) -> None:
-        caller = threading.get_ident()
-        with self._lock if caller in self._callers else self._gate, self._lock:
-            if not self._callers:
-                self._threads = self._threads_now()
-                if self._threads > 1:
-                    self._limit(1)
-            self._callers.append(caller)
+    def serially(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Call `work`, while the library starts no threads of its own and no other thread forks."""
+        # Not a context, as Ctrl-C can strike at the start of `__exit__`, or within a `finally`.
+        caller = object()
+        with no_fork():
+            try:
+                self._enter(caller)
+                result = work(*arguments)
+                self._leave(caller)
+            except BaseException:
+                self._leave(caller)
+                raise
+        return result
 
-    def __exit__(self, *_: object) -> None:
+    def _enter(self, caller: object) -> None:
         with self._lock:
-            self._callers.remove(threading.get_ident())
-            if not self._callers and self._threads > 1:
-                self._limit(self._threads)
+            self._callers.add(caller)
+            if (threads := self._threads_now()) > 1:
+                self._threads_before = threads
+                self._limit(1)
 
-    def _close(self) -> None:
-        self._gate.acquire()
-        while {*self._callers} - {threading.get_ident()}:
-            time.sleep(1e-4)
-        self._lock.acquire()
-
-    def _reopen(self) -> None:
-        self._lock.release()
-        self._gate.release()
+    def _leave(self, caller: object) -> None:
+        """Right after any part of `_enter`, or of itself."""
+        with self._lock:
+            self._callers.discard(caller)
+            if not self._callers and self._threads_before > 1:
+                self._limit(self._threads_before)
+                self._threads_before = 1
 
 
 _found: dict[None, Library | None] = {}

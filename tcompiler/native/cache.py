@@ -6,6 +6,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from tcompiler.forking import no_fork
+
 _MAGIC = b"tcompiler object 1\n"
 _DIGEST_BYTES = 32
 
@@ -14,7 +16,8 @@ def folder() -> Path:
     """`TCOMPILER_CACHE_DIR`, or the user's cache folder."""
     if chosen := os.environ.get("TCOMPILER_CACHE_DIR"):
         return Path(chosen)
-    import platformdirs
+    with no_fork():
+        import platformdirs
 
     return platformdirs.user_cache_path("tcompiler")
 

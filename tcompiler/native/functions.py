@@ -4,13 +4,13 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tcompiler.forking import no_fork
 from tcompiler.native import cache
 from tcompiler.native.host import processor
 
@@ -26,12 +26,7 @@ class Function:
 
 
 _loaded: dict[str, Function] = {}
-# Held across `fork`, so that a child never inherits LLVM or numba in the middle of a compilation.
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @functools.cache
@@ -59,7 +54,7 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
     """
     if found := _loaded.get(source):
         return found
-    with _lock:
+    with no_fork(), _lock:
         if source not in _loaded:
             from tcompiler.native import objects
 

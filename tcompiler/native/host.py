@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcompiler.errors import InvalidValue
+from tcompiler.forking import no_fork
 
 _X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
 _HAS_AFFINITY = hasattr(os, "sched_getaffinity")
@@ -43,12 +44,15 @@ def describe(triple: str, name: str, features: str) -> Processor:
 @functools.cache
 def processor() -> Processor:
     """This machine's processor, or the older x86 level that `TCOMPILER_CPU` names."""
-    import llvmlite.binding as llvm
+    # llvmlite holds a lock of its own in every call.
+    with no_fork():
+        import llvmlite.binding as llvm
 
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features().flatten()
+        triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features().flatten()
     level = os.environ.get("TCOMPILER_CPU") or "native"
     if level == "native":
-        return describe(triple, llvm.get_host_cpu_name(), features)
+        return describe(triple, name, features)
     runnable = [name for name, needed in _X86_LEVELS.items() if needed in features.split(",")]
     if level not in runnable:
         choices = ", ".join(["native", *runnable])

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.ma  # NumPy would import it in the middle of a call, which a fork could split.
 from numpy.typing import NDArray
 
 from tcompiler.errors import OutOfMemory

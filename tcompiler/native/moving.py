@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tcompiler.native import pool
-from tcompiler.native.functions import obtain
+from tcompiler.native.functions import assembled
 from tcompiler.native.memory import Array, address
 
 # The frame has the target, the source, the bytes of a row, and where the runs start and stop.
@@ -45,12 +44,6 @@ declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 """
 
 
-def _translate(symbol: str) -> Any:
-    import llvmlite.binding as llvm
-
-    return llvm.parse_assembly(_MOVE.replace("SYMBOL", symbol))
-
-
 def move_runs(
     sources: Sequence[Array],
     targets: Sequence[Array],
@@ -68,4 +61,4 @@ def move_runs(
         for run in range(0, len(runs), each):
             span = first + run * step, first + (run + each) * step
             frames.append((0, address(target), address(source), row, *span))
-    pool.run(obtain(_MOVE, _translate), np.array(frames, np.int64), threads)
+    pool.run(assembled(_MOVE), np.array(frames, np.int64), threads)

@@ -1,13 +1,13 @@
-; Runs one leg of a script. See script.py. The pool's loop is linked in as @serve.
+; Runs one leg of a script. See script.py. @run.job is linked in from pool.ll.
 ;
 ; The argument is the items of a Python tuple: the leg, the pool's board, the arena, and then the
 ; caller's objects. A leg is its counts of bases, words and jobs, a place in the arena, and then:
 ;   for each base  the item whose data it is, and if not negative, the place in the arena that
 ;                  stands in for data that does not start a cache line
 ;   for each word  a number, and the base to add to it; base 0 is zero
-; The sums go to that place. They are the jobs, and then the jobs' frames. A job is
-;   [0] function, or 0 to zero memory  [1] first frame  [2] bytes a frame  [3] tasks  [4] threads
-;   [5] the word that receives a thread's number  [6] an address: skip if it starts a cache line
+; The sums go to that place. They are the jobs, and then the jobs' frames. A job is the pool's six
+; words, and an address: it is skipped if that starts a cache line. With no function, it zeroes its
+; first frame.
 define internal ptr @data(ptr %items, i64 %item) alwaysinline {
   %object.slot = getelementptr ptr, ptr %items, i64 %item
   %object = load ptr, ptr %object.slot
@@ -36,63 +36,26 @@ define internal i1 @starts.line(i64 %address) alwaysinline {
 
 define internal void @run(ptr %job, ptr %board) {
 entry:
-  %frame = alloca [5 x i64]
   %function = call i64 @word(ptr %job, i64 0)
-  %first.word = call i64 @word(ptr %job, i64 1)
-  %step = call i64 @word(ptr %job, i64 2)
-  %tasks = call i64 @word(ptr %job, i64 3)
-  %threads = call i64 @word(ptr %job, i64 4)
-  %worker = call i64 @word(ptr %job, i64 5)
-  %first = inttoptr i64 %first.word to ptr
   %zeroes = icmp eq i64 %function, 0
-  br i1 %zeroes, label %zero, label %choose
+  br i1 %zeroes, label %zero, label %call
 
 zero:
-  call void @llvm.memset.p0.i64(ptr %first, i8 0, i64 %step, i1 false)
+  %first.word = call i64 @word(ptr %job, i64 1)
+  %first = inttoptr i64 %first.word to ptr
+  %bytes = call i64 @word(ptr %job, i64 2)
+  call void @llvm.memset.p0.i64(ptr %first, i8 0, i64 %bytes, i1 false)
   ret void
 
-choose:
-  %several = icmp sgt i64 %threads, 1
-  %helped = icmp ne ptr %board, null
-  %shares = and i1 %several, %helped
-  br i1 %shares, label %share, label %alone
-
-share:
-  %others = sub i64 %tasks, 1
-  %span = mul i64 %others, %step
-  %last = add i64 %first.word, %span
-  %board.word = ptrtoint ptr %board to i64
-  call void @set(ptr %board, i64 2, i64 %function)
-  call void @set(ptr %board, i64 3, i64 %last)
-  call void @set(ptr %board, i64 4, i64 %step)
-  call void @set(ptr %board, i64 5, i64 %threads)
-  call void @set(ptr %board, i64 6, i64 %worker)
-  call void @set(ptr %frame, i64 1, i64 %board.word)
-  call void @set(ptr %frame, i64 2, i64 0)
-  call void @set(ptr %frame, i64 3, i64 SPINS)
-  call void @set(ptr %frame, i64 4, i64 %tasks)
-  call void @serve(ptr %frame)
-  ret void
-
-alone:
-  %task = phi i64 [0, %choose], [%task.next, %alone]
-  %distance = mul i64 %task, %step
-  %own = getelementptr i8, ptr %first, i64 %distance
-  %callee = inttoptr i64 %function to ptr
-  call void %callee(ptr %own)
-  %task.next = add i64 %task, 1
-  %more = icmp slt i64 %task.next, %tasks
-  br i1 %more, label %alone, label %done
-
-done:
+call:
+  call void @run.job(ptr %job, ptr %board)
   ret void
 }
 
 define void @SYMBOL(ptr %items) nounwind {
 entry:
   %leg = call ptr @data(ptr %items, i64 0)
-  %board.holder = call ptr @data(ptr %items, i64 1)
-  %board = load ptr, ptr %board.holder
+  %board = call ptr @data(ptr %items, i64 1)
   %arena = call ptr @data(ptr %items, i64 2)
   %arena.word = ptrtoint ptr %arena to i64
   %base.count = call i64 @word(ptr %leg, i64 0)

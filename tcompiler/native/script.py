@@ -70,10 +70,10 @@ class Zero:
 @functools.cache
 def _runner() -> Function:
     text = Path(__file__).with_suffix(".ll").read_text()
-    constants = {"DATA_FIELD": DATA_FIELD, "CACHE_LINE": CACHE_LINE, "SPINS": pool.SPINS}
+    constants = {"DATA_FIELD": DATA_FIELD, "CACHE_LINE": CACHE_LINE}
     for name, value in constants.items():
         text = text.replace(name, str(value))
-    return assembled(text + pool.serving_code().replace("SYMBOL", "serve"))
+    return assembled(text + pool.serving_code().replace("SYMBOL", "unused"))
 
 
 class Script:
@@ -94,24 +94,17 @@ class Script:
         if self._blas is None:
             self._run_legs(arena, objects)
         else:
-            with self._blas:
-                self._run_legs(arena, objects)
+            self._blas.serially(self._run_legs, arena, objects)
         if len(arena) <= LARGEST_KEPT_ARENA:
             _idle.append(arena)
 
     def _run_legs(self, arena: Array, objects: tuple[Any, ...]) -> None:
         for leg, helpers in self._legs:
             team = pool.current()
-            if helpers and team.in_use.acquire(False):
-                try:
-                    team.wake(helpers)
-                    items = (leg, team.board_holder, arena, *objects)
-                    self._call(id(items) + _ITEMS_FIELD)
-                finally:
-                    team.in_use.release()
-            else:
-                items = (leg, pool.NO_BOARD, arena, *objects)
-                self._call(id(items) + _ITEMS_FIELD)
+            if helpers:
+                team.wake(helpers)
+            items = (leg, team.board, arena, *objects)
+            self._call(id(items) + _ITEMS_FIELD)
 
 
 class Writer:

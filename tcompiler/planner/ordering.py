@@ -13,6 +13,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tcompiler.forking import no_fork
 from tcompiler.planner.density import FULL, Densities, Pattern, intersection
 
 # The most operands whose subsets are all searched, and the window in a larger tree.
@@ -89,7 +90,8 @@ class _Search:
         return self.restarted(min(best, self.as_opt_einsum(), key=_flops), least)
 
     def as_opt_einsum(self) -> Tree:
-        from opt_einsum.paths import auto
+        with no_fork():
+            from opt_einsum.paths import auto
 
         trees = list(self.leaves)
         extents = {index: self.sizes.extents[index] for index in self.users}

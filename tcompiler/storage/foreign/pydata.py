@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.native.memory import Array
 from tcompiler.storage.foreign import layouts
 from tcompiler.storage.layout import Layout
@@ -32,7 +33,8 @@ def view(array: Any) -> Layout | Array:
 
 
 def make(layout: Layout) -> Any:
-    import sparse
+    with no_fork():
+        import sparse
 
     values, starts, *coords = layouts.copied_arrays(layout)
     if str(layout.format) == "coo":

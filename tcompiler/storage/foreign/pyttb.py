@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tcompiler.errors import InvalidType
+from tcompiler.forking import no_fork
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.foreign import layouts
 from tcompiler.storage.layout import Layout
@@ -44,7 +45,8 @@ READERS: dict[str, Callable[[Any], Layout | Array]] = {
 
 
 def make(layout: Layout) -> Any:
-    import pyttb
+    with no_fork():
+        import pyttb
 
     values, _, *coords = layouts.copied_arrays(layout)
     return pyttb.sptensor(np.array(coords).T, values[:, None], layout.shape, copy=False)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tcompiler.errors import InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.foreign import layouts
@@ -26,7 +27,8 @@ def view(matrix: Any) -> Layout | Array:
 
 
 def make(layout: Layout) -> Any:
-    import scipy.sparse
+    with no_fork():
+        import scipy.sparse
 
     format, wide = str(layout.format), max(layout.values.size, *layout.shape)
     values, starts, *coords = layouts.copied_arrays(layout, coordinate_type(wide))

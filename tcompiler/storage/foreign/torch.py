@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.native.memory import Array
 from tcompiler.storage.foreign import layouts
 from tcompiler.storage.layout import Layout
@@ -42,7 +43,8 @@ def _array(tensor: Any) -> Array:
 
 
 def make(layout: Layout) -> Any:
-    import torch
+    with no_fork():
+        import torch
 
     format, shape = str(layout.format), layout.shape
     values, starts, *coords = map(torch.from_numpy, layouts.copied_arrays(layout))
