@@ -326,10 +326,10 @@ def test_refusals(make, kind, words):
     assert isinstance(caught.value, tc.Error)
 
 
-def test_no_library_is_imported_unasked():
+def test_no_library_is_imported_unasked(tmp_path):
     code = """
 import sys, tcompiler as tc
 tc.einsum("ij,j", tc.asarray([[1.0, 0.0]], "csr"), [1.0, 2.0])
 print(sorted({"scipy.sparse", "sparse", "torch", "pyttb", "opt_einsum"} & sys.modules.keys()))
 """
-    assert run_python(code) == "[]"
+    assert run_python(code, TCOMPILER_CACHE_DIR=tmp_path) == "[]"

@@ -4,7 +4,8 @@ numba's public entry points would add Python wrappers and reference counting, an
 and load the code a second time for nothing.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
@@ -12,7 +13,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending
-from numba.core import compiler
+from numba.core import compiler, entrypoints
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -43,6 +45,18 @@ def intrinsic(definition: Callable[..., Any]) -> Any:
     return extending.intrinsic(definition)
 
 
+@contextlib.contextmanager
+def _without_extensions() -> Iterator[None]:
+    """numba would import every package that extends it. They load when their users compile."""
+    with global_compiler_lock:
+        loaded, entrypoints._already_initialized = entrypoints._already_initialized, True
+        try:
+            yield
+        finally:
+            entrypoints._already_initialized = loaded
+
+
+@_without_extensions()
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:
     """A module that defines `void symbol(int64_t *frame)`, which calls `function`."""
     flags = compiler.Flags()
