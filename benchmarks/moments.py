@@ -42,7 +42,8 @@ OTHERS = (Case(400_000, 60, 3), Case(40_000, 24, 5), Case(20_000, 16, 6))
 LARGE = Case(10_000_000, 60, 4)
 _WANTED = {"packed": 2, "blocked": 4, "opt_einsum": 10}
 _TILES, _BLOCKS = (256, 1024, 128, 2048), (2, 3, 4, 5, 6, 8, 10, 15)
-_TUNING_ROWS, _EINSUM_BYTES, _SLOW_SECONDS = 4096, 1e9, 1.5
+_TUNING_ROWS, _EINSUM_BYTES = 4096, 1e9
+_QUICK_SECONDS, _SLOW_SECONDS = 1.5, 5
 
 
 @numba.njit(nogil=True, fastmath=True)
@@ -62,12 +63,18 @@ def _products(tile, tuples, out):
                 row[n] = first[n] * middle[n] * last[n]
 
 
+@functools.cache
 def _unique(extent: int, length: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted tuples, and the number of each."""
     tuples = np.array([*itertools.combinations_with_replacement(range(extent), length)])
     numbers = np.zeros((extent,) * length, int)
     numbers[*tuples.T] = range(len(tuples))
     return tuples, numbers
+
+
+@functools.cache
+def _in_block(size: int, length: int) -> np.ndarray:
+    return np.array([*np.ndindex((size,) * length)])
 
 
 @functools.cache
@@ -130,7 +137,7 @@ def blocked(X: np.ndarray, order: int, rows: int, size: int) -> Sums:
     """Li, Kolla and Phipps: two Khatri-Rao products and a GEMM for each unique block."""
     half, count = order // 2, -(-X.shape[1] // size)
     blocks, block_at = _unique(count, order)
-    low, high = (np.array([*np.ndindex((size,) * n)]) for n in (half, order - half))
+    low, high = _in_block(size, half), _in_block(size, order - half)
     left, right = np.empty((len(low), rows)), np.empty((len(high), rows))
     total, blas = (
         np.zeros((len(blocks), len(low), len(high))),
@@ -176,6 +183,9 @@ def _peers(case: Case, X: np.ndarray, threads: int, report: Report) -> dict[str,
             )
             for (name, method), workers in itertools.product(methods.items(), splits)
         }
+        # Fills each method's tables, so that they are not timed.
+        for method in methods.values():
+            method(X[:0])
         seconds = {name: timed(functools.partial(call, trial)) for name, call in calls.items()}
         close = sorted(seconds, key=seconds.__getitem__)[:3]
         name = min(close, key=lambda n: min(seconds[n], timed(functools.partial(calls[n], trial))))
@@ -215,6 +225,14 @@ def _entries(case: Case) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(case.columns, size=(case.order, 2000)), 0)
 
 
+def _check_centred(found: tc.SymmetricTensor, X: np.ndarray, at: np.ndarray) -> None:
+    """With the diagonal, as most central moments of independent columns are nearly zero."""
+    at = np.hstack([at[:, ::50], np.tile(np.arange(X.shape[1]), (len(at), 1))])
+    columns = np.ascontiguousarray((X - X.mean(0)).T)
+    expected = [functools.reduce(operator.mul, (columns[i] for i in to)).mean() for to in at.T]
+    assert np.allclose(found[*at], expected, rtol=1e-10, atol=1e-15), "centred"
+
+
 def _measure(
     title: str, cases: tuple[Case, ...], setup: Setup, report: Report
 ) -> dict[str, list[float]]:
@@ -230,9 +248,12 @@ def _measure(
             seconds[name] = timed(lambda call=call, results=results: results.append(call()))
             total, places = results.pop()
             assert np.allclose(total[places(at)] / case.rows, expected, rtol=1e-10, atol=0), name
-        quick = {name: call for name, (_, call) in peers.items() if seconds[name] < _SLOW_SECONDS}
+            if _QUICK_SECONDS <= seconds[name] < _SLOW_SECONDS:
+                seconds[name] = min(seconds[name], timed(call))
+        quick = {name: call for name, (_, call) in peers.items() if seconds[name] < _QUICK_SECONDS}
         centred = functools.partial(ours, center=True)
-        seconds |= race({"ours": ours, "centred": centred, **quick}, min(setup.rounds, 2))
+        _check_centred(centred(), X, at)
+        seconds |= race({"ours": ours, "centred": centred, **quick}, setup.rounds)
         share = f"{case.flops / seconds['ours'] / peaks[threads]:.0%}"
         label = [case.order, f"{case.rows:,} x {case.columns}", threads]
         rows.append([*label, ms(seconds["ours"]), share, ms(seconds["centred"])])
@@ -248,7 +269,8 @@ def _measure(
     peak = " and ".join(f"{flops / 1e9:.0f}" for flops in peaks.values())
     note = (
         f"Times are in ms. dgemm's peak is {peak} GFLOP/s, and our share of it counts only the "
-        f"unique entries. A peer that takes over {_SLOW_SECONDS} s is timed once."
+        f"unique entries. A peer that takes over {_QUICK_SECONDS} s is timed twice, and over "
+        f"{_SLOW_SECONDS} s once."
     )
     ours_heads = ["Ours", "Of dgemm's peak", "Ours, centred", "Our set-up"]
     report.table(title, note, [*heads, *ours_heads, *names], rows)
@@ -261,7 +283,7 @@ def run(setup: Setup, report: Report) -> None:
     for title, cases in (("The fourth moment", FOURTH), ("Orders 3, 5 and 6", OTHERS)):
         for name, speeds in _measure(title, cases, setup, report).items():
             peer = name if name == "opt_einsum" else f"the {name} method"
-            report.at_least(f"{title} against {peer}", _WANTED[name], speeds)
+            report.at_least(f"{title} against {peer}", _WANTED[name], speeds, every=cases is FOURTH)
 
 
 def _private_bytes() -> int:
