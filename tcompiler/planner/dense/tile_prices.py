@@ -24,11 +24,11 @@ _LEFT_AFTER_ASKING = 0.4
 _HIDING_DEPTH = 160
 
 _TILE_START, _PANEL_START, _BLOCK_START = 4.0, 1.5, 120.0
-_VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.2, 0.5
+_VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.28, 0.5
 _TABLE_ENTRY, _TABLE_RUN = 0.3, 6.0
 # A line that is read again: from the first cache, the second, or further.
 _LINE_AGAIN = (0.0, 0.5, 2.0)
-_STREAMED_LINE = 1.7
+_STREAMED_LINE = 1.9
 # The least time between lines of the right block, when they come from the second cache.
 _PANEL_LINE = 0.7
 
@@ -174,7 +174,9 @@ class Prices:
             first = (side if ahead.group == side.group else depth).block / self.form.size(
                 ahead.group
             )
-            fetching *= first + (1 - first) * _LEFT_AFTER_ASKING
+            # A large block pushes the next one out of the second cache.
+            crowds = 1 + size / self.processor.cache_bytes[1]
+            fetching *= first + (1 - first) * _LEFT_AFTER_ASKING * crowds
         return price + fetching * share
 
     def _in_place(self, tiles: Tiles) -> float:
