@@ -20,6 +20,7 @@ from tcompiler.planner import (
     centring,
     cost,
     intersections,
+    joining,
     nest,
     packing,
     partition,
@@ -123,6 +124,7 @@ def arbitrary_planner(seed, vector_bytes=64):
     with (
         mock.patch.object(search, "price", price),
         mock.patch.multiple(choice, _FEWEST_CELLS=0, _total=mapping_price, shared_out=shared_out),
+        mock.patch.object(joining, "_FEW_CELLS", rng.choice([0, 4096])),
         mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
         mock.patch.object(partition, "_EXITS_REMEMBERED", 0),
         mock.patch.object(intersections, "_READS_TO_MAP", rng.choice([0, 0, 100])),

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from strategies import laid_out
-from support import random_dense, random_sparse, run_python
+from support import assert_matches_reference, random_dense, random_sparse, run_python
 
 import tcompiler as tc
 from tcompiler.kernel import kernel as kernel_module
@@ -117,6 +117,30 @@ def test_out_is_written_as_it_lies(source):
         np.testing.assert_allclose(room, expected)
         assert peak < out.nbytes * 0.6
         assert kernel.plan(operands, out=out)._plan.tensors["C"].strides != (600, 1)
+
+
+def test_a_strided_out_is_not_charged_for_its_gaps():
+    x = np.ones(400)
+    out = np.zeros((400, 4000))[:, :400]
+    plan = tc.compile("C[i,j] = x[i] + x[j] / 2").plan(x=x, out=out)._plan
+    assert plan.tensors["C"].strides == (4000, 1)
+    assert plan.steps[-1].cost.result_bytes == out.nbytes
+
+
+@pytest.mark.parametrize(
+    ("source", "joins"),
+    [
+        ("C[i,j,k] = A[i,j,k] * B[i,j,k]", True),
+        ("C[i] = sum[j,k](A[i,j,k] * B[i,j,k])", True),
+        ("C[i,j,k] = A[i,j,k] - max[l,m](B[i,l,m])", True),
+        ("C[i,j,k] = A[i,j,k] * B[0,0,k]", False),
+        ("C[j,i] = sum[k](A[i,j,k] * B[i,j,k])", False),
+    ],
+)
+def test_a_short_last_mode_runs_on_into_the_next(source, joins):
+    operands = {"A": random_dense(300, 7, 3), "B": random_dense(300, 7, 3, seed=1)}
+    assert_matches_reference(source, operands, target=tc.CPU(2))
+    assert ("run as one" in str(tc.compile(source).plan(operands))) == joins
 
 
 def test_only_a_written_reciprocal_is_packed():

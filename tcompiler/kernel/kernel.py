@@ -155,7 +155,7 @@ class Kernel:
             if strides := strides_to_plan_for(
                 arrays, entry.plan, [*map(unwrapped, values.values())]
             ):
-                strided = self._entry(values, True, strides=strides)
+                strided = self._entry(values, their_own, strides=strides)
                 return strided if follows(strided.plan, strides) else entry
         return entry
 

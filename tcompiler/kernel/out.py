@@ -14,7 +14,7 @@ from tcompiler.planner.plan import Nest, Plan, row_major, written_by
 # The strides of results, in elements, by name.
 Strides = tuple[tuple[str, tuple[int, ...]], ...]
 
-_CHEAP_COPY = 1 << 18
+_CHEAP_COPY = 1 << 20
 
 
 def checked_out(out: Any, plan: Plan, symmetric: Collection[str]) -> dict[str, Array]:

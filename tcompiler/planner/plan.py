@@ -248,8 +248,8 @@ class Nest:
     prefetches_leaves: bool = False
     # The nest is run as matrix products, and its loops only say what it covers.
     contraction: Contraction | None = None
-    # The indices of groups that every tensor has along a packed axis. One of each group runs along
-    # all of that axis, and the others have extent one.
+    # The indices of groups that every tensor has along one run of memory. One of each group runs
+    # along all of it, and the others have extent one.
     flat: frozenset[str] = frozenset()
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()

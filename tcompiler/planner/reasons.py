@@ -94,7 +94,7 @@ def _for_symmetry(draft: Draft) -> list[str]:
     ]
     if problem.flat:
         notes.append(
-            f"one index runs along each packed axis, for {_names((*sorted(problem.flat),))}"
+            f"indices that are end to end in memory run as one: {_names((*sorted(problem.flat),))}"
         )
     return notes
 

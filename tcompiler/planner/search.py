@@ -10,7 +10,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, accesses, type_of
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
-from tcompiler.planner import chains, traffic
+from tcompiler.planner import chains, joining, traffic
 from tcompiler.planner.compiling import counts_compiling, is_brief, joined_choices, with_compiling
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
@@ -42,6 +42,8 @@ class Found:
 
 
 def best_nest(problem: Problem, *, may_pack: bool = True) -> Found:
+    if longer := joining.joined(problem):
+        return _Search(longer, may_pack=False).run()
     found = _Search(chains.flattened(problem), may_pack).run()
     if folded := chains.folded(problem):
         with contextlib.suppress(InvalidValue):

@@ -147,6 +147,9 @@ class Steps:
             if name != access.name:
                 changes[access] = replace(access, name=name)
         size = 0 if draft.nest.continues else traffic.tensor_bytes(draft.result)
+        if draft.problem.destination.strides and not packing:
+            # The gaps between the rows of a caller's array are not ours.
+            size = min(size, count_cells(draft.result.shape) * draft.result.dtype.itemsize)
         cost = replace(found.best.cost, result_bytes=size)
         nest = _reading(draft.nest, changes)
         nest = replace(nest, cost=cost, reasons=why, packs=bool(packing))

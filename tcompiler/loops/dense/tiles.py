@@ -189,7 +189,11 @@ class Tiling:
         if down != ZERO:
             rows = [self._result_row(op("add", place, down)) for place in places]
         tile = self._result_tile(rows, op("add", panel, on))
-        self.code.emit(*(Prefetch(row) for row in tile if row.step is None))
+        if step := (last := tile[-1]).step:
+            # The tile's lines then lie along its columns.
+            lanes = (op("add", last.offset, op("mul", step, number(n))) for n in range(self.width))
+            tile = [element(last.buffer, lane) for lane in lanes]
+        self.code.emit(*map(Prefetch, tile))
 
     def _multiply(self, sums: list[Var], lefts: list[Var], right: Var, step: Value) -> None:
         code, step = self.code, self.code.let("p", step)

@@ -22,9 +22,11 @@ _SUMS_TO_HIDE_LATENCY, _SUMS_TO_BE_SURE = 8, 12
 # The share of a wait for memory that is left when the lines were asked for in good time.
 _LEFT_AFTER_ASKING = 0.4
 _HIDING_DEPTH = 160
+# The addresses of more rows than this are read from the stack at each step.
+_ROWS_IN_REGISTERS, _SPILLED_ROW = 6, 0.1
 
 _TILE_START, _PANEL_START, _BLOCK_START = 4.0, 1.5, 120.0
-_VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.28, 0.5
+_VECTOR_MOVE, _STRIDED_MOVE, _SCALAR_MOVE = 0.3, 0.28, 0.7
 _TABLE_ENTRY, _TABLE_RUN = 0.3, 6.0
 # A line that is read again: from the first cache, the second, or further.
 _LINE_AGAIN = (0.0, 0.5, 2.0)
@@ -191,6 +193,7 @@ class Prices:
         tile = self.block((rows, rows.panel), (depth, depth.block))
         lines = strides.lines(steps, tile, self.itemsize) / rows.panel / depth.block
         panels = tiles.columns.block / tiles.columns.panel
+        price += panels * _SPILLED_ROW * max(rows.panel - _ROWS_IN_REGISTERS, 0) / rows.panel
         return price + lines * (_LINE_AGAIN[1] / 2 + panels * self._line_again(steps, tile))
 
     def _writing(self, tiles: Tiles) -> float:
@@ -208,6 +211,7 @@ class Prices:
             row = self.block((rows, rows.panel), (columns, columns.block))
             lines = strides.lines(steps, row, self.itemsize) / rows.panel / columns.block
             price += lines * self._line_again(steps, row)
+            price *= 0.6 if CACHE_LINE % (rows.panel * self.itemsize) == 0 else 0.8
         scattering = self._scattering(steps, (columns, columns.panel), (rows, rows.panel))
         return self._storing(columns) + price + scattering
 
