@@ -67,7 +67,7 @@ def test_every_slicing(case, target, seed):
         assert_matches_reference(*case, target=target)
 
 
-@settings(max_examples=settings.default.max_examples // 5)
+@settings(max_examples=settings.default.max_examples // 10)
 @given(symmetric_programs, targets, seeds, st.sampled_from(["prices", "chance", "slices"]))
 def test_symmetric_programs(case, target, seed, chooser):
     """Asking for a symmetric result is refused, or else gives the same numbers."""

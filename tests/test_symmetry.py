@@ -139,6 +139,10 @@ def test_other_refusals():
         tc.compile(moment("ab"), formats=PACKED)(X=X, out=np.empty((3, 3)))
     with pytest.raises(TypeError, match="must be a SymmetricTensor"):
         tc.compile("s = K[a,a]", formats=PACKED)(K=X.T @ X)
+    with pytest.raises(TypeError, match="must be a SymmetricTensor"):
+        tc.compile("K[a,b] += X[n,a] * X[n,b]", formats=PACKED)(K=X.T @ X, X=X)
+    with pytest.raises(TypeError, match="used as an index"):
+        tc.evaluate("y[a] = X[a,I[b,c]]", X=X, I=tc.asarray(np.ones((2, 2), int), "symmetric"))
     with pytest.raises(ValueError, match="equal extent"):
         tc.Spec((3, 4), format="symmetric")
 
@@ -178,7 +182,7 @@ def test_memory_does_not_grow_with_the_rows(source, formats, dtype):
 
 
 def test_a_mapped_file_is_read_in_place(tmp_path):
-    np.save(tmp_path / "X.npy", random_dense(200_000, 5))
+    np.save(tmp_path / "X.npy", random_dense(200_000, 2))
     X, kernel = np.load(tmp_path / "X.npy", "r"), tc.compile(moment("abc"), formats=PACKED)
     kernel(X=X)
     tracemalloc.start()
@@ -186,7 +190,7 @@ def test_a_mapped_file_is_read_in_place(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
-    assert K[4, 0, 2] == pytest.approx((X[:, 0] * X[:, 2]) @ X[:, 4])
+    assert K[1, 0, 1] == pytest.approx(X[:, 0] @ X[:, 1] ** 2)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,7 @@ def test_a_mapped_file_is_read_in_place(tmp_path):
         ("s = K[a,b,c,d] * v[a] * v[b] * v[c] * v[d]", 5),
         ("s = max[a,b,c,d](abs(K[a,b,c,d]))", 4),
         ("R[a,b,c] = K[a,b,c,d] * v[d]", 9),
-        ("R[a] = K[a,b,c,d] * v[b] * v[c] * v[d]", 14),
+        ("R[a] = K[a,b,c,d] * v[b] * v[c] * v[d]", 9),
         ("R[a] = K[a,b,c,d] * u[b] * v[c] * w[d]", 9),
         ("R[r,a,b,c] = K[a,b,c,d] * U[r,d]", 9 * 10),
         ("R[a,e] = K[a,b,c,d] * K[e,b,c,d]", 9 * 60),
@@ -218,8 +222,8 @@ def test_a_memory_limit_rules_out_copies_and_private_results():
 
 
 def test_one_array_under_several_names_in_calls_of_any_order():
-    X, Y = (random_dense(400, 9, seed=seed) for seed in range(2))
-    kernel = tc.compile("K[a,b,c] = A[n,a] * B[n,b] * C[n,c]")
+    X, Y = (random_dense(60, 5, seed=seed) for seed in range(2))
+    kernel = tc.compile("K[a,b,c] = A[n,a] * B[n,b] * C[n,c]", reproducible=True)
     assert "B is the same tensor as A" in str(kernel.plan(A=X, B=X[:], C=Y))
     assert "symmetric" not in str(kernel.plan(A=X, B=X.copy(), C=Y))
     for A, B, C in [(X, X, X), (X, X[:], X), (X, Y, X), (Y, Y, Y), (X, Y, X.copy())] * 2:

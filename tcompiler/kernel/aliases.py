@@ -54,6 +54,9 @@ def aliases_among(sets: Lookalikes, operands: Sequence[Any]) -> Aliases:
     """Arrays of a set have one type, shape and strides, so the address tells them apart."""
     found: Aliases = ()
     for places in sets:
+        if len(places) == 2 and operands[places[0]] is operands[places[1]]:
+            found += ((places[1], places[0]),)
+            continue
         firsts: dict[int, int] = {}
         for place in places:
             operand = operands[place]

@@ -57,6 +57,7 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
+_BRIEF_SECONDS = 3e-5
 # In place of operands whose names the door has yet to check.
 _NO_SHORTCUT = (None,)
 # When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
@@ -280,7 +281,9 @@ def run_admitted(
     symmetric = kernel._request.symmetric
     if symmetric or SymmetricTensor in map(type, values.values()):
         shortcut = Packed(shortcut, entry.plan, symmetric)
-    if entry.lookalikes:
+    # A plan for distinct operands is right for any, and a brief one is not worth looking past.
+    brief = entry.plan.seconds < _BRIEF_SECONDS and kernel._identity is not None
+    if entry.lookalikes and (entry.aliases or not brief):
         shortcut = Fork(entry.lookalikes, {entry.aliases: shortcut})
     return results, shortcut
 

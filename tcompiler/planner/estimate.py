@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tcompiler.ir.expr import Access, Apply, Cast, Expr, Reduce, type_of
+from tcompiler.ir.expr import Access, Apply, Cast, Expr, Orderings, Reduce, type_of
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
@@ -37,7 +37,8 @@ _SUM_ACROSS_LANES = 1.0
 _SEARCH_STEP = 1.5
 _ROW_UPDATE = 0.7
 _ORDERED_VISIT = 1.0
-_SORTED_COORDINATE = 0.35
+_SORTED_COORDINATE = 0.25
+_COUNTED_ORDERINGS = 0.8
 # The share of exits that are mispredicted, where each loop is one longer than the last.
 _CHAINED_EXITS = 0.3
 # Rows that straddle cache lines are this much dearer.
@@ -172,6 +173,8 @@ class Estimate:
             self.visit(child)
         if isinstance(expr, Access):
             self.load(expr, scope)
+        elif isinstance(expr, Orderings):
+            self.charge(scope, _COUNTED_ORDERINGS)
         elif expr.children:
             price = (
                 OPERATORS[expr.op].nanoseconds if isinstance(expr, Apply) else _REGISTER_OPERATION
@@ -203,11 +206,17 @@ class Estimate:
 
     def sorting(self, access: Access, tensor: Tensor, scope: _Scope) -> float:
         """The price of putting the innermost coordinate among the others of its packed group."""
+        if not tensor.packed:
+            return 0.0
         loop, price = scope.loop or Loop(()), 0.0
+        far = traffic.tensor_bytes(tensor) > traffic.usable_caches(self.processor)[-1] / 2
         for group in map(access.along, tensor.packed):
             if not group.free.isdisjoint(loop.indices) and not group.free <= self.nest.flat:
-                unknown = (s not in (*loop.indices, *loop.at_most) for s in group.subscripts)
-                price += _SORTED_COORDINATE * sum(unknown)
+                unknown = sum(s not in (*loop.indices, *loop.at_most) for s in group.subscripts)
+                price += _SORTED_COORDINATE * unknown
+                if unknown and far:
+                    # Where it is the largest, each step is to another page.
+                    price += traffic.gathered(self.processor, 1, lambda _: 0.5) / (unknown + 1)
         return price
 
     def touch_leaves(self, access: Access, tensor: Tensor, format: Format) -> float:

@@ -209,8 +209,7 @@ class _Planner:
     def operand(self, name: str) -> Tensor | Type:
         given = self.operands[name]
         if name in self.request.symmetric:
-            assigned = (statement.target.name for statement in self.request.program.statements)
-            if name not in assigned and not _is_packed(given):
+            if not _is_packed(given):
                 raise InvalidType(
                     f"formats says that {name} is symmetric, so it must be a SymmetricTensor; "
                     f"make one with tcompiler.asarray({name}, 'symmetric')"
@@ -250,7 +249,7 @@ class _Planner:
                 if isinstance(subscript, Access):
                     entries = rename_tensors(subscript, self.aliases)
                     assert isinstance(entries, Access)
-                    if self.tensors[entries.name].format:
+                    if self.tensors[entries.name].format or self.tensors[entries.name].packed:
                         raise InvalidType(
                             f"{entries.name} is used as an index, so it must be dense"
                         )
