@@ -33,6 +33,12 @@ def saved(**options):
     return buffer.getvalue()
 
 
+def indexed(labels, separator):
+    lines = BODY.replace(",", separator).splitlines(keepends=True)
+    return "".join(label + separator + line for label, line in zip(labels, lines, strict=True))
+
+
+YEARS = ["2019", "2020", "2021"]
 FORMS = {
     "plain": (BODY, NUMBERS),
     "names": (NAMED, NAMES),
@@ -52,6 +58,18 @@ FORMS = {
     "comments": ("# made, by hand\n" + NAMED + "# end\n", NAMES),
     "an index": (",a,b c,d\n" + "".join(f"7,{line}\n" for line in BODY.split()), NAMES),
     "numbered columns": ("0,1,2\n" + saved(delimiter=","), NUMBERS),
+    "quoted years": ('"2019","2020","2021"\n' + BODY, YEARS),
+    "an index saved twice": ("Unnamed: 0,a,b c,d\n" + indexed("012", ","), NAMES),
+    "the same above years": ("Unnamed: 0,2019,2020,2021\n" + indexed("012", ","), YEARS),
+    "write.table": ('"a" "b c" "d"\n' + indexed(['"1"', '"2"', '"3"'], " "), NAMES),
+    "write.table with years": (
+        '"2019" "2020" "2021"\n' + indexed(['"u v"', '"w"', '"x"'], " "),
+        YEARS,
+    ),
+    "write.table with commas": ('"a","b c","d"\n' + indexed(['"1"', '"2"', '"3"'], ","), NAMES),
+    "write.table with tabs": ("a\tb c\td\n" + indexed("uvw", "\t"), NAMES),
+    "to_string": ("     x   y   z\n" + indexed("074", "   "), ["x", "y", "z"]),
+    "to_string without names": ("     0   1   2\n" + indexed("012", "   "), NUMBERS),
     "savetxt": (saved(), NUMBERS),
     "savetxt with names": (saved(delimiter=",", header="a,b c,d"), NAMES),
     "aligned": (saved(fmt="%12.4f", header="x y z", footer="the end"), ["x", "y", "z"]),
@@ -84,6 +102,38 @@ def test_the_header_can_be_stated(load):
     assert load("0,1\n2,3\n")[1] == [[0, 1], [2, 3]]
 
 
+def test_a_doubtful_first_row_is_pointed_out(load, caplog):
+    for content, doubtful in [
+        ("3,2,1\n1.5,2.5,3.5\n", True),
+        ("2019,2020,2021\n5,3,4\n7,9,2\n", True),
+        ("400.5,401,401.5\n0.3,0.2,0.4\n", True),
+        ("1,2,3\n4,5,6\n", False),
+        (BODY, False),
+        ("0.1,0.3,0.4\n0.3,0.2,0.4\n", False),
+        ('"1,5","2,5"\n3,"4,5"\n', False),
+        ('"1","2"\n"3",NA\n"5","6"\n', False),
+    ]:
+        caplog.clear()
+        assert load(content, missing="drop")[0][0] == "0"
+        assert ("taken as a sample" in caplog.text) == doubtful, content
+
+
+def test_options_settle_doubt(load):
+    years, rows = "2019,2020\n1.5,2.5\n3.5,4.5\n", [[1.5, 2.5], [3.5, 4.5]]
+    assert load(years, header=True) == (YEARS[:2], rows)
+    assert load(years, header=False)[1] == [[2019, 2020], *rows]
+    assert load("1,5 2,5\n3,5 4,5\n", decimal=",")[1] == rows
+    assert load('"a" "b"\n"1" 1,5 2,5\n"2" 3,5 4,5\n', decimal=",") == (["a", "b"], rows)
+    assert load("Unnamed: 0,a\n7,1\n", columns=("Unnamed: 0",))[1] == [[7]]
+
+
+def test_rounded_integers_are_pointed_out(load, caplog):
+    load("t\n1700000000000000000\n")
+    assert not caplog.text
+    load("t\n1700000000000000001\n")
+    assert "in column 't' are rounded" in caplog.text
+
+
 def test_incomplete_rows_can_be_dropped(load, caplog):
     assert load("a,b\n1,\n2,3\nNA,4\nnan,5\n", missing="drop")[1] == [[2, 3]]
     assert "left out 3 rows" in caplog.text
@@ -98,7 +148,13 @@ def test_incomplete_rows_can_be_dropped(load, caplog):
         (NAMED + "\n1,2,3 kg\n", {}, "line 6: '3 kg' in column 'd' is not a number"),
         (NAMED + "1,2\n", {}, "line 5: expected 3 cells and found 2"),
         (BODY + "1,2,3,4\n", {}, "line 4: expected 3 cells and found 4"),
-        ("mass\n1,5\n2,5\n", {}, "line 2: expected 1 cells and found 2"),
+        ("mass\n1,5\n2,5\n", {}, "line 2: '1,5' .* --decimal"),
+        ("1,5 2,5\n3 -4,5\n", {}, "line 1: '1,5' .* --decimal"),
+        ("a b\n1,5 2,5\n3,5 4,5\n", {}, "line 2: '1,5' .* --decimal"),
+        ("2019,2020\n1.5,2.5\n3.5,4.5\n", {}, "line 1: .* --header, or else --no-header"),
+        ("a,b\n" + BODY, {}, "line 2: expected 2 cells and found 3"),
+        ("a,b\n1,5,2\n2,5,3\n", {}, "line 2: expected 2 cells and found 3"),
+        ("Unnamed: 0\n1\n", {}, "no column has a name"),
         (NAMED + '1,"2,3\n', {}, "line 5: a quote in this row is not closed"),
         ("1,x,3\n" + BODY, {}, "line 1: the first row holds both numbers and the text 'x'"),
         ("#DIV/0!,2,3\n" + BODY, {}, "line 1: .*'#DIV/0!'"),

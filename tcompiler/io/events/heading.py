@@ -19,6 +19,8 @@ from tcompiler.storage.elements import MAX_MODES
 COMMENT_MARK = r"#(?!N/A|[A-Z/0]+[!?])"
 
 _COMMENT = re.compile(COMMENT_MARK)
+# What pandas and readr call a column that had no name.
+_NO_NAME = re.compile(r"|Unnamed: \d+(?:\.\d+)*|\.\.\.\d+")
 _SEPARATORS = "\t;,|"
 _SAMPLE_BYTES, _SAMPLE_ROWS = 64 << 10, 200
 
@@ -34,9 +36,12 @@ class Heading(NamedTuple):
 
 
 class Row(NamedTuple):
+    """`text` is the row as it is written."""
+
     first_line: int
     last_line: int
     cells: list[str]
+    text: str
 
     @property
     def is_comment(self) -> bool:
@@ -52,7 +57,7 @@ def sample_rows(text: Text, options: Options, blanks: bool = False) -> tuple[str
             "or pass encoding= (--encoding)"
         )
     separators = options.separator or _SEPARATORS + " " * bool(options.columns or options.names)
-    if options.decimal == "," and not options.separator and '"' not in sample:
+    if options.decimal == "," and not options.separator and not re.search('" *,|, *"', sample):
         separators = separators.replace(",", "")
     if hint := re.match(r'"?sep=([\t -!#-~])"?\n', sample):
         separators, sample = options.separator or hint[1], sample[hint.end() - 1 :]
@@ -99,9 +104,9 @@ def place_of(name: str, names: Sequence[str]) -> int:
 def chosen_places(wanted: Sequence[str] | None, names: Sequence[str], file: str) -> list[int]:
     """Columns by name, by number from 0, or by a range such as `2:5`; by default, the named."""
     if not wanted:
-        if not all(names):
-            warn(file, f"left out {counted(names.count(''), 'column')} with no name")
-        return [place for place, name in enumerate(names) if name]
+        if unnamed := len(names) - len(named := _named_places(names)):
+            warn(file, f"left out {counted(unnamed, 'column')} with no name")
+        return named
     places: list[int] = []
     for item in wanted:
         numbers = re.fullmatch(r"([0-9]{0,18})(:([0-9]{0,18}))?", item.strip())
@@ -120,6 +125,16 @@ def chosen_places(wanted: Sequence[str] | None, names: Sequence[str], file: str)
     return places
 
 
+def is_unnamed(name: str) -> bool:
+    return bool(_NO_NAME.fullmatch(name))
+
+
+def _named_places(names: Sequence[str]) -> list[int]:
+    if not (places := [place for place, name in enumerate(names) if not is_unnamed(name)]):
+        raise Defect("no column has a name; choose some with columns= (--columns)")
+    return places
+
+
 def _places(name: str, names: Sequence[str]) -> list[int]:
     name = tidy(name).strip()
     exact = [n for n, other in enumerate(names) if other == name]
@@ -129,13 +144,14 @@ def _places(name: str, names: Sequence[str]) -> list[int]:
 def _rows(sample: str, separator: str) -> list[Row]:
     """The first rows that hold any text."""
     reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=separator != " ")
-    rows, line = [], 0
+    rows, lines = [], sample.split("\n")
     try:
         for cells in itertools.islice(filter(None, reader), _SAMPLE_ROWS):
             tidied = [tidy(cell).replace("\0", "").strip() for cell in cells]
             line = reader.line_num
             if any(tidied):
-                rows.append(Row(line - sum(cell.count("\n") for cell in cells), line, tidied))
+                first = line - sum(cell.count("\n") for cell in cells)
+                rows.append(Row(first, line, tidied, "\n".join(lines[first - 1 : line])))
     except csv.Error:
         # The parser of the body says what is wrong there.
         pass
@@ -209,14 +225,14 @@ def _header(rows: list[Row], options: Options, file: str) -> Row:
 
 def _choose(names: list[str], options: Options, file: str) -> tuple[list[int], int | None]:
     # Before any search among the names, of which there may be very many.
-    _check_modes(len(options.columns or [*filter(None, names)][1:]) or 1)
+    _check_modes(len(options.columns or [*itertools.filterfalse(is_unnamed, names)][1:]) or 1)
     value = None if options.value is None else place_of(options.value, names)
     if options.columns:
         modes = [place_of(name, names) for name in options.columns]
     else:
-        modes = [place_of(name, names) for name in names if name]
-        if not all(names):
-            warn(file, f"column {names.index('') + 1} has no name, so it is left out")
+        modes = [place_of(name, names) for name in names if not is_unnamed(name)]
+        if unnamed := [place for place, name in enumerate(names) if is_unnamed(name)]:
+            warn(file, f"column {unnamed[0] + 1} has no name, so it is left out")
     if value is None:
         headed = [n for n in range(len(names)) if is_value_name(names[n])]
         if len(headed) == 1 and not options.columns and len(modes) > 1:
@@ -224,7 +240,7 @@ def _choose(names: list[str], options: Options, file: str) -> tuple[list[int], i
         elif unused := [n for n in headed if n not in modes]:
             name = quoted(names[unused[0]])
             warn(file, f"rows are counted; to sum column {name}, pass value= (--value)")
-    if value is not None and not options.columns:
+    if value in modes and not options.columns:
         modes.remove(value)
     used = modes if value is None else [*modes, value]
     for place in used:
