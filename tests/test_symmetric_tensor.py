@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import operator
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -98,6 +99,28 @@ def test_it_is_immutable_and_can_be_copied():
     for other in (tensor, pickle.loads(pickle.dumps(tensor)), copy.deepcopy(tensor)):
         assert repr(other) == "SymmetricTensor(shape=(3, 3), dtype=float64, nbytes=48)"
         np.testing.assert_array_equal(list(other), dense)
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt", "eq", "ne"]
+)
+def test_operators_are_refused_with_advice(name):
+    K = tc.asarray(np.eye(2), "symmetric")
+    for other in (2, np.float64(2), np.eye(2), copy.deepcopy(K)):
+        for pair in ((K, other), (other, K)):
+            with pytest.raises(tc.Error, match=r"to_dense|array_equal"):
+                getattr(operator, name)(*pair)
+
+
+def test_numpy_expands_it_only_on_request():
+    K = tc.asarray(np.eye(2), "symmetric")
+    for function in (operator.neg, abs, np.sqrt, np.sum):
+        with pytest.raises(tc.Error, match="to_dense"):
+            function(K)
+    assert np.array_equal(K, copy.deepcopy(K))
+    assert np.allclose(K, np.eye(2))
+    assert K in {K}
+    assert K in [None, "K", K]
 
 
 def test_conversions():

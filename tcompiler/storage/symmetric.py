@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from numbers import Number
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -108,6 +109,30 @@ class SymmetricTensor:
             raise InvalidValue("a SymmetricTensor cannot become an array without a copy")
         dense = self.to_dense()
         return dense if dtype is None else dense.astype(dtype, copy=False)
+
+    def _refuse_arithmetic(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidType(
+            "a SymmetricTensor has no operators, and NumPy's would expand it; call to_dense(), "
+            "or write the expression, as in "
+            'tcompiler.compile("L[a,b] = 2 * K[a,b]", formats={"L": "symmetric"})'
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = _refuse_arithmetic
+    __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse_arithmetic
+    __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+    __array_ufunc__ = _refuse_arithmetic
+
+    def __eq__(self, other: object) -> bool:
+        """A comparison of identities must not pass for one of entries."""
+        if other is not self and (isinstance(other, Number | list) or hasattr(other, "__array__")):
+            raise InvalidType(
+                "a SymmetricTensor has no == or !=; to compare entries, use numpy.array_equal "
+                "or numpy.allclose, which expand it"
+            )
+        return other is self
+
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_packed, (self._packed, self.ndim, self.shape[0])
