@@ -178,6 +178,77 @@ def test_an_accumulator_gives_every_order(small_batches):
         assert_close(totals.cumulant(order), by_partitions(X, order), 1e-10)
 
 
+@pytest.mark.parametrize("format", ["dense", "csr"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1e6, 0, 0], [0, 1e6, 0], [1, 1, 0]],
+        [[1e8, 0, 1e-3], [0, 1, 1e-9], [1e8, 0, 3]],
+        [[np.inf, 1, 2], [3, 4, 5], [6, 7, 8]],
+    ],
+    ids=["a small entry", "exact zeros", "infinity"],
+)
+def test_each_raw_entry_of_an_accumulator_is_accurate(rows, format):
+    rows = np.array(rows)
+    first, second = (tc.MomentAccumulator(4).update(tc.asarray(rows, format)) for _ in range(2))
+    first.merge(second).update(rows[:1]).update(rows[1:])
+    np.testing.assert_allclose(first.mean, rows.mean(0), rtol=1e-14)
+    for order in (2, 3, 4):
+        np.testing.assert_allclose(first.moment(order), raw(rows, order), rtol=1e-14)
+
+
+def test_an_accumulator_of_one_kind(small_batches):
+    both = tc.MomentAccumulator(4).update(X[64:])
+    only_raw, only_central = (
+        pickle.loads(pickle.dumps(tc.MomentAccumulator(3, keep=keep).update(X[:64]).merge(both)))
+        for keep in ("raw", "central")
+    )
+    assert_close(only_raw.moment(), raw(X, 3))
+    assert_close(only_central.cumulant(), central(X, 3))
+    np.testing.assert_allclose([only_raw.mean, only_central.mean], [X.mean(0)] * 2)
+    for call, message in [
+        (only_raw.cumulant, "no central moments"),
+        (only_central.moment, "no raw moments"),
+        (lambda: only_raw.merge(only_central), "cannot take in one with keep='central'"),
+        (lambda: tc.MomentAccumulator(3).merge(only_raw), "cannot take in one with keep='raw'"),
+        (lambda: tc.MomentAccumulator(3, keep="all"), "keep is"),
+    ]:
+        with pytest.raises(tc.Error, match=message):
+            call()
+
+
+def test_a_stored_accumulator(small_batches):
+    totals = pickle.loads((Path(__file__).parent / "samples" / "accumulator-1.pickle").read_bytes())
+    rows = np.vstack([np.arange(12).reshape(4, 3) ** 2, X])
+    assert_close(totals.update(X).moment(), raw(rows, 3))
+    assert_close(totals.cumulant(), central(rows, 3))
+    with pytest.raises(tc.Error, match=r"version 2 .* upgrade"):
+        totals.__setstate__(totals.__getstate__() | {"version": 2})
+
+
+@pytest.mark.parametrize("format", ["dense", "csr"])
+@pytest.mark.parametrize(
+    "start", [np.int64(17 * 10**17), np.int64(-(2**63)), np.uint64(2**64 - 1000)], ids=str
+)
+def test_integers_that_no_float_holds(start, format, small_batches):
+    small = (np.abs(X) * [10, 10, 0.5]).astype(start.dtype)
+    large = small + np.array([start, 0, 0], start.dtype)
+    expected = central(small, 3)
+    assert_close(tc.cumulant(tc.asarray(large, format), 3), expected)
+    first, second = (
+        tc.MomentAccumulator(3, keep="central").update(tc.asarray(part, format))
+        for part in (large[:64], large[64:128])
+    )
+    assert_close(first.update(large[128:]).merge(second).cumulant(), expected)
+    assert first.mean[0] == pytest.approx(float(start), rel=1e-15)
+
+
+@pytest.mark.parametrize("format", ["dense", "csr"])
+def test_integers_that_span_their_type(format, small_batches):
+    ends = np.tile([[2**63 - 1, 2**62, 0], [-(2**63), 0, 2**62], [-(2**63), 2**62, 1]], (64, 1))
+    assert_close(tc.cumulant(tc.asarray(ends, format), 3), central(ends, 3))
+
+
 def test_batches_of_any_length_share_a_few_plans():
     assert len({summaries._padded(rows, 100) for rows in range(1, 4000)}) == 7
     assert all(0 <= summaries._padded(rows, 10**6) - rows < 128 for rows in range(1, 4000))

@@ -1,28 +1,44 @@
 """Moments and cumulants of rows that come in batches."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from tcompiler.algorithms import summaries
 from tcompiler.algorithms.moments import checked_flag, checked_order
 from tcompiler.algorithms.samples import checked_samples
-from tcompiler.algorithms.summaries import Summary
+from tcompiler.algorithms.summaries import Point, Summary
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.native.memory import Array
-from tcompiler.storage.symmetric import SymmetricTensor
+from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
+
+_STATE_VERSION = 1
+_KINDS = ("both", "raw", "central")
 
 
 class MomentAccumulator:
     """Takes rows in batches, and gives their moments and cumulants up to `order`, in float64.
 
-    It keeps the mean and the central moments, so its size does not depend on the rows.
+    Raw and central moments cannot be had from each other without cancellation, so it sums both.
+    `keep="raw"` or `"central"` halves the work. Its size does not depend on the rows.
     """
 
-    def __init__(self, order: int, *, target: CPU | None = None) -> None:
-        self._order, self._target = checked_order(order), checked_target(target)
+    def __init__(
+        self,
+        order: int,
+        *,
+        keep: Literal["both", "raw", "central"] = "both",
+        target: CPU | None = None,
+    ) -> None:
+        if not isinstance(keep, str) or keep not in _KINDS:
+            raise InvalidValue(f'keep is "both", "raw" or "central", not {keep!r}')
+        self._order, self._keep, self._target = checked_order(order), keep, checked_target(target)
+        self._rows = self._columns = 0
+        # Neither is changed in place, so accumulators may share them. The sums start at order 1.
+        self._sums: Mapping[int, Array] = {}
         self._summary: Summary | None = None
 
     @property
@@ -32,18 +48,25 @@ class MomentAccumulator:
     @property
     def count(self) -> int:
         """The number of rows so far."""
-        return self._summary.rows if self._summary else 0
+        return self._rows
 
     @property
     def mean(self) -> Array:
-        return self._so_far().mean.high.copy()
+        self._check_rows()
+        return self._summary.mean.high.copy() if self._summary else self._sums[1] / self._rows
 
     def update(self, X: Any) -> Self:
         """Take in the rows of a dense or sparse matrix."""
         samples = checked_samples(X)
-        self._check_columns(samples.shape[1], "X")
-        if samples.shape[0]:
-            self._absorb(summaries.summarise(samples, range(2, self.order + 1), self._target))
+        rows, columns = samples.shape
+        self._check_columns(columns, "X")
+        if rows:
+            orders, sums, summary = range(1, self.order + 1), {}, None
+            if self._keep != "central":
+                sums = summaries.power_sums(samples, orders, self._target)
+            if self._keep != "raw":
+                summary = summaries.summarise(samples, orders[1:], self._target)
+            self._absorb(rows, columns, sums, summary)
         return self
 
     def merge(self, other: "MomentAccumulator") -> Self:
@@ -54,33 +77,85 @@ class MomentAccumulator:
             raise InvalidValue(
                 f"an accumulator of order {self.order} cannot take in one of order {other.order}"
             )
-        if theirs := other._summary:
-            self._check_columns(len(theirs.mean.high), "the other accumulator")
-            central = {order: theirs.central[order] for order in range(2, self.order + 1)}
-            self._absorb(theirs._replace(central=central))
+        if other._keep not in (self._keep, "both"):
+            raise InvalidValue(
+                f"an accumulator with keep={self._keep!r} cannot take in one with "
+                f"keep={other._keep!r}"
+            )
+        if other.count:
+            self._check_columns(other._columns, "the other accumulator")
+            orders, sums, summary = range(1, self.order + 1), {}, None
+            if self._keep != "central":
+                sums = {order: other._sums[order] for order in orders}
+            if self._keep != "raw":
+                theirs = other._central()
+                summary = theirs._replace(central={n: theirs.central[n] for n in orders[1:]})
+            self._absorb(other.count, other._columns, sums, summary)
         return self
 
     def moment(self, order: int | None = None, center: bool = False) -> SymmetricTensor:
         """As `tcompiler.moment` of all the rows; by default, of the accumulator's order."""
-        order, summary = self._kept(order), self._so_far()
+        order = self._kept(order)
         if checked_flag(center):
-            return summary.central[order]
-        return summaries.shifted(summary.central, order, summary.mean.high, self._target)
+            return self._central().central[order]
+        if self._keep == "central":
+            raise InvalidValue(
+                'an accumulator with keep="central" has no raw moments; pass center=True'
+            )
+        self._check_rows()
+        return from_packed(self._sums[order] / self._rows, order, self._columns)
 
     def cumulant(self, order: int | None = None) -> SymmetricTensor:
         """As `tcompiler.cumulant` of all the rows; by default, of the accumulator's order."""
-        return summaries.cumulant_of(self._so_far(), self._kept(order), self._target)
+        return summaries.cumulant_of(self._central(), self._kept(order), self._target)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Users store this, so it has a version and names none of our private types."""
+        summary = self._summary
+        return {
+            "version": _STATE_VERSION,
+            "order": self._order,
+            "keep": self._keep,
+            "threads": self._target.threads,
+            "shape": (self._rows, self._columns),
+            "sums": dict(self._sums),
+            "mean": summary and tuple(summary.mean),
+            "central": summary and {n: packed_of(tensor) for n, tensor in summary.central.items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("version")) != _STATE_VERSION:
+            raise InvalidValue(
+                f"the accumulator was saved in version {version} of its state, and this "
+                f"tcompiler reads version {_STATE_VERSION}; upgrade tcompiler"
+            )
+        self._order, self._keep, self._target = state["order"], state["keep"], CPU(state["threads"])
+        self._rows, self._columns = state["shape"]
+        # Copies, as buffers that travel out of band belong to the caller.
+        self._sums, self._summary = {n: total.copy() for n, total in state["sums"].items()}, None
+        if packed := state["central"]:
+            central = {n: from_packed(packed[n].copy(), n, self._columns) for n in packed}
+            self._summary = Summary(self._rows, Point(*map(np.copy, state["mean"])), central)
 
     def __repr__(self) -> str:
         return f"MomentAccumulator(order={self.order}, count={self.count})"
 
-    def _absorb(self, more: Summary) -> None:
-        known = self._summary
-        self._summary = summaries.merged(known, more, self._target) if known else more
+    def _absorb(
+        self, rows: int, columns: int, sums: Mapping[int, Array], summary: Summary | None
+    ) -> None:
+        if self._summary and summary:
+            summary = summaries.merged(self._summary, summary, self._target)
+        if self._sums:
+            with np.errstate(all="ignore"):
+                sums = {order: total + sums[order] for order, total in self._sums.items()}
+        self._rows, self._columns = self._rows + rows, columns
+        self._sums, self._summary = sums, summary
 
     def _check_columns(self, columns: int, what: str) -> None:
-        if self._summary and columns != (known := np.size(self._summary.mean.high)):
-            raise InvalidValue(f"{what} has {columns} columns, and the rows so far have {known}")
+        if self._rows and columns != self._columns:
+            raise InvalidValue(
+                f"{what} has {columns} columns, and the rows so far have {self._columns}"
+            )
 
     def _kept(self, order: int | None) -> int:
         order = self.order if order is None else checked_order(order)
@@ -88,7 +163,13 @@ class MomentAccumulator:
             raise InvalidValue(f"the accumulator keeps orders up to {self.order}, not {order}")
         return order
 
-    def _so_far(self) -> Summary:
-        if self._summary is None:
+    def _check_rows(self) -> None:
+        if not self._rows:
             raise InvalidValue("the accumulator has no rows yet; call update() first")
+
+    def _central(self) -> Summary:
+        if self._keep == "raw":
+            raise InvalidValue('an accumulator with keep="raw" has no central moments or cumulants')
+        self._check_rows()
+        assert self._summary is not None
         return self._summary

@@ -15,12 +15,16 @@ from tcompiler.storage.elements import element_type
 from tcompiler.storage.formats import coo
 from tcompiler.storage.slices import cut
 from tcompiler.storage.symmetric import SymmetricTensor
+from tcompiler.storage.tensor import copies_of, sparse
 
 Samples: TypeAlias = Array | Copies
 
 # Each batch is summed apart, which bounds the rounding error as well as the memory.
 _MOST_ROWS, _FEWEST_ROWS = 1 << 16, 1 << 10
 _DENSE_ENTRIES, _SPARSE_ENTRIES = 1 << 22, 1 << 20
+_LARGE_INTEGER = 1 << 52
+# A 64-bit integer less these bits is exact as a float.
+_LOW_BITS = (1 << 11) - 1
 
 
 def checked_samples(X: Any) -> Samples:
@@ -72,3 +76,45 @@ def batches(X: Samples, *, filled: int = 0, result_size: int = 0) -> Iterator[Sa
         cuts.update(range(0, rows, max(entries // filled, 1)))
     for low, high in itertools.pairwise(sorted(cuts)):
         yield X if high - low == rows else Borrowed(cut(layout, [0], low, high))
+
+
+def integer_pivot(X: Samples) -> Array | None:
+    """A point near the rows, if rounding integers to floats could blur a column's spread.
+
+    A column that has a small entry beside a large one is too widely spread for that.
+    """
+    if X.dtype.kind not in "iu" or X.dtype.itemsize < 8:
+        return None
+    if isinstance(X, np.ndarray):
+        pivot = np.where(_is_large(X[0]), X[0], 0.0)
+    else:
+        pivot, counts = np.zeros(X.shape[1]), np.zeros(X.shape[1], np.int64)
+        for batch in batches(X):
+            assert isinstance(batch, Copies)
+            if _is_large(batch.primary.values).any():
+                (_, columns), values = batch.primary.entries()
+                large = _is_large(values)
+                pivot[columns[large]] = values[large]
+                counts += np.bincount(columns[large], minlength=len(counts))
+        pivot[counts < X.shape[0]] = 0
+    return pivot if pivot.any() else None
+
+
+def less_pivot(batch: Samples, pivot: Array | None) -> Samples:
+    """The rows less their `integer_pivot`, rounded only after the subtraction."""
+    if pivot is None:
+        return batch
+    if isinstance(batch, np.ndarray):
+        return _difference(batch, pivot)
+    coordinates, values = batch.primary.entries()
+    return copies_of(sparse(coordinates, _difference(values, pivot[coordinates[1]]), batch.shape))
+
+
+def _is_large(integers: Array) -> Array:
+    return np.abs(integers.astype(np.float64)) >= _LARGE_INTEGER
+
+
+def _difference(integers: Array, floats: Array) -> Array:
+    low = integers & _LOW_BITS
+    difference: Array = ((integers - low) - floats) + low
+    return difference

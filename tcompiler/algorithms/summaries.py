@@ -1,15 +1,15 @@
-"""The mean and central moments of some rows: measuring them, moving them and merging them.
+"""The mean and moments of some rows: measuring them, moving them and merging them.
 
 All is in float64, whatever the rows are in.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tcompiler.algorithms import moment_programs as programs
-from tcompiler.algorithms.samples import Samples, batches
+from tcompiler.algorithms.samples import Samples, batches, integer_pivot, less_pivot
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.native.memory import Array, allocate, require
@@ -27,6 +27,9 @@ _ONE = np.float64(1)
 # Padding is worth at most the work that takes as long as planning does.
 _PRODUCTS_A_PLAN = 1 << 26
 _SHORTEST_STEP, _LONGEST_STEP = 64, 4096
+
+# Makes the batches of some rows anew, with the options of `batches`.
+_Runs: TypeAlias = Callable[..., Iterator[Samples]]
 
 
 class Point(NamedTuple):
@@ -65,13 +68,13 @@ class Sums:
         self.size = sum(sizes.values())
         what = f"a moment of order {max(orders)} of {columns:,} columns"
         require(8 * (self.size + max(sizes.values())), what)
-        self._totals = {order: np.zeros(size) for order, size in sizes.items()}
+        self.totals = {order: np.zeros(size) for order, size in sizes.items()}
         self._columns, self._target = columns, target
 
     def add(self, batch: Samples) -> None:
         if batch.dtype != np.float64:
             batch = cached_kernel(_WIDENED, self._target)(X=batch, one=_ONE)
-        for order, total in self._totals.items():
+        for order, total in self.totals.items():
             source = programs.power_sum(order)
             with np.errstate(all="ignore"):
                 total += packed_of(
@@ -82,7 +85,7 @@ class Sums:
         """The moments, in the memory of the sums."""
         return {
             order: from_packed(np.divide(total, rows, out=total), order, self._columns)
-            for order, total in self._totals.items()
+            for order, total in self.totals.items()
         }
 
 
@@ -97,23 +100,54 @@ def raw_moment(parts: Iterable[Samples], order: int, target: CPU) -> SymmetricTe
     return sums.means(rows)[order]
 
 
+def power_sums(X: Samples, orders: Collection[int], target: CPU) -> dict[int, Array]:
+    """The unique entries of the sums of the rows' outer powers, by their order."""
+    sums = Sums(orders, X.shape[1], target)
+    if isinstance(X, np.ndarray):
+        _add_padded(sums, batches(X), np.copyto)
+    else:
+        for batch in batches(X, result_size=sums.size):
+            sums.add(batch)
+    return sums.totals
+
+
 def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
-    if not isinstance(X, np.ndarray):
-        return _summarise_sparse(X, orders, target)
-    rows, columns = X.shape
+    pivot = integer_pivot(X)
+
+    def runs(**room: int) -> Iterator[Samples]:
+        return (less_pivot(batch, pivot) for batch in batches(X, **room))
+
+    measure = _summarise_dense if isinstance(X, np.ndarray) else _summarise_sparse
+    found = measure(runs, X.shape, orders, target)
+    if pivot is None:
+        return found
+    return found._replace(mean=Point(pivot, found.mean.low).plus(found.mean.high))
+
+
+def _summarise_dense(
+    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: CPU
+) -> Summary:
+    rows, columns = shape
     sums, zero = Sums(orders, columns, target), np.zeros(columns)
-    first, total = next(batches(X)), cached_kernel(_SUM, target)
+    first, total = next(runs()), cached_kernel(_SUM, target)
     rough = np.nan_to_num(total(X=first, origin=zero) / first.shape[0], posinf=0, neginf=0)
     with np.errstate(all="ignore"):
-        rest = sum((total(X=batch, origin=rough) for batch in batches(X)), zero) / rows
-    mean = Point(rough, zero).plus(rest)
-    centred = allocate((_padded(first.shape[0], sums.size), columns), zero.dtype, "a batch of rows")
-    for batch in batches(X):
-        used, padding = np.split(centred, [batch.shape[0]])
-        cached_kernel(_CENTRED, target)(X=batch, high=mean.high, low=mean.low, out=used)
-        padding.fill(0)
-        sums.add(centred)
+        rest = sum((total(X=batch, origin=rough) for batch in runs()), zero) / rows
+    mean, centre = Point(rough, zero).plus(rest), cached_kernel(_CENTRED, target)
+    _add_padded(sums, runs(), lambda out, X: centre(X=X, high=mean.high, low=mean.low, out=out))
     return Summary(rows, mean, sums.means(rows))
+
+
+def _add_padded(sums: Sums, runs: Iterator[Samples], put: Callable[[Array, Any], object]) -> None:
+    """Add what `put` writes to a buffer for each dense run. The first run is the longest."""
+    buffer = None
+    for batch in runs:
+        rows, columns = batch.shape
+        if buffer is None:
+            buffer = allocate((_padded(rows, sums.size), columns), _ONE.dtype, "a batch of rows")
+        put(buffer[:rows], batch)
+        buffer[rows:] = 0
+        sums.add(buffer)
 
 
 def _padded(rows: int, size: int) -> int:
@@ -123,24 +157,25 @@ def _padded(rows: int, size: int) -> int:
     return -(-rows // step) * step
 
 
-def _summarise_sparse(X: Samples, orders: Collection[int], target: CPU) -> Summary:
+def _summarise_sparse(
+    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: CPU
+) -> Summary:
     """Only the columns that are over half full are centred, which at most doubles their entries.
 
     The mean of any other is within its standard deviation of zero, so little cancels when the
     moments are moved to the mean afterwards.
     """
-    rows, columns = X.shape
+    rows, columns = shape
     sums, zero = Sums(range(2, max(orders) + 1), columns, target), np.zeros(columns)
     total, nonzeros = cached_kernel(_SPARSE_SUM, target), cached_kernel(_NONZEROS, target)
-    full = np.flatnonzero(sum((nonzeros(X=batch) for batch in batches(X)), zero) > rows / 2)
+    full = np.flatnonzero(sum((nonzeros(X=batch) for batch in runs()), zero) > rows / 2)
     origin, rest = zero.copy(), zero.copy()
     with np.errstate(all="ignore"):
         if len(full):
-            origin[full] = (
-                sum((total(X=batch, one=_ONE) for batch in batches(X)), zero)[full] / rows
-            )
+            origin[full] = sum((total(X=batch, one=_ONE) for batch in runs()), zero)[full] / rows
+            origin[~np.isfinite(origin)] = 0
         shift = sparse([full], origin[full], [columns])
-        for batch in batches(X, filled=len(full), result_size=sums.size):
+        for batch in runs(filled=len(full), result_size=sums.size):
             if len(full):
                 batch = cached_kernel(_SPARSE_CENTRED, target)(X=batch, origin=shift)
             rest += total(X=batch, one=_ONE)
@@ -166,6 +201,8 @@ def merged(first: Summary, second: Summary, target: CPU) -> Summary:
     with np.errstate(all="ignore"):
         larger, smaller = sorted((first, second), key=lambda part: -part.rows)
         mean = larger.mean.plus(smaller.mean.minus(larger.mean) * (smaller.rows / rows))
+        # An infinite mean stays so, though its distance from the other is not a number.
+        mean.high[:] = np.where(np.isnan(mean.high), first.mean.high + second.mean.high, mean.high)
         central = {}
         for order, tensor in first.central.items():
             total = np.zeros_like(packed_of(tensor))

@@ -71,7 +71,7 @@ def _central(
     names: list[str] | None,
     target: CPU,
 ) -> SymmetricTensor:
-    totals = MomentAccumulator(order, target=target)
+    totals = MomentAccumulator(order, keep="central", target=target)
     for part in parts:
         totals.update(part)
     result = totals.cumulant() if arguments.cumulant else totals.moment(center=True)
