@@ -121,7 +121,8 @@ def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
     found = measure(runs, X.shape, orders, target)
     if pivot is None:
         return found
-    return found._replace(mean=Point(pivot, found.mean.low).plus(found.mean.high))
+    mean = Point(pivot, np.zeros_like(pivot)).plus(found.mean.high).plus(found.mean.low)
+    return found._replace(mean=mean)
 
 
 def _summarise_dense(
