@@ -306,3 +306,8 @@ def test_the_text_of_a_table(tmp_path, caplog):
     assert path.read_text() == '"who","year","value"\n"=1+1","2024",2.5\n'
     assert "labels of 'who' that have no entry" in caplog.messages[0]
     assert "a spreadsheet would run '=1+1'" in caplog.messages[1]
+
+
+def test_an_index_that_pandas_saved_twice_is_no_mode(read, caplog):
+    assert read("Unnamed: 0,shop,item\n0,a,x\n1,b,x\n", "x.csv").shape == (2, 1)
+    assert "column 1 has no name" in caplog.text

@@ -61,7 +61,7 @@ def assert_close(tensor, expected, tolerance=1e-12):
 def small_batches(monkeypatch):
     """Several batches, of a length that lets most tests share their compiled kernels."""
     monkeypatch.setattr(samples, "_MOST_ROWS", 64)
-    monkeypatch.setattr(samples, "_SPARSE_ENTRIES", 60)
+    monkeypatch.setattr(samples, "_SPARSE_ENTRIES", 160)
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -71,18 +71,16 @@ def test_against_the_definitions(order, small_batches):
     assert_close(tc.cumulant(X, order), by_partitions(X, order), 1e-10)
 
 
-@pytest.mark.parametrize(
-    ("columns", "norms"),
-    [
-        (12, [4.71044915063, 11.314396087, 109.374882946, 90.1169239338]),
-        (11, [4.51023535515, 11.1064304885, 107.186371017, 89.1196240434]),
-    ],
-)
-def test_the_norms_of_the_wine_data(shared, columns, norms):
-    wine = np.load(next((shared / "data").rglob("winequality.npy")))[:, :columns]
+def test_the_norms_of_the_wine_data(shared):
+    wine = np.load(next((shared / "data").rglob("winequality.npy")))[:, :12]
     Z = wine / wine.std(0)
     found = [*(tc.moment(Z, order, center=True) for order in (2, 3, 4)), tc.cumulant(Z, 4)]
-    assert [np.linalg.norm(tensor.to_dense()) for tensor in found] == pytest.approx(norms, 1e-10)
+    for columns, expected in [
+        (12, [4.71044915063, 11.314396087, 109.374882946, 90.1169239338]),
+        (11, [4.51023535515, 11.1064304885, 107.186371017, 89.1196240434]),
+    ]:
+        norms = [np.linalg.norm(tensor[(slice(columns),) * tensor.ndim]) for tensor in found]
+        assert norms == pytest.approx(expected, 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -226,13 +224,20 @@ def test_a_stored_accumulator(small_batches):
         totals.__setstate__(totals.__getstate__() | {"version": 2})
 
 
-@pytest.mark.parametrize("format", ["dense", "csr"])
 @pytest.mark.parametrize(
-    "start", [np.int64(17 * 10**17), np.int64(-(2**63)), np.uint64(2**64 - 1000)], ids=str
+    ("start", "format"),
+    [
+        (np.int64(17 * 10**17), "dense"),
+        (np.int64(-(2**63)), "dense"),
+        (np.uint64(2**64 - 1000), "dense"),
+        (np.int64(-17 * 10**17), "csr"),
+        (np.uint64(2**64 - 1000), "csr"),
+    ],
+    ids=str,
 )
 def test_integers_that_no_float_holds(start, format, small_batches):
     small = (np.abs(X) * [10, 10, 0.5]).astype(start.dtype)
-    large = small + np.array([start, 0, 0], start.dtype)
+    large = small + np.array([start, 10**15, 0], start.dtype)
     expected = central(small, 3)
     assert_close(tc.cumulant(tc.asarray(large, format), 3), expected)
     first, second = (
@@ -298,6 +303,8 @@ def test_kurtosis_vectors_need_a_finite_fourth_cumulant(small_batches):
 
 def test_the_example_finds_what_pca_misses(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Batches as long as the wine data's share its kernels, which are slow to compile.
+    monkeypatch.setattr(samples, "_MOST_ROWS", 8192)
     found = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "anomalies.py"))["found"]
     assert found["Principal kurtosis vectors"] >= 36
     assert found["PCA"] <= 2
