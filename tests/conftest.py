@@ -14,7 +14,7 @@ from tcompiler.ir import checks
 from tcompiler.kernel import kernel
 from tcompiler.loops import ir as loops
 from tcompiler.native import memory, objects, script
-from tcompiler.planner import plan
+from tcompiler.planner.verify import verify as verify_plan
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
 settings.register_profile("quick", max_examples=150, derandomize=True, database=None, **common)
@@ -69,7 +69,7 @@ def _verify_each_form():
         patch.setattr(script.Script, "_run_legs", in_a_poisoned_arena)
         patch.setattr(objects, "optimised", verified(objects.optimised, needs_only_the_c_library))
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
-        patch.setattr(kernel, "plan_program", verified(kernel.plan_program, plan.verify))
+        patch.setattr(kernel, "plan_program", verified(kernel.plan_program, verify_plan))
         patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))
         yield
 

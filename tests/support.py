@@ -29,6 +29,7 @@ from tcompiler.planner import (
     program,
     results,
     routes,
+    rows,
     scratch,
     search,
     slicing,
@@ -152,7 +153,7 @@ def eager_symmetry(seed):
             _MARGIN=rng.choice([1, 1e3]),
             _COPYING_MARGIN=rng.choice([0, 1e3]),
         ),
-        mock.patch.object(problem, "MOST_FOR_ROWS", rng.choice([0, 1 << 16])),
+        mock.patch.object(rows, "_MOST_BYTES", rng.choice([0, 1 << 16])),
     ):
         yield
 

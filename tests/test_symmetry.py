@@ -12,6 +12,8 @@ import scipy.sparse
 from support import assert_matches_reference, random_dense, random_sparse
 
 import tcompiler as tc
+from tcompiler.ir.expr import Orderings
+from tcompiler.ir.symmetry import symmetric_indices
 
 PACKED = {"K": "symmetric"}
 
@@ -181,8 +183,18 @@ def test_memory_does_not_grow_with_the_rows(source, formats, dtype):
     assert plan(source, {"X": tc.Spec((10**8, 20), dtype)}, formats=formats).temporary_bytes < 1e7
 
 
+@pytest.mark.parametrize("rows", [2000, 10**6])
+@pytest.mark.parametrize("work", ["exp(S[n,a])", "X[n,a]^1.5", "X[n,a] + S[n,a]", "X[I[n],a]"])
+def test_dear_work_on_the_rows_is_done_once(work, rows):
+    operands = {"X": tc.Spec((rows, 40)), "S": tc.Spec((rows, 40), format="csr", nnz=rows)}
+    source = f"Y[n,a] = {work}; {moment('abc', 'Y[n,{0}]')}"
+    steps = plan(source, operands | {"I": tc.Spec((rows,), "int64")}).to_dict()["steps"]
+    (body,) = (step["body"] for step in steps if "sum[n]" in step.get("body", ""))
+    assert not re.search(r"\b[XS]\**\[", body)
+
+
 def test_a_mapped_file_is_read_in_place(tmp_path):
-    np.save(tmp_path / "X.npy", random_dense(200_000, 2))
+    np.save(tmp_path / "X.npy", random_dense(2_200_000, 2))
     X, kernel = np.load(tmp_path / "X.npy", "r"), tc.compile(moment("abc"), formats=PACKED)
     kernel(X=X)
     tracemalloc.start()
@@ -213,6 +225,19 @@ def test_a_symmetric_operand_is_never_expanded(source, flops_an_entry):
     assert planned.temporary_bytes <= 4.5 * 8 * unique
 
 
+@pytest.mark.parametrize(
+    "source", ["R[a,b,z] = K[a,b,c,d] * W[c,d,z]", "R[a,b,y,z] = K[a,b,c,d] * K[y,z,c,d]"]
+)
+def test_no_copy_sets_two_modes_apart(source):
+    planned = plan(source, {"K": symmetric_spec(4, 50), "W": tc.Spec((50, 50, 64))})
+    assert "Unfold" not in str(planned)
+
+
+def test_an_unknown_node_proves_nothing():
+    extents, dtype = {"a": 3, "b": 3, "c": 3}, np.dtype(float)
+    assert symmetric_indices(Orderings(("a", "c"), dtype), "ab", extents, lambda _: ()) == []
+
+
 def test_a_memory_limit_rules_out_copies_and_private_results():
     source, K = "G[a,e] = K[a,b,c,d] * K[e,b,c,d]", random_symmetric(4, 14)
     assert "Unfold K" in str(plan(source, {"K": K}))
@@ -236,7 +261,7 @@ def test_distinct_arrays_do_not_reuse_a_symmetric_plan():
     X, kernel = random_dense(4, 3), tc.compile("K[a,b] = A[n,a] * B[n,b]", formats=PACKED)
     for _ in range(3):
         np.testing.assert_allclose(kernel(A=X, B=X), X.T @ X)
-    with pytest.raises(ValueError, match="exchanging a and b"):
+    with pytest.raises(ValueError, match=r"a and b .* A and B are different tensors"):
         kernel(A=X, B=X.copy())
 
 
@@ -259,7 +284,7 @@ def test_a_sparse_result_is_expanded_to_its_whole_pattern(shape, step):
 
 
 def test_a_central_moment_of_a_sparse_matrix():
-    """A column that is stored whole may have any mean."""
+    """A full column may have any mean. A nearly full one costs the digits of the row count."""
     dense = random_sparse((2000, 9), 1500).to_dense()
     dense[:, 3] = 1e7 + random_dense(2000)
     operands = {"X": tc.asarray(dense, "csr"), "m": dense.mean(0)}
@@ -270,6 +295,23 @@ def test_a_central_moment_of_a_sparse_matrix():
     centred = dense - operands["m"]
     expected = np.einsum("na,nb,nc,nd->abcd", *[centred] * 4)
     np.testing.assert_allclose(tc.compile(source, formats=PACKED)(operands), expected, atol=1e-9)
+    dense[0, 3] = 0
+    operands = {"X": tc.asarray(dense, "csr"), "m": dense.mean(0)}
+    expected = np.einsum("na,nb,nc,nd->abcd", *[dense - operands["m"]] * 4)
+    K = tc.compile(source, formats=PACKED)(operands)
+    np.testing.assert_allclose(K, expected, atol=2000 * 1e-14 * expected.max())
+
+
+def test_a_weighted_central_moment_keeps_its_digits():
+    """The absent rows have no weight, so no term is as large as the mean."""
+    dense, w = np.zeros((4000, 8)), np.zeros(4000)
+    dense[:500], w[:500] = 1e6 + random_dense(500, 8), random_dense(500)
+    m, source = (
+        dense[:500].mean(0),
+        moment("abcd", "(X[n,{0}] - m[{0}])").replace("]((", "](w[n] * ("),
+    )
+    K = tc.compile(source, formats=PACKED)(X=tc.asarray(dense, "csr"), m=m, w=w)
+    np.testing.assert_allclose(K, np.einsum("n,na,nb,nc,nd->abcd", w, *[dense - m] * 4), atol=1e-10)
 
 
 def test_the_ready_made_operations():

@@ -13,6 +13,7 @@ from typing import TypeAlias
 from tcompiler.ir.expr import (
     Access,
     Apply,
+    Cast,
     Const,
     Expr,
     Reduce,
@@ -146,7 +147,9 @@ class _Forms:
             case Apply():
                 args = forms(expr.args)
                 return expr.op, *(sorted(args) if expr.op in _COMMUTATIVE else args)
-        return "cast", *forms(expr.children)
+            case Cast():
+                return "cast", *forms(expr.children)
+        raise _GaveUp
 
     def subscripts(self, access: Access, labels: dict[str, int], level: int) -> list[int]:
         def label(subscript: Subscript) -> int:

@@ -3,12 +3,13 @@
 A factor such as `X[n,a] - m[a]` is a base, which no row changes, plus a change at the stored
 entries. Multiplied out, a product of them has a sum for each subset, and subsets of one size have
 the same sum. A column with no absent entry keeps its base in its entries, so a large mean there
-costs no digits.
+costs no digits. In any other, an absent entry's term is as large as those that cancel, so the loss
+is at most a factor of the number of rows. A weight could make that term small, and the loss total.
 """
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tcompiler.ir import rewrites, zeros
@@ -38,6 +39,8 @@ class Centring:
     problem: Problem
     sums: Sums
     store: Store
+    # The weighted moments, which must visit every row.
+    swept: list[Expr] = field(default_factory=list)
 
     def rewritten(self) -> Expr:
         """The problem's expression, with each central moment made of temporaries."""
@@ -67,6 +70,9 @@ class Centring:
         if not _FEWEST_FACTORS <= len(centred) <= _MOST_FACTORS:
             return None
         others = tuple(f for f, part in zip(inner.factors, parts, strict=True) if not part)
+        if others and dtype.kind in "fc":
+            self.swept.append(whole)
+            return None
         plain = replace(inner, factors=others)
         sparse = times(plain, *(part.change for part in centred)).expr()
         if not pays(load.work(whole), 0) or load.work(sparse) > load.work(whole):

@@ -13,8 +13,9 @@ from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, Orderings, Reduce, accesses, walk
 from tcompiler.ir.rewrites import Factor, as_product, is_product, operands
 from tcompiler.ir.symmetry import symmetric_indices
-from tcompiler.planner.plan import Loop, count_tuples
+from tcompiler.planner.plan import Loop
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.storage.packing import packed_size
 
 
 def folded(problem: Problem) -> Problem | None:
@@ -60,7 +61,7 @@ def flattened(problem: Problem) -> Problem:
     extents = dict(problem.extents)
     for chain in flat:
         extents |= dict.fromkeys(chain, 1)
-        extents[max(chain)] = count_tuples(problem.extents[chain[0]], len(chain))
+        extents[max(chain)] = packed_size(len(chain), problem.extents[chain[0]])
     return replace(problem, extents=extents, flat=frozenset().union(*flat)) if flat else problem
 
 

@@ -6,7 +6,7 @@ from the one that cancels least, and the sum stays as written unless it is far d
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -80,12 +80,15 @@ def may_gain(expr: Expr) -> bool:
 
 @dataclass
 class Distribution(Sums):
-    """Bound indices may share names in what it gives."""
+    """Bound indices may share names in what it gives. The sums in `swept` stay as written."""
 
+    swept: Collection[Expr] = ()
     _sums_tried: int = 0
 
     def rewritten(self, expr: Expr, mask: Pattern = FULL) -> Expr:
         if isinstance(expr, Access) or not any(isinstance(x, Reduce) for x in walk(expr)):
+            return expr
+        if expr in self.swept:
             return expr
         load = self.load
         inner = {old: self.rewritten(old, m) for old, m in load.masked_operands(expr, mask)}

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tcompiler.ir.absence import Absence, absence
-from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
+from tcompiler.ir.expr import Access, Expr, accesses
 from tcompiler.ir.symmetry import Groups
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
+from tcompiler.planner.axes import axes_of, stored_shape
 from tcompiler.planner.dense.mapping import Contraction
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import Statistics
@@ -96,30 +97,6 @@ def absence_of(expr: Expr, tensors: Mapping[str, Tensor]) -> Absence | None:
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def count_tuples(extent: int, length: int) -> int:
-    """How many sorted tuples of coordinates there are."""
-    return math.comb(extent + length - 1, length)
-
-
-def axes_of(ndim: int, packed: Groups) -> Groups:
-    """A packed axis stands where the last mode of its group would."""
-    groups = {mode: group for group in packed for mode in group}
-    return tuple(axis for m in range(ndim) if (axis := groups.get(m, (m,)))[-1] == m)
-
-
-def stored_shape(shape: tuple[int, ...], packed: Groups) -> tuple[int, ...]:
-    if not packed:
-        return shape
-    return tuple(count_tuples(shape[axis[0]], len(axis)) for axis in axes_of(len(shape), packed))
-
-
-def dense_strides(shape: tuple[int, ...], packed: Groups) -> tuple[int, ...]:
-    """The stride of each mode, when the axes are in row-major order."""
-    axes = zip(axes_of(len(shape), packed), row_major(stored_shape(shape, packed)), strict=True)
-    strides = {mode: stride for axis, stride in axes for mode in axis}
-    return tuple(strides[mode] for mode in range(len(shape)))
 
 
 class Find(enum.Enum):
@@ -488,24 +465,3 @@ def plans_of(step: Step) -> list[Plan]:
     if isinstance(step, Sliced):
         return [step.plan, step.last] if step.last else [step.plan]
     return [step.plan] if isinstance(step, Blocked) else []
-
-
-def verify(plan: Plan) -> None:
-    """Assert what the later stages rely on."""
-    known = set(plan.operands)
-    for step in plan.steps:
-        assert known.issuperset(read_by(step)), step
-        known.add(written_by(step) or "")
-        for inner in plans_of(step):
-            verify(inner)
-        if isinstance(step, Nest):
-            bound = [index for loop in step.loops for index in loop.indices]
-            assert len(bound) == len(set(bound)), step
-            outer = {index for loop in step.outer for index in loop.indices}
-            assert step.body.free | step.target.free <= outer, step
-            assert step.write is not Write.STORE or outer == step.target.free, step
-            assert set(step.split.loops) <= set(step.loops), step
-            for node in walk(step.body):
-                assert node.dtype is not None, node
-                assert not isinstance(node, Reduce) or node.indices in step.inner, node
-    assert known.issuperset(plan.results.values())

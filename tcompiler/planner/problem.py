@@ -1,7 +1,6 @@
 """One assignment to plan as a single nest, and the choices that make it one."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -10,7 +9,9 @@ from tcompiler.ir.rewrites import as_product, is_product
 from tcompiler.ir.symmetry import Groups
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import DType
-from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of, dense_strides
+from tcompiler.planner.axes import dense_strides
+from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of
+from tcompiler.planner.rows import is_streamed
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
@@ -20,9 +21,6 @@ _PATIENCE = 0.1
 
 # The price of a byte, in seconds, at which no time is worth any memory.
 ONLY_MEMORY_COUNTS = 1e3
-
-# A moment may keep so many elements for its rows, and beyond that reads its operands in place.
-MOST_FOR_ROWS = 1 << 16
 
 # Indices that one loop binds together.
 Unit = tuple[str, ...]
@@ -96,12 +94,10 @@ class Problem:
         return index in self.flat and self.extents[index] == 1
 
     def grows_with_rows(self, expr: Expr) -> bool:
-        """Whether storing `expr` would take memory for each term that a symmetric result sums."""
+        """Whether `expr` is not to be stored for each of the rows that a symmetric result sums."""
         if not self.destination.symmetry or expr.free <= self.destination.target.free:
             return False
-        if any(isinstance(node, Reduce) for node in walk(expr)):
-            return False
-        return math.prod(self.extents[index] for index in expr.free) > MOST_FOR_ROWS
+        return is_streamed(expr, self.setting.tensors, self.extents)
 
     def repays(self, seconds: float, nests_priced: int) -> bool:
         """Whether pricing so many nests is little beside running a plan of `seconds`."""

@@ -1,7 +1,7 @@
 """Planning a whole program: which statements are stored, in what formats and memory."""
 
 from collections import ChainMap, Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from tcompiler.errors import InvalidType
@@ -19,6 +19,7 @@ from tcompiler.ir.rewrites import (
 from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import algebra, sharing
 from tcompiler.planner.assignments import Assignment, Typing
+from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.centring import Centring
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
@@ -31,10 +32,10 @@ from tcompiler.planner.plan import (
     Scalar,
     Tensor,
     absence_of,
-    stored_shape,
     written_name,
 )
 from tcompiler.planner.problem import Destination, Problem, Setting
+from tcompiler.planner.rows import is_streamed
 from tcompiler.planner.steps import Steps
 from tcompiler.planner.sums import Sums
 from tcompiler.planner.symmetries import (
@@ -61,6 +62,11 @@ _DISTRIBUTED = (
     "In {}, reductions are distributed: products are multiplied out and absent entries are "
     "counted, so that the whole shape is never visited. Floating-point sums are done in double "
     "precision, and a sum of squares is kept non-negative."
+)
+_CENTRED = (
+    "In {}, a central moment is multiplied out into sums over stored entries, in double precision. "
+    "A column that is nearly full, and far from zero, can cost as many digits as the number of "
+    "rows has, beside the largest entries of the result."
 )
 _ASKED = "formats asks for it"
 
@@ -177,7 +183,9 @@ class _Planner:
                 self.keep_diagonal(step)
             elif not step.target.is_plain:
                 self.compute(step, step.sparse, uses[name] > 0)
-            elif name in rows or self.worth_inlining(step, uses[name]):
+            elif self.worth_inlining(step, uses[name]) or (
+                name in rows and is_streamed(step.expr, self.tensors, step.extents)
+            ):
                 self.inlined[name] = step
             else:
                 self.solve(self.temporary(step), name)
@@ -314,9 +322,9 @@ class _Planner:
 
     def distributed(self, problem: Problem, name: str) -> tuple[Problem, Expr, dict[str, int]]:
         """What is left once the parts that must go first are planned, and its best expression."""
-        problem = self.centred(problem, name)
+        problem, swept = self.centred(problem, name)
         while True:
-            distribution = Distribution(dict(self.tensors), dict(problem.extents))
+            distribution = Distribution(dict(self.tensors), dict(problem.extents), swept=swept)
             if (part := distribution.first_part(problem.expr)) is None:
                 break
             first, problem = separate(problem, part)
@@ -328,20 +336,21 @@ class _Planner:
             self.notes[_DISTRIBUTED.format(written_name(name))] = None
         return problem, expr, distribution.extents
 
-    def centred(self, problem: Problem, name: str) -> Problem:
-        """What is left once the sums in each central moment of a sparse operand are planned."""
+    def centred(self, problem: Problem, name: str) -> tuple[Problem, Collection[Expr]]:
+        """What is left once sparse central moments are planned, and those to leave as written."""
         sums = Sums(ChainMap({}, self.tensors), dict(problem.extents))
 
         def store(whole: Problem, expr: Expr, dense: bool) -> Access:
             self.define(sums.numbers)
             return self.shared.value_of(whole, expr, dense)
 
-        expr = Centring(problem, sums, store).rewritten() if problem.sparse else problem.expr
+        centring = Centring(problem, sums, store)
+        expr = centring.rewritten() if problem.sparse else problem.expr
         if expr is problem.expr:
-            return problem
+            return problem, centring.swept
         self.define(sums.numbers)
-        self.notes[_DISTRIBUTED.format(written_name(name))] = None
-        return replace(problem, expr=expr)
+        self.notes[_CENTRED.format(written_name(name))] = None
+        return replace(problem, expr=expr), centring.swept
 
     def solve(self, problem: Problem, name: str) -> None:
         """Plan a part of the statement that assigns `name`."""

@@ -13,10 +13,12 @@ from tcompiler.ir.expr import Access, Expr, Orderings, type_of, walk
 from tcompiler.ir.rewrites import fresh_name
 from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import chains, traffic
+from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.cost import STEP_START
 from tcompiler.planner.parts import stored_cells
 from tcompiler.planner.problem import Destination, Problem
 from tcompiler.planner.search import Found, best_nest
+from tcompiler.storage.statistics import count_cells
 
 # A route must be this much cheaper. One that copies an operand takes several times its memory.
 _MARGIN, _COPYING_MARGIN = 0.9, 0.3
@@ -133,7 +135,12 @@ def _unfolded(problem: Problem) -> list[Problem]:
             groups += [tuple(sorted(map(order.index, run))) for run in runs]
         if not groups and access.name in problem.setting.never_expanded:
             return []
-        if (packed := tuple(sorted(groups))) != tensor.packed:
+        packed = tuple(sorted(groups))
+        # As much as setting one mode apart takes. More would be most of the way to expanding it.
+        most = len(tensor.shape) * count_cells(tensor.stored_shape)
+        if count_cells(stored_shape(tensor.shape, packed)) > most:
+            return []
+        if packed != tensor.packed:
             whole, indices = replace(access, subscripts=tuple(order)), [*map(str, order)]
             name = copy((access.name, packed), access.name, whole, indices, packed)
             changes[access] = replace(whole, name=name)

@@ -31,7 +31,8 @@ def proposals(problems: Sequence[Problem]) -> list[frozenset[Key]]:
         for part in _candidates(problem.expr, FULL, load):
             # The count of work takes no account of the sorted tuples that a packed result has.
             elementwise = not any(isinstance(node, Reduce) for node in walk(part.expr))
-            if problem.grows_with_rows(part.expr) or (elementwise and problem.destination.packed):
+            hoisted = elementwise and part.expr.free <= problem.destination.target.free
+            if problem.grows_with_rows(part.expr) or (hoisted and problem.destination.packed):
                 continue
             key = canonical(part.expr, problem.extents).key
             found.setdefault(key, []).append((problem, part.expr, load))

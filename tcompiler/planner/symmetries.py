@@ -4,19 +4,16 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tcompiler.errors import InvalidValue
-from tcompiler.ir.expr import Access, Expr, Reduce, accesses, map_children, walk
+from tcompiler.ir.expr import Access, Expr, accesses, map_children
 from tcompiler.ir.printing import point_at
 from tcompiler.ir.promotion import Type
 from tcompiler.ir.rewrites import substitute
 from tcompiler.ir.symmetry import Groups, joined, symmetric_modes
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.plan import Tensor, written_name
-from tcompiler.planner.problem import MOST_FOR_ROWS
-from tcompiler.storage.statistics import count_cells
 
 # Earlier statements are written out in a later one for as long as it stays this small.
 _MOST_NODES, _MOST_DEPTH = 2000, 100
-_MOST_STREAMED_NODES = 40
 
 
 def statement_symmetries(
@@ -77,20 +74,13 @@ class _Writer:
 
 
 def rows_of_moments(assignments: Sequence[Assignment], symmetry: Mapping[str, Groups]) -> set[str]:
-    """The statements that are a little elementwise work on the rows that a symmetric one sums."""
-    sizes: dict[str, int] = {}
-    for step in assignments:
-        read = accesses(step.expr)
-        size = step.expr.weight + sum(sizes.get(access.name, 0) for access in read)
-        large = count_cells(step.shape) > MOST_FOR_ROWS and size <= _MOST_STREAMED_NODES
-        if read and large and not any(isinstance(node, Reduce) for node in walk(step.expr)):
-            sizes[step.target.name] = size
+    """The tensors whose rows a symmetric statement sums, and those that they are made from."""
     found: set[str] = set()
     for step in reversed(assignments):
         name, read = step.target.name, accesses(step.expr)
         if name not in found:
             read = [a for a in read if symmetry.get(name) and not a.free <= step.target.free]
-        found.update(access.name for access in read if access.name in sizes)
+        found.update(access.name for access in read)
     return found
 
 
@@ -108,10 +98,19 @@ def require_symmetric(step: Assignment, symmetry: Groups, source: str) -> None:
         why = f"exchanging {a} and {b} changes its expression"
         if extents[0] != extents[1]:
             why = f"{a} has extent {extents[0]} and {b} has extent {extents[1]}"
+        elif names := _rivals(step.expr, str(a), str(b)):
+            why += f", as {' and '.join(map(written_name, names))} are different tensors"
         if symmetry:
             why += f"; it is symmetric only in {in_words(step.target, symmetry)}"
     message = f"formats asks for {name} to be symmetric, but {why}"
     raise InvalidValue(point_at(source, step.target.at, message))
+
+
+def _rivals(expr: Expr, a: str, b: str) -> list[str]:
+    """The one tensor that has `a` and never `b`, and the one that has `b` and never `a`."""
+    with_a, with_b = ({x.name for x in accesses(expr) if index in x.free} for index in (a, b))
+    only_a, only_b = with_a - with_b, with_b - with_a
+    return [*only_a, *only_b] if len(only_a) == len(only_b) == 1 else []
 
 
 def in_words(target: Access, symmetry: Groups) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, type_of
+from tcompiler.storage.packing import packed_size
 
 # Indices that are counted through as one, the last of them fastest.
 Group = tuple[str, ...]
@@ -109,7 +110,7 @@ class Contraction:
         rest, count = set(indices), 1
         for chain in self.chains:
             length = len(rest.intersection(chain))
-            count *= math.comb(extents[chain[0]] + length - 1, length)
+            count *= packed_size(length, extents[chain[0]])
             rest.difference_update(chain)
         return count * math.prod(extents[index] for index in rest)
 

@@ -15,7 +15,7 @@ from tcompiler.planner.dense.forms import Form, largest
 from tcompiler.planner.dense.mapping import Axis, Group, Packing, Tiles
 from tcompiler.planner.dense.strides import Steps
 from tcompiler.planner.lanes import has_vector_form
-from tcompiler.planner.plan import count_tuples
+from tcompiler.storage.packing import packed_size
 
 # Two units with a latency of four need this many sums to keep busy, and a few more to be sure.
 _SUMS_TO_HIDE_LATENCY, _SUMS_TO_BE_SURE = 8, 12
@@ -278,8 +278,8 @@ def _power(form: Form) -> float:
         return 1
     extent, (_, *others) = form.problem.extents[product.rows[0]], product.rows
     # The rows and the cells whose smallest row coordinate is each number in turn.
-    rows = [count_tuples(extent - least, len(others)) for least in range(extent)]
-    cells = [n * count_tuples(least + 1, len(product.columns)) for least, n in enumerate(rows)]
+    rows = [packed_size(len(others), extent - least) for least in range(extent)]
+    cells = [n * packed_size(len(product.columns), least + 1) for least, n in enumerate(rows)]
     half = np.interp(sum(cells) / 2, np.cumsum([0, *cells]), np.cumsum([0, *rows]))
     return math.log(0.5) / math.log(half / sum(rows))
 
