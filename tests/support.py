@@ -145,6 +145,8 @@ def eager_symmetry(seed):
     rng = random.Random(seed)
     with (
         mock.patch.object(aliases, "_FEWEST_CELLS", 0),
+        # Each route is a search of its own.
+        mock.patch.object(search, "_MOST_NESTS", 20),
         mock.patch.object(centring, "pays", return_value=True),
         mock.patch.object(parts, "_FEW_CELLS", rng.choice([0, 1 << 16])),
         mock.patch.multiple(
