@@ -83,9 +83,18 @@ def test_a_small_product_moves_each_element_once():
 
 def test_a_tensor_that_is_read_twice_is_fetched_once():
     n = 20_000
-    bound = bound_of("G[i,j] = A[k,i] * A[k,j]", A=(n, n))
+    bound = bound_of("G[i,j] = A[i,k] * A[k,j]", A=(n, n))
     assert bound["compulsory"] == 2 * n * n
     assert bound["from_exponents"] == pytest.approx(n**3 / math.sqrt(CACHE) - 2 * CACHE)
+
+
+@pytest.mark.parametrize("format", ["dense", "symmetric"])
+def test_a_symmetric_result_counts_only_its_unique_products(format):
+    n, unique = 20_000, math.comb(20_001, 2)
+    bound = bound_of("G[i,j] = A[k,i] * A[k,j]", {"formats": {"G": format}}, A=(n, n))
+    assert bound["compulsory"] == n * n + (n * n if format == "dense" else unique)
+    assert bound["from_exponents"] == pytest.approx(n * unique / math.sqrt(CACHE) - 2 * CACHE)
+    assert bound["modelled_traffic"] >= bound["lower_bound"]
 
 
 def test_a_broadcast_operand_counts_only_its_own_elements():

@@ -143,6 +143,14 @@ def test_a_short_last_mode_runs_on_into_the_next(source, joins):
     assert ("run as one" in str(tc.compile(source).plan(operands))) == joins
 
 
+def test_no_small_task_reads_a_large_operand_again():
+    kernel = tc.compile("C[j,i] = A[d,i,c] * B[j,c,d]", target=tc.CPU(2))
+    plan = kernel.plan(A=tc.Spec((180, 176, 176)), B=tc.Spec((176, 176, 180)))
+    split = plan._plan.steps[-1].split
+    assert split.threads == 2
+    assert split.even or not split.owned
+
+
 def test_only_a_written_reciprocal_is_packed():
     A, B = random_dense(60, 50), random_dense(50, 70) + 9
     assert mappings(tc.compile("C[i,j] = A[i,k] / B[k,j]").plan(A=A, B=B)) == ["nest"]

@@ -11,6 +11,7 @@ from fractions import Fraction
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import is_product, operands, reduces
+from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.exponents import least_exponents
 from tcompiler.planner.movement import elements_moved
 from tcompiler.planner.plan import Computed, Nest, Plan, Tensor
@@ -62,10 +63,6 @@ def least_traffic(log_points: float, exponents: Collection[Fraction], cache: int
 def _bound(statement: Computed, plan: Plan) -> Bound | None:
     target, extents = statement.target, statement.extents
     everything = list(dict.fromkeys([target, *accesses(statement.expr)]))
-    nests = (step for n in statement.steps if isinstance(step := plan.steps[n], Nest))
-    if any(plan.tensors[name].packed for nest in nests for name in (nest.target.name, *nest.reads)):
-        # Symmetry leaves products out.
-        return None
     product = _only_product(statement.expr)
     if product is None or not (target.is_plain and all(extents.values())):
         return None
@@ -73,7 +70,10 @@ def _bound(statement: Computed, plan: Plan) -> Bound | None:
     if len(factors) < 2 or any(access.children for access in everything):
         return None
     tensors = {access.name: plan.tensors[access.name] for access in everything}
-    if not all(map(_is_dense, tensors.values())):
+    result = tensors[target.name]
+    if not all(
+        _is_dense(t) or (t is result and t.packed and not t.format) for t in tensors.values()
+    ):
         return None
 
     moving = {access: _moving(access, tensors[access.name]) for access in everything}
@@ -88,6 +88,12 @@ def _bound(statement: Computed, plan: Plan) -> Bound | None:
     narrowest = min(tensors[access.name].dtype.itemsize for access in projections)
     cache = plan.machine.processor.cache_bytes[1] // narrowest
     log_points = math.fsum(math.log(extents[index]) for index in points)
+    nests = (step for n in statement.steps if isinstance(step := plan.steps[n], Nest))
+    if any(plan.tensors[nest.target.name].packed for nest in nests):
+        # Only the products of the unique entries are done, and the inequality holds for any set.
+        unique = math.prod(stored_shape(result.shape, result.symmetry))
+        log_points += math.log(unique) - math.log(math.prod(result.shape))
+        sizes[target.name] = math.prod(result.stored_shape)
     return Bound(
         exponents,
         cache,

@@ -15,15 +15,21 @@ FUSED_STEP = 0.125
 _THREAD_START = 4_000.0
 _SHORT_JOB = 100_000.0
 _EVEN_ENOUGH = 8
+# Threads that all read the same operand hold each other up by this share of it.
+_CONTENTION = 0.25
 
 
 @dataclass(frozen=True)
 class Cut:
-    """A group that threads could share in multiples of `grain`, and the work that each repeats."""
+    """A group that threads could share in multiples of `grain`, and the work that a task repeats.
+
+    One thread alone would do that work once for each of so many `blocks`.
+    """
 
     group: Group
     grain: int = 1
     repeated: float = 0.0
+    blocks: int = 1
     # The work up to a cell grows as this power of its number.
     power: float = 1
 
@@ -52,7 +58,8 @@ def shared_out(candidate: Candidate) -> Candidate:
     for cut in (cut for cut in candidate.cuts if cut.group and threads > 1):
         parts = -(-form.size(cut.group) // cut.grain)
         used, owned = min(threads, parts), cut.group != candidate.product.depth
-        time = cut.repeated + (work - cut.repeated) * -(-parts // used) / parts
+        time = cut.repeated * (-(-cut.blocks // used) + _CONTENTION)
+        time += (work - cut.repeated * cut.blocks) * -(-parts // used) / parts
         time += used * _THREAD_START
         if not owned:
             if not form.is_bare:

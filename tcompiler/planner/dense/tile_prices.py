@@ -248,14 +248,16 @@ class Prices:
         time += stored * (deep * self._writing(tiles) + self._finishing)
         time += left + packings * right + across * deep * (down * _BLOCK_START + m / rows.panel * 3)
 
-        repeats_left = across == 1 or tiles.left is not None
+        readings = 1 if tiles.left else across
+        whole_columns = () if product.has_stairs else product.columns
         cuts = (
             Cut(product.batch),
-            Cut(product.rows, rows.panel, self.batches * right * (packings == 1), self._power),
+            Cut(product.rows, rows.panel, self.batches * right, packings, self._power),
             Cut(
-                () if product.has_stairs else product.columns,
+                whole_columns,
                 columns.run or columns.panel,
-                self.batches * left * repeats_left,
+                self.batches * left / readings,
+                readings,
             ),
             Cut(product.depth, depth.run or 8),
         )
