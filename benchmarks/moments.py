@@ -229,6 +229,8 @@ def _check_centred(found: tc.SymmetricTensor, X: np.ndarray, at: np.ndarray) -> 
     """With the diagonal, as most central moments of independent columns are nearly zero."""
     at = np.hstack([at[:, ::50], np.tile(np.arange(X.shape[1]), (len(at), 1))])
     columns = np.ascontiguousarray((X - X.mean(0)).T)
+    # NumPy adds up rows one by one, which leaves 1e-14 of the mean.
+    columns -= columns.mean(1, keepdims=True)
     expected = [functools.reduce(operator.mul, (columns[i] for i in to)).mean() for to in at.T]
     assert np.allclose(found[*at], expected, rtol=1e-10, atol=1e-15), "centred"
 
@@ -279,11 +281,14 @@ def _measure(
     return speeds
 
 
-def run(setup: Setup, report: Report) -> None:
-    for title, cases in (("The fourth moment", FOURTH), ("Orders 3, 5 and 6", OTHERS)):
-        for name, speeds in _measure(title, cases, setup, report).items():
-            peer = name if name == "opt_einsum" else f"the {name} method"
-            report.at_least(f"{title} against {peer}", _WANTED[name], speeds, every=cases is FOURTH)
+def _judge(title: str, cases: tuple[Case, ...], setup: Setup, report: Report) -> None:
+    for name, speeds in _measure(title, cases, setup, report).items():
+        peer = name if name == "opt_einsum" else f"the {name} method"
+        report.at_least(f"{title} against {peer}", _WANTED[name], speeds, every=cases is FOURTH)
+
+
+run = functools.partial(_judge, "The fourth moment", FOURTH)
+run_orders = functools.partial(_judge, "Orders 3, 5 and 6", OTHERS)
 
 
 def _private_bytes() -> int:

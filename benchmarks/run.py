@@ -26,6 +26,7 @@ SUITES = {
     "dense-mttkrp": ("dense", "run_mttkrp"),
     "elementwise": ("elementwise", "run"),
     "moments": ("moments", "run"),
+    "moment-orders": ("moments", "run_orders"),
     "moments-large": ("moments", "run_large"),
 }
 _PACKAGES = (
