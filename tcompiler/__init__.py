@@ -34,9 +34,12 @@ _HOMES = {
     "kurtosis_vectors": "algorithms.kurtosis",
     "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
+    "procrustes": "algorithms.tenalg.proximal",
     "read": "io",
     "reference": "kernel.oracle",
+    "soft_thresholding": "algorithms.tenalg.proximal",
     "sparse": "storage.tensor",
+    "svd_thresholding": "algorithms.tenalg.proximal",
     "tensordot": "algorithms.axes",
     "transpose": "algorithms.axes",
     "ttm": "algorithms.operations",
@@ -63,9 +66,12 @@ __all__ = [
     "kurtosis_vectors",
     "moment",
     "mttkrp",
+    "procrustes",
     "read",
     "reference",
+    "soft_thresholding",
     "sparse",
+    "svd_thresholding",
     "tensordot",
     "transpose",
     "ttm",
@@ -80,6 +86,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
+    from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
     from tcompiler.io import read, write
