@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `import tcompiler` and `tcompiler --help` cost nothing.
 _HOMES = {
+    "CPModel": "algorithms.models.cp",
     "CPU": "backends.cpu.target",
     "Error": "errors",
     "Kernel": "kernel.kernel",
@@ -26,6 +27,7 @@ _HOMES = {
     "SparseTensor": "storage.tensor",
     "Spec": "kernel.spec",
     "SymmetricTensor": "storage.symmetric",
+    "TuckerModel": "algorithms.models.tucker",
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
     "cumulant": "algorithms.moments",
@@ -49,6 +51,7 @@ _HOMES = {
 
 __all__ = [
     "CPU",
+    "CPModel",
     "Error",
     "Kernel",
     "MomentAccumulator",
@@ -58,6 +61,7 @@ __all__ = [
     "SparseTensor",
     "Spec",
     "SymmetricTensor",
+    "TuckerModel",
     "asarray",
     "compile",
     "cumulant",
@@ -84,6 +88,8 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.einsum import einsum
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
+    from tcompiler.algorithms.models.cp import CPModel
+    from tcompiler.algorithms.models.tucker import TuckerModel
     from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding

@@ -1,0 +1,174 @@
+"""The tensor that is to be decomposed, checked before any work."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.kernel.operands import admit_tensor
+from tcompiler.native.memory import Array, DType, require
+from tcompiler.storage.symmetric import SymmetricTensor
+from tcompiler.storage.tensor import SparseTensor, copies_of, sparse
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """`tensor` is finite, in float32 or float64, and zero wherever it is not observed.
+
+    `mask` is None if every cell is observed, or else a dense array of bool, or a sparse tensor of
+    ones. With a sparse mask, `tensor` is sparse and stores exactly the mask's entries.
+    Both may be the caller's own memory, so neither is ever written to.
+    """
+
+    tensor: Any
+    mask: Any
+    observed: int
+    squared_norm: float
+    labels: dict[str, Array] | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.tensor.dtype
+        return dtype
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.tensor, SparseTensor)
+
+    @property
+    def norm(self) -> float:
+        return math.sqrt(self.squared_norm)
+
+
+def checked_data(
+    X: Any,
+    mask: Any = None,
+    *,
+    target: CPU | None = None,
+    dtype: DType | None = None,
+    least_modes: int = 2,
+) -> Data:
+    """`X` in `dtype`; by default float32 stays so, and all else becomes float64.
+
+    `mask` is true where `X` is observed. The gaps of a NumPy masked array count as missing too.
+    """
+    labels = X.labels if isinstance(X, SparseTensor) else None
+    gaps = None
+    if isinstance(X, np.ma.MaskedArray):
+        X, gaps = X.data, np.ma.getmaskarray(X)
+    tensor = _tensor("X", X)
+    if tensor.dtype.kind == "c":
+        raise InvalidType(f"X is {tensor.dtype}, and decompositions are of real tensors")
+    if tensor.ndim < least_modes:
+        raise InvalidValue(f"X has shape {tensor.shape}, and needs at least {least_modes} modes")
+    if 0 in tensor.shape:
+        raise InvalidValue(f"X is empty: its shape is {tensor.shape}")
+    tensor = _in_type(tensor, dtype or (tensor.dtype if tensor.dtype.kind == "f" else _FLOAT64))
+    mask, observed = _checked_mask(mask, gaps, tensor.shape)
+    if mask is not None:
+        tensor, mask = _observed_part(tensor, mask)
+    subscripts = ",".join(indices(tensor.ndim))
+    source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
+    total = cached_kernel(source, target)(X=tensor, one=np.float64(1))
+    squared_norm, limits = float(local(total)), np.finfo(tensor.dtype)
+    if not float(limits.tiny) < squared_norm < float(limits.max):
+        _refuse_values(tensor, mask is not None)
+    return Data(tensor, mask, observed, squared_norm, labels)
+
+
+def _tensor(name: str, value: Any) -> Any:
+    if not isinstance(value, SparseTensor):
+        admitted = admit_tensor(name, value)
+        value = admitted.to_dense() if isinstance(admitted, SymmetricTensor) else asarray(admitted)
+    if isinstance(value, SparseTensor) and copies_of(value).primary.format.blocks:
+        return value.to_format("coo")
+    return value
+
+
+def _in_type(tensor: Any, dtype: DType) -> Any:
+    if tensor.dtype == dtype:
+        return tensor
+    layout = copies_of(tensor).primary if isinstance(tensor, SparseTensor) else None
+    values = tensor if layout is None else layout.values
+    require(values.size * dtype.itemsize, f"a copy of X in {dtype}")
+    with np.errstate(over="ignore"):
+        values = values.astype(dtype)
+    return values if layout is None else SparseTensor(replace(layout, values=values))
+
+
+def _checked_mask(mask: Any, gaps: Array | None, shape: tuple[int, ...]) -> tuple[Any, int]:
+    """The mask as bool or as the sparse pattern of its true cells, and how many those are."""
+    if mask is not None:
+        mask = _tensor("mask", mask)
+        if mask.shape != shape:
+            raise InvalidValue(f"mask has shape {mask.shape}, and X has shape {shape}")
+        flags = mask.values if isinstance(mask, SparseTensor) else mask
+        if flags.dtype != bool and (other := (flags != 0) & (flags != 1)).any():
+            raise InvalidValue(
+                f"mask holds {flags[other][0]}; it is true or 1 where X is observed, "
+                "and false or 0 elsewhere"
+            )
+        flags = flags.astype(bool, copy=False)
+        if isinstance(mask, SparseTensor):
+            flags = flags if gaps is None else flags & ~gaps[mask.coords]
+            mask = sparse([column[flags] for column in mask.coords], True, shape)
+        else:
+            mask = flags if gaps is None else flags & ~gaps
+    elif gaps is not None:
+        mask = ~gaps
+    else:
+        return None, math.prod(shape)
+    observed = mask.nnz if isinstance(mask, SparseTensor) else int(np.count_nonzero(mask))
+    if not observed:
+        raise InvalidValue("no cell of X is observed: mask must be true where X is known")
+    return (None if observed == math.prod(shape) else mask), observed
+
+
+def _observed_part(tensor: Any, mask: Any) -> tuple[Any, Any]:
+    shape, dtype = tensor.shape, tensor.dtype
+    if isinstance(mask, np.ndarray):
+        if isinstance(tensor, np.ndarray):
+            require(tensor.nbytes, "a copy of X without its missing values")
+            return np.where(mask, tensor, 0), mask
+        kept = mask[tensor.coords]
+        return sparse([c[kept] for c in tensor.coords], tensor.values[kept], shape), mask
+    if isinstance(tensor, np.ndarray):
+        values = tensor[mask.coords]
+    else:
+        both = [np.concatenate(pair) for pair in zip(tensor.coords, mask.coords, strict=True)]
+        in_mask = sparse(both, np.arange(len(both[0])) >= tensor.nnz, shape).values
+        padded = np.concatenate([tensor.values, np.zeros(mask.nnz, dtype)])
+        values = sparse(both, padded, shape).values[in_mask]
+    return sparse(mask.coords, values, shape), _in_type(mask, dtype)
+
+
+def _refuse_values(tensor: Any, masked: bool) -> NoReturn:
+    """Say why the sum of squares is not an ordinary number."""
+    is_sparse = isinstance(tensor, SparseTensor)
+    values = tensor.values if is_sparse else tensor
+    if (bad := ~np.isfinite(values)).any():
+        first = np.unravel_index(np.argmax(bad), bad.shape)
+        place = tuple(map(int, [column[first] for column in tensor.coords] if is_sparse else first))
+        count = int(np.count_nonzero(bad))
+        more = f", and {count - 1:,} more that are not finite" * (count > 1)
+        advice = "mask must be false there" if masked else "leave missing values out with a mask"
+        raise InvalidValue(f"X holds {values[first]} at {place}{more}; {advice}")
+    if not values.any():
+        raise InvalidValue(f"X is empty: it has no nonzero entry{' that is observed' * masked}")
+    largest = float(np.abs(values).max())
+    raise InvalidValue(
+        f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
+        f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
+    )

@@ -1,0 +1,1 @@
+"""Factored tensors, as the decompositions return them."""
