@@ -30,6 +30,7 @@ _HOMES = {
     "TuckerModel": "algorithms.models.tucker",
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
+    "cp": "algorithms.cp.decompose",
     "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
@@ -64,6 +65,7 @@ __all__ = [
     "TuckerModel",
     "asarray",
     "compile",
+    "cp",
     "cumulant",
     "einsum",
     "evaluate",
@@ -86,6 +88,7 @@ __all__ = [
 if TYPE_CHECKING:
     from tcompiler.algorithms.accumulator import MomentAccumulator
     from tcompiler.algorithms.axes import tensordot, transpose
+    from tcompiler.algorithms.cp.decompose import cp
     from tcompiler.algorithms.einsum import einsum
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel

@@ -1,0 +1,132 @@
+"""The iterations of alternating least squares, and the fit after each."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.cp import programs
+from tcompiler.algorithms.cp.masked import RowWise, shares_seen
+from tcompiler.algorithms.cp.partials import Partials
+from tcompiler.algorithms.cp.updates import Hals, LeastSquares, Update
+from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.models.cp import CPModel
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.native.memory import Array
+
+# A squared error below this share of the terms that it is the difference of has lost half its
+# digits, and is summed cell by cell: for sparse data, if there are not many more than it stores.
+_CANCELLED = 1e-9
+_FEW_CELLS, _CELLS_AN_ENTRY = 1 << 22, 30
+
+
+class Alternation:
+    """The driver. Its factors model the data divided by its norm.
+
+    Columns are not normalised between updates, which would take two more passes over a factor.
+    Their lengths are in the Gram matrices, where the solvers take them out.
+    """
+
+    _factors: list[Any]
+    _grams: list[Array]
+    _iterations: int
+    # Those of the last two iterations.
+    _fits: list[float]
+
+    def __init__(
+        self, data: Data, factors: list[Any], tol: float, nonnegative: bool, target: CPU | None
+    ) -> None:
+        self._data, self._tol, self._target = data, tol, target
+        self._modes = range(len(factors))
+        self._gram = programs.kernel("G[r,s] = A[i,r] * A[i,s]", target)
+        self._dot = programs.kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
+        self._partials = Partials(data, factors, target)
+        self._update: Update = LeastSquares(data.norm, target)
+        if data.mask is not None:
+            seen = shares_seen(data, target)
+            self._update = RowWise(data, seen, nonnegative, target)
+            cleared = programs.kernel("N[i,r] = where(seen[i] > 0, A[i,r], 0)", target)
+            factors = [cleared(A=A, seen=share) for A, share in zip(factors, seen, strict=True)]
+        elif nonnegative:
+            self._update = Hals(data.norm, factors[0].shape[1], self._partials.seconds, target)
+        self.restore({"factors": factors, "iterations": 0, "fits": []})
+
+    def step(self) -> Record:
+        factors, grams = self._factors, self._grams
+        if not self._iterations and not isinstance(self._update, LeastSquares):
+            self._scale_to_data()
+        for mode in self._modes:
+            mttkrp = self._partials.mttkrp(self._iterations * len(factors) + mode, factors)
+            others = math.prod(grams[:mode] + grams[mode + 1 :])
+            factors[mode] = self._update(mode, factors, mttkrp, np.asarray(others))
+            grams[mode] = self._gram_of(factors[mode])
+        self._iterations += 1
+        self._fits = [*self._fits[-1:], self._fit(factors[-1], mttkrp)]
+        return {"fit": self._fits[-1]}
+
+    def stopped(self) -> str | None:
+        settled = len(self._fits) > 1 and abs(self._fits[1] - self._fits[0]) < self._tol
+        return "converged" if settled else None
+
+    def state(self) -> State:
+        return {"factors": [*self._factors], "iterations": self._iterations, "fits": self._fits}
+
+    def restore(self, state: State) -> None:
+        self._factors = [*state["factors"]]
+        self._iterations, self._fits = state["iterations"], state["fits"]
+        self._grams = [self._gram_of(factor) for factor in self._factors]
+        self._partials.forget()
+
+    def model(self) -> CPModel:
+        factors = self._factors
+        fit = self._fits[-1] if self._fits else self._fit(factors[0], self._first_mttkrp())
+        self._partials.forget()
+        weights = np.full(len(self._grams[0]), self._data.norm)
+        return CPModel(weights, factors, fit=fit).sorted()
+
+    def _gram_of(self, factor: Any) -> Array:
+        return local(self._gram(A=factor))
+
+    def _first_mttkrp(self) -> Any:
+        return self._partials.mttkrp(0, self._factors)
+
+    def _inner(self, factor: Any, mttkrp: Any) -> float:
+        """The inner product of the model with the data."""
+        return float(local(self._dot(A=factor, K=mttkrp))) / self._data.norm
+
+    def _scale_to_data(self) -> None:
+        """Updates that go on from the old factor would take many steps to mend a start's scale."""
+        inner = self._inner(self._factors[0], self._first_mttkrp())
+        if self._data.mask is None:
+            squared_norm = float(np.sum(math.prod(self._grams)))
+        else:
+            squared_norm = self._squared_error(0.0)
+        if inner > 0 and squared_norm > 0:
+            scaled = programs.kernel("N[i,r] = A[i,r] * scale", self._target)
+            self._factors[0] = scaled(A=self._factors[0], scale=inner / squared_norm)
+
+    def _fit(self, factor: Any, mttkrp: Any) -> float:
+        data = self._data
+        if data.mask is None:
+            terms = np.asarray(math.prod(self._grams))
+            error = 1 + float(terms.sum()) - 2 * self._inner(factor, mttkrp)
+            most = (
+                max(_FEW_CELLS, _CELLS_AN_ENTRY * data.tensor.nnz) if data.is_sparse else math.inf
+            )
+            if error > _CANCELLED * np.abs(terms).sum() or data.observed > most:
+                return 1 - math.sqrt(max(error, 0))
+        return 1 - math.sqrt(self._squared_error(1 / data.norm))
+
+    def _squared_error(self, scale: float) -> float:
+        """Of the model against the data times `scale`, summed over the observed cells."""
+        cell, mask = programs.subscripts(self._modes), self._data.mask
+        difference = f"X[{cell}] * scale - {programs.model(len(self._modes))}"
+        operands = {"X": self._data.tensor, **programs.named(self._factors, self._modes)}
+        # The maximum keeps the planner from multiplying the square out, which would cancel.
+        term = f"max(({difference})^2, 0)"
+        if mask is not None:
+            term, operands["W"] = f"W[{cell}] * {term}", mask
+        kernel = programs.kernel(f"error = sum[{cell}]({term})", self._target)
+        return float(local(kernel(operands, scale=np.float64(scale))))

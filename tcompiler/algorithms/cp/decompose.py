@@ -1,0 +1,84 @@
+"""`cp`: its arguments, and the run."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.cp import starts
+from tcompiler.algorithms.cp.als import Alternation
+from tcompiler.algorithms.fitting import arguments
+from tcompiler.algorithms.fitting.data import Data, checked_data
+from tcompiler.algorithms.fitting.loop import run
+from tcompiler.algorithms.models.cp import CPModel, starting_factors
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidValue
+from tcompiler.io.problems import PathName
+from tcompiler.kernel.kernel import checked_target
+from tcompiler.storage.tensor import sparse
+
+# A list of the observed cells is quicker than a dense mask, unless they are many and most of all.
+_FEW_CELLS, _LISTED_SHARE = 1 << 21, 0.3
+
+
+def cp(
+    X: Any,
+    rank: int,
+    *,
+    init: Any = "random",
+    max_iters: int = 50,
+    tol: float = 1e-4,
+    seed: int | None = None,
+    nonnegative: bool = False,
+    mask: Any = None,
+    progress: bool | None = None,
+    checkpoint: PathName | None = None,
+    target: CPU | None = None,
+) -> CPModel:
+    """Fit a sum of `rank` outer products to a dense or sparse tensor, by alternating least squares.
+
+    `init` is "random", "svd", a list of factors or a model. The run ends when an iteration changes
+    the fit by less than `tol`, or after `max_iters`. `mask` is true where `X` is observed.
+    """
+    checked_target(target)
+    max_iters = arguments.checked_count(max_iters, "max_iters", 0)
+    tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
+    nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
+    data = checked_data(X, mask, target=target)
+    rank = arguments.checked_rank(rank, data.shape)
+    if isinstance(init, str):
+        arguments.checked_choice(init, "init", ("random", "svd"))
+    else:
+        init = starting_factors(init, data.shape, rank, np.dtype(np.float64))
+        if nonnegative and (negative := [n for n, factor in enumerate(init) if factor.min() < 0]):
+            raise InvalidValue(f"factor {negative[0]} of init is negative, and nonnegative is set")
+
+    def start() -> Alternation:
+        if not isinstance(init, str):
+            factors = starts.given_factors(init, data.norm)
+        else:
+            factors = starts.random_factors(data.shape, rank, seed)
+        return Alternation(_listed(data), factors, tol, nonnegative, target)
+
+    options = {"rank": rank, "init": init, "tol": tol, "seed": seed, "nonnegative": nonnegative}
+    return run(
+        start,
+        data,
+        name="cp",
+        options=options,
+        limit=max_iters,
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+
+
+def _listed(data: Data) -> Data:
+    """The data with a dense mask as a list of its observed cells, where that is better."""
+    mask = data.mask
+    if not isinstance(mask, np.ndarray) or data.observed > max(
+        _FEW_CELLS, _LISTED_SHARE * mask.size
+    ):
+        return data
+    cells = np.nonzero(mask)
+    tensor = data.tensor if data.is_sparse else sparse(cells, data.tensor[cells], data.shape)
+    return replace(data, tensor=tensor, mask=sparse(cells, 1.0, data.shape))

@@ -1,0 +1,86 @@
+"""The update of one factor, when every cell is observed.
+
+An update takes the mode, all factors, the mode's MTTKRP with the data, and the elementwise product
+of the other modes' Gram matrices. Factors model the data divided by its norm.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tcompiler.algorithms.cp import programs
+from tcompiler.algorithms.cp.equations import inverse_factors
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.native.memory import Array
+
+# The columns that one pass over a factor updates.
+_BLOCK = 4
+# Seconds for such a pass: to start, and for each element.
+_PASS, _ELEMENT = 3e-5, 1e-9
+_FEWEST_SWEEPS, _MOST_SWEEPS = 2, 8
+
+
+class Update(Protocol):
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
+        """The mode's new factor. The old one is left as it is."""
+
+
+class LeastSquares:
+    def __init__(self, norm: float, target: CPU | None) -> None:
+        self._norm = norm
+        self._product = programs.kernel("A[i,r] = K[i,s] * S[s,r]", target)
+
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
+        first, *rest = inverse_factors(gram)
+        factor = self._product(K=mttkrp, S=first / self._norm)
+        return self._product(K=factor, S=rest[0]) if rest else factor
+
+
+class Hals:
+    """Hierarchical ALS: each column in turn becomes the best one that is not negative.
+
+    A factor is swept several times if its MTTKRP, of so many `seconds`, is dear beside a sweep.
+    """
+
+    def __init__(self, norm: float, rank: int, seconds: float, target: CPU | None) -> None:
+        self._norm, self._seconds, self._width = norm, seconds, min(rank, _BLOCK)
+        self._columns = programs.kernel(_columns_in_turn(self._width), target)
+
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
+        factor, blocks = factors[mode], self._blocks(gram)
+        sweep = len(blocks) * (_PASS + _ELEMENT * factor.shape[0] * len(gram))
+        for _ in range(min(_FEWEST_SWEEPS + int(self._seconds / sweep / 2), _MOST_SWEEPS)):
+            for block in blocks:
+                factor = self._columns(block, K=mttkrp, A=factor)
+        return factor
+
+    def _blocks(self, gram: Array) -> list[dict[str, Array]]:
+        rank, width = len(gram), self._width
+        identity = np.eye(rank)
+        # A component that is zero in another mode keeps its column, and so can come back.
+        alive = gram.diagonal() > np.finfo(np.float64).tiny
+        scales = 1 / np.where(alive, gram.diagonal(), np.inf)
+        couplings = gram * scales * (1 - identity) - identity * ~alive
+        blocks = []
+        for first in range(0, rank, width):
+            # The last block starts early, and so updates some columns twice.
+            chosen = slice(min(first, rank - width), first + width)
+            others = couplings[:, chosen].copy()
+            earlier = np.triu(others[chosen], 1)
+            others[chosen] -= earlier
+            places = identity[chosen]
+            weights = places.T * (scales[chosen] / self._norm)
+            block = {"E": weights.copy(), "U": others, "P": places, "keep": 1 - places.sum(0)}
+            blocks.append(block | ({"L": earlier} if width > 1 else {}))
+        return blocks
+
+
+def _columns_in_turn(width: int) -> str:
+    """Y is each column's best value, but for the new values of the block's earlier columns."""
+    lines = ["Y[i,q] = sum[s](K[i,s] * E[s,q] - A[i,s] * U[s,q])"]
+    for q in range(width):
+        earlier = "".join(f" - c{p}[i] * L[{p},{q}]" for p in range(q))
+        lines.append(f"c{q}[i] = max(Y[i,{q}]{earlier}, 0)")
+    placed = "".join(f" + c{q}[i] * P[{q},r]" for q in range(width))
+    return "\n".join([*lines, f"N[i,r] = A[i,r] * keep[r]{placed}"])
