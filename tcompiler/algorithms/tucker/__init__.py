@@ -1,0 +1,1 @@
+"""Tucker decompositions, robust PCA and the power method."""

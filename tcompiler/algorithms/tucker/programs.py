@@ -1,0 +1,84 @@
+"""Runs the programs that the decompositions are written in."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.forking import no_fork
+from tcompiler.kernel.kernel import Kernel, compile
+from tcompiler.native import blas
+
+# Widens a product to double precision.
+ONE = np.float64(1)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Programs:
+    """Calls a program of one result, which is dense and is named Y."""
+
+    target: CPU | None
+
+    def __call__(self, source: str, /, **operands: Any) -> Any:
+        return _kernel(source, self.target)(**operands)
+
+    def seconds(self, source: str, /, **operands: Any) -> float:
+        """The planner's price of a call."""
+        return float(_kernel(source, self.target).plan(**operands)._plan.seconds)
+
+    def squared_norm(self, X: Any) -> float:
+        """Summed in double precision."""
+        every = subscripts(len(X.shape))
+        return float(local(self(f"Y = sum[{every}]((X[{every}] * one)^2)", X=X, one=ONE)))
+
+    def contracted(self, X: Any, factors: Mapping[int, Any]) -> Any:
+        """`X` times the transpose of each factor, along its mode."""
+        return self(contraction(len(X.shape), tuple(factors)), X=X, **named(factors))
+
+    def expanded(self, G: Any, factors: Mapping[int, Any]) -> Any:
+        """`G` times each factor, along its mode."""
+        order = len(G.shape)
+        source = f"Y[{subscripts(order)}] = {expansion('G', order, factors)}"
+        return self(source, G=G, **named(factors))
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(source: str, target: CPU | None) -> Kernel:
+    return compile(source, formats={"Y": "dense"}, target=target, reproducible=True)
+
+
+def subscripts(order: int, ranked: Iterable[int] = ()) -> str:
+    """Mode n has the index i<n>, or r<n> once it is reduced to its rank."""
+    reduced = set(ranked)
+    return ",".join(f"{'r' if mode in reduced else 'i'}{mode}" for mode in range(order))
+
+
+def times_factors(modes: Iterable[int]) -> str:
+    return "".join(f" * U{mode}[i{mode},r{mode}]" for mode in modes)
+
+
+def named(factors: Mapping[int, Any]) -> dict[str, Any]:
+    return {f"U{mode}": factor for mode, factor in factors.items()}
+
+
+@functools.lru_cache(maxsize=256)
+def contraction(order: int, modes: tuple[int, ...]) -> str:
+    return f"Y[{subscripts(order, modes)}] = X[{subscripts(order)}]{times_factors(modes)}"
+
+
+def expansion(core: str, order: int, modes: Iterable[int]) -> str:
+    return f"{core}[{subscripts(order, modes)}]{times_factors(modes)}"
+
+
+def serially(work: Callable[[], T]) -> T:
+    """Do `work` without BLAS's own threads, which spin afterwards on the cores of our kernels."""
+    if library := blas.library():
+        return library.serially(work)
+    with no_fork():
+        return work()

@@ -1,0 +1,83 @@
+"""The leading left singular vectors of an unfolding, dense or sparse."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.tucker.blocks import orthonormal
+from tcompiler.algorithms.tucker.lanczos import has_room, lanczos_vectors
+from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.native.memory import Array, require
+
+# A sparse tensor's Gram matrix costs a product with so many vectors as the mode is long.
+_LONGEST_SPARSE_GRAM = 128
+# In multiply-adds of a matrix product: an eigenproblem for each cube of its side, and the Lanczos
+# method for each cell and vector, and for each row and pair of vectors.
+_EIGEN, _LANCZOS_PRODUCTS, _LANCZOS_BASIS = 3, 60, 1000
+_NOT_WORTH_LANCZOS = 1e8
+# Columns made from right singular vectors lose orthogonality by the ratio of their values.
+_WELL_CONDITIONED = {"float32": 1e-1, "float64": 1e-3}
+
+
+def leading_vectors(tensor: Any, mode: int, count: int, target: CPU | None = None) -> Any:
+    """An (extent, count) orthonormal matrix, with the largest singular value's vector first.
+
+    `tensor` is of float32 or float64. Past its rank the vectors are arbitrary, but never random.
+    """
+    return serially(lambda: left_vectors(Unfolding(Programs(target), tensor, (mode,)), count))
+
+
+def left_vectors(matrix: Unfolding, count: int, guess: Any = None) -> Any:
+    """`leading_vectors`, which may be found sooner from a `guess` of them."""
+    height = matrix.height
+    if matrix.is_dense:
+        cells = math.prod(matrix.tensor.shape)
+        side = min(height, cells // height)
+        direct = side * cells / 2 + _EIGEN * side**3
+        iterative = count * (_LANCZOS_PRODUCTS * cells + _LANCZOS_BASIS * height * count)
+        is_long = direct > iterative + _NOT_WORTH_LANCZOS
+    else:
+        side, is_long = height, height > _LONGEST_SPARSE_GRAM
+    if is_long and has_room(height, count):
+        return lanczos_vectors(matrix, count, guess)
+    require(4 * 8 * side**2, f"the singular vectors of a mode of extent {height:,}")
+    if side == height:
+        return matrix.block(_eigenpairs(matrix, count)[1])
+    return _from_right_vectors(matrix, count)
+
+
+def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
+    other, epsilon = matrix.transposed(), float(np.finfo(matrix.dtype).eps)
+    values, vectors = _eigenpairs(other, min(count, other.height))
+    known = int(np.count_nonzero(values > values[0] * epsilon**2))
+    scaled = np.zeros((other.height, count))
+    scaled[:, :known] = vectors[:, :known] / np.sqrt(values[:known])
+    left = matrix.times(other.block(scaled))
+    if known == count and values[-1] > _WELL_CONDITIONED[matrix.dtype.name] * values[0]:
+        return left
+    return orthonormal(matrix.run, left)
+
+
+def _eigenpairs(matrix: Unfolding, count: int) -> tuple[Array, Array]:
+    """The largest of the Gram matrix.
+
+    Squaring loses the values that are small beside the largest. If those are wanted, the Gram
+    matrix is taken again in the space that is left, where they are the large ones.
+    """
+    epsilon, done = float(np.finfo(matrix.dtype).eps), 0
+    values, vectors = _descending(matrix.gram())
+    while values[done] > epsilon**2 * values[0]:
+        done += int(np.count_nonzero(values[done:] > epsilon**0.5 * values[done]))
+        if done >= count:
+            break
+        values[done:], turn = _descending(matrix.gram_in(vectors)[done:, done:])
+        vectors[:, done:] = vectors[:, done:] @ turn
+    return values[:count], vectors[:, :count]
+
+
+def _descending(gram: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(gram)
+    return values[::-1], vectors[:, ::-1]

@@ -1,0 +1,102 @@
+"""A tensor seen as a matrix, with nothing moved."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.tucker.programs import Programs, named, subscripts, times_factors
+from tcompiler.native.memory import Array, DType
+from tcompiler.storage.tensor import SparseTensor
+
+
+@dataclass(frozen=True, eq=False)
+class Unfolding:
+    """The matrix A whose rows run over the modes `rows` of a tensor.
+
+    That tensor is `tensor` times the transposes of `factors`, and is not formed. A block of
+    vectors has a mode for each of `rows`, and a last one for its columns.
+    """
+
+    run: Programs
+    tensor: Any
+    rows: tuple[int, ...]
+    factors: Mapping[int, Any] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.tensor.dtype
+        return dtype
+
+    @property
+    def is_dense(self) -> bool:
+        return not (self.factors or isinstance(self.tensor, SparseTensor))
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape[mode] for mode in self.rows)
+
+    @property
+    def height(self) -> int:
+        return math.prod(self.row_shape)
+
+    def transposed(self) -> "Unfolding":
+        others = (mode for mode in range(len(self.tensor.shape)) if mode not in self.rows)
+        return replace(self, rows=tuple(others))
+
+    def block(self, matrix: Array) -> Array:
+        return np.ascontiguousarray(matrix, self.dtype).reshape(*self.row_shape, -1)
+
+    def gram(self) -> Array:
+        """A times its transpose."""
+        if not self.is_dense:
+            return self._matrix(self.squared_times(self.block(np.eye(self.height))))
+        order = len(self.tensor.shape)
+        source = (
+            f"Y[{_listed('i', self.rows)},{_listed('r', self.rows)}] = "
+            f"X[{subscripts(order)}] * X[{subscripts(order, self.rows)}]"
+        )
+        return self._matrix(self.run(source, X=self.tensor))
+
+    def gram_in(self, basis: Array) -> Array:
+        """The Gram matrix in a basis. Large rows do not round small ones away."""
+        product: Array = basis.T @ self._matrix(self.squared_times(self.block(basis)))
+        return product
+
+    def times(self, block: Any) -> Any:
+        """A times a block."""
+        order = len(self.tensor.shape)
+        columns = (mode for mode in range(order) if mode not in self.rows)
+        inner = ",".join(f"{'r' if mode in self.factors else 'i'}{mode}" for mode in columns)
+        source = f"Y[{_listed('i', self.rows)},s] = {self._entry} * V[{inner},s]"
+        return self.run(source, X=self.tensor, V=block, **named(self.factors))
+
+    def squared_times(self, block: Any) -> Any:
+        """A times its transpose times a block."""
+        order, rows = len(self.tensor.shape), _listed("i", self.rows)
+        if self.is_dense:
+            return self.times(self.transposed().times(block))
+        if self.factors:
+            (mode,) = self.rows
+            indices = subscripts(order, self.factors).split(",")
+            columns = ",".join(indices[:mode] + indices[mode + 1 :])
+            source = f"Y[{columns},s] = {self._entry} * V[{rows},s]"
+            return self.times(self.run(source, X=self.tensor, V=block, **named(self.factors)))
+        # One program, so that the product with the transpose lives on the stored fibres alone.
+        summed = _listed("r", self.rows)
+        inner = f"sum[{summed}](X[{subscripts(order, self.rows)}] * V[{summed},s])"
+        return self.run(f"Y[{rows},s] = {self._entry} * {inner}", X=self.tensor, V=block)
+
+    @property
+    def _entry(self) -> str:
+        return f"X[{subscripts(len(self.tensor.shape))}]{times_factors(self.factors)}"
+
+    def _matrix(self, result: Any) -> Array:
+        return local(result).reshape(self.height, -1).astype(np.float64, copy=False)
+
+
+def _listed(letter: str, modes: tuple[int, ...]) -> str:
+    return ",".join(f"{letter}{mode}" for mode in modes)
