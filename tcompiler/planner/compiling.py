@@ -1,7 +1,8 @@
 """The price of compiling a nest, and nests that are quick to compile.
 
 A few kernels are worth any wait. A large network has a kernel for each of its many steps, and most
-of them run for microseconds, so there the time to compile is part of the price.
+of them run for microseconds, so there the time to compile is part of the price. So it is where the
+caller knows how often a kernel will run.
 """
 
 import itertools
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 from tcompiler.ir.expr import Expr, Reduce, accesses
 from tcompiler.planner.cost import Priced
-from tcompiler.planner.dense.mapping import Tiles
+from tcompiler.planner.dense.mapping import Blas, Tiles
 from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Choice, Problem, Unit
 
@@ -21,6 +22,7 @@ _CALLS_THAT_SHARE = 300
 # Seconds to compile, measured on one machine.
 _KERNEL, _SUBSCRIPT, _LOOP, _PAIR_OF_LOOPS = 0.04, 0.007, 0.02, 0.01
 _TILES, _TILED_SUBSCRIPT = 0.8, 0.05
+_BLAS = 0.1
 # Seconds to run: a joined loop divides its counter for each index but one.
 _DIVISION = 5e-9
 _LOOPS_LEFT_APART = (0, 2, 5)
@@ -29,6 +31,18 @@ _LOOPS_LEFT_APART = (0, 2, 5)
 def counts_compiling(problem: Problem) -> bool:
     many = len(problem.extents) > _MANY_INDICES and len(problem.owners) > _FEW_INDICES
     return many and not (problem.can_be_absent or problem.destination.sparse)
+
+
+def share_of_compiling(problem: Problem, what: Nest | Tiles | Blas | None) -> float:
+    """A call's, in seconds, if the number of calls is known. Sparse nests are all about alike."""
+    lifetime = problem.setting.lifetime
+    if lifetime is None or problem.can_be_absent:
+        return 0.0
+    if isinstance(what, Nest):
+        return _seconds_to_compile(what) / lifetime
+    subscripts = sum(len(a.subscripts) for a in (problem.destination.target, *problem.accesses))
+    tiles = _TILES + _TILED_SUBSCRIPT * subscripts
+    return (tiles if isinstance(what, Tiles) else _BLAS) / lifetime
 
 
 def joined_choices(problem: Problem, units: Sequence[Unit]) -> Iterator[Choice]:

@@ -43,6 +43,8 @@ class Setting:
     symmetric_cells: float = 0.0
     # The operands that were given packed.
     never_expanded: frozenset[str] = frozenset()
+    # How many calls share the cost of compiling, if that is known.
+    lifetime: int | None = None
 
 
 @dataclass(frozen=True)

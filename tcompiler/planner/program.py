@@ -86,6 +86,7 @@ class Request:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # Of the dense results that are not to be in C order, in elements.
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    lifetime: int | None = None
 
 
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
@@ -94,7 +95,7 @@ def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machin
     calls = 1 if any(t.format and t.calls == 1 for t in tensors.values()) else _PLAN_REUSES
     packed = frozenset(name for name, tensor in tensors.items() if tensor.packed)
     return plan_within(
-        Setting(machine, tensors, calls=calls, never_expanded=packed),
+        Setting(machine, tensors, calls=calls, never_expanded=packed, lifetime=request.lifetime),
         lambda setting: _best_plan(request, operands, setting),
         len(request.program.statements),
     )

@@ -11,7 +11,13 @@ from tcompiler.ir.expr import Access, accesses, type_of
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
 from tcompiler.planner import chains, joining, traffic
-from tcompiler.planner.compiling import counts_compiling, is_brief, joined_choices, with_compiling
+from tcompiler.planner.compiling import (
+    counts_compiling,
+    is_brief,
+    joined_choices,
+    share_of_compiling,
+    with_compiling,
+)
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
 from tcompiler.planner.dense.choice import best_mapping
@@ -30,6 +36,8 @@ _MODES_TO_PERMUTE = 3
 _MARGIN = 0.98
 # Measured gains from tiles are smaller than estimated, and the copy serves one mode alone.
 _TILING_MARGIN = 0.8
+# A mapping whose price is this many times its running is as quick to compile as any nest.
+_COMPILING_OUTWEIGHS = 2
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,12 @@ class _Search:
             return Found(joined, {}, len(self.priced))
         if mapped := _better(joined, self.charged(best_mapping(problem))):
             self.cheapest = mapped.total
+            if (
+                problem.setting.lifetime
+                and mapped.total > _COMPILING_OUTWEIGHS * mapped.cost.seconds
+                and not mapped.copies
+            ):
+                return Found(mapped, {}, len(self.priced))
         leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))
         if problem.destination.sparse:
             # A new pattern is listed in order only under an operand whose rows are the result's.
@@ -117,8 +131,11 @@ class _Search:
         if choice not in self.priced and not self.exhausted():
             drafted = draft(self.problem, choice, self.widths)
             priced = self.charged(price(drafted, may_pack=self.may_pack) if drafted else None)
+            if priced:
+                self.cheapest = min(self.cheapest, priced.total)
+                compiling = share_of_compiling(self.problem, priced.draft.nest)
+                priced = replace(priced, total=priced.total + compiling) if compiling else priced
             self.priced[choice] = priced
-            self.cheapest = min(self.cheapest, priced.total if priced else math.inf)
         return self.priced.get(choice)
 
     def exhausted(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tcompiler.ir.expr import type_of
 from tcompiler.native import blas
 from tcompiler.planner import traffic
+from tcompiler.planner.compiling import share_of_compiling
 from tcompiler.planner.cost import STEP_START, Priced
 from tcompiler.planner.dense.candidate import Candidate, shared_out
 from tcompiler.planner.dense.forms import forms
@@ -25,10 +26,12 @@ _LEAD_OF_BLAS = 0.96
 
 
 def candidates(problem: Problem) -> Iterator[Candidate]:
-    if size(problem.owners, problem.extents) < _FEWEST_CELLS:
+    is_small = size(problem.owners, problem.extents) < _FEWEST_CELLS
+    # Calls of BLAS compile soonest, and one kernel serves every shape.
+    if is_small and problem.setting.lifetime is None:
         return
     for form in forms(problem):
-        yield from tilings(form)
+        yield from () if is_small else tilings(form)
         yield from (c for c in gemms(form) if all(can_copy(problem, a) for a in c.copies))
 
 
@@ -50,7 +53,8 @@ def _total(candidate: Candidate) -> float:
     copies = sum(traffic.tensor_bytes(problem.tensor(access)) for access in candidate.copies)
     memory = (_scratch(candidate) + copies) * problem.setting.byte_price
     lead = _LEAD_OF_BLAS if isinstance(candidate.product.method, Blas) else 1
-    return (STEP_START + candidate.nanoseconds * lead) * 1e-9 + memory
+    compiling = share_of_compiling(problem, candidate.product.method)
+    return (STEP_START + candidate.nanoseconds * lead) * 1e-9 + memory + compiling
 
 
 def _as_nest(candidate: Candidate) -> Priced:

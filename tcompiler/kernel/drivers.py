@@ -1,0 +1,24 @@
+"""The kernels of iterative drivers, whose small steps are not worth long compiling."""
+
+import functools
+from dataclasses import replace
+
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.frontends.parser import parse
+from tcompiler.kernel.kernel import Kernel, checked_target
+from tcompiler.kernel.options import make_request
+
+# The iterations of some dozens of runs, as compiled code is kept on disk.
+USUAL_CALLS = 2000
+
+
+@functools.lru_cache(maxsize=512)
+def driver_kernel(
+    source: str, target: CPU | None, *results: str, calls: int = USUAL_CALLS
+) -> Kernel:
+    """A shared, reproducible kernel, which spends on compiling what so many `calls` would repay.
+
+    If `results` are named, they are the program's outputs, and are dense.
+    """
+    request = make_request(parse(source), dict.fromkeys(results, "dense"), results or None, None)
+    return Kernel(replace(request, lifetime=calls), checked_target(target), reproducible=True)
