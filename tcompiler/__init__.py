@@ -47,6 +47,7 @@ _HOMES = {
     "transpose": "algorithms.axes",
     "ttm": "algorithms.operations",
     "ttv": "algorithms.operations",
+    "tucker": "algorithms.tucker.decomposition",
     "write": "io",
 }
 
@@ -82,6 +83,7 @@ __all__ = [
     "transpose",
     "ttm",
     "ttv",
+    "tucker",
     "write",
 ]
 
@@ -96,6 +98,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
+    from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
     from tcompiler.io import read, write

@@ -10,7 +10,8 @@ import numpy as np
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.forking import no_fork
-from tcompiler.kernel.kernel import Kernel, compile
+from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
+from tcompiler.kernel.kernel import Kernel
 from tcompiler.native import blas
 
 # Widens a product to double precision.
@@ -24,13 +25,22 @@ class Programs:
     """Calls a program of one result, which is dense and is named Y."""
 
     target: CPU | None
+    calls: int = USUAL_CALLS
+
+    @property
+    def once(self) -> "Programs":
+        """For work that a run does once, and not in each iteration."""
+        return Programs(self.target, USUAL_CALLS // 50)
+
+    def kernel(self, source: str) -> Kernel:
+        return driver_kernel(source, self.target, "Y", calls=self.calls)
 
     def __call__(self, source: str, /, **operands: Any) -> Any:
-        return _kernel(source, self.target)(**operands)
+        return self.kernel(source)(**operands)
 
     def seconds(self, source: str, /, **operands: Any) -> float:
         """The planner's price of a call."""
-        return float(_kernel(source, self.target).plan(**operands)._plan.seconds)
+        return self.kernel(source).plan(**operands)._plan.seconds
 
     def squared_norm(self, X: Any) -> float:
         """Summed in double precision."""
@@ -46,11 +56,6 @@ class Programs:
         order = len(G.shape)
         source = f"Y[{subscripts(order)}] = {expansion('G', order, factors)}"
         return self(source, G=G, **named(factors))
-
-
-@functools.lru_cache(maxsize=256)
-def _kernel(source: str, target: CPU | None) -> Kernel:
-    return compile(source, formats={"Y": "dense"}, target=target, reproducible=True)
 
 
 def subscripts(order: int, ranked: Iterable[int] = ()) -> str:

@@ -27,7 +27,8 @@ def leading_vectors(tensor: Any, mode: int, count: int, target: CPU | None = Non
 
     `tensor` is of float32 or float64. Past its rank the vectors are arbitrary, but never random.
     """
-    return serially(lambda: left_vectors(Unfolding(Programs(target), tensor, (mode,)), count))
+    matrix = Unfolding(Programs(target).once, tensor, (mode,))
+    return serially(lambda: left_vectors(matrix, count))
 
 
 def left_vectors(matrix: Unfolding, count: int, guess: Any = None) -> Any:

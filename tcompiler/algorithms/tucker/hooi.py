@@ -1,0 +1,81 @@
+"""Higher-order orthogonal iteration, and the higher-order SVD that starts it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.models.tucker import TuckerModel
+from tcompiler.algorithms.tucker.blocks import orthonormal
+from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.singular import left_vectors
+from tcompiler.algorithms.tucker.sweeps import Sweeps
+from tcompiler.algorithms.tucker.unfolding import Unfolding
+
+
+class HOOI(Sweeps):
+    """A factor that `start` lacks is that of the HOSVD."""
+
+    def __init__(
+        self,
+        run: Programs,
+        data: Data,
+        ranks: Mapping[int, int],
+        tol: float,
+        start: Mapping[int, Any],
+    ) -> None:
+        super().__init__(run, data, ranks, tol)
+        # The first update does not read its own mode's factor.
+        later = [*ranks][1:]
+        self.factors = serially(lambda: completed(run, data, {n: ranks[n] for n in later}, start))
+
+    def sweep(self) -> float:
+        run, tensor, factors = self.run, self.data.tensor, self.factors
+        for mode, rank in self.ranks.items():
+            # Let go of one product before the next is made.
+            product = matrix = None
+            product = self.products.without(mode, self.sweeps, factors)
+            if product is None:
+                others = {n: factors[n] for n in self.ranks if n != mode}
+                matrix = Unfolding(run, tensor, (mode,), others)
+            else:
+                matrix = Unfolding(run, product, (mode,))
+            factors[mode] = left_vectors(matrix, rank, factors[mode] if self.sweeps else None)
+        if product is None:
+            self.core = run.contracted(tensor, {n: factors[n] for n in self.ranks})
+        else:
+            self.core = run.contracted(product, {mode: factors[mode]})
+        return self.fit_of(self.core, factors, run.squared_norm(self.core))
+
+    def model(self) -> TuckerModel:
+        core, factors, fit = (self.core, self.factors, self.fit) if self.sweeps else self._start()
+        core, matrices = local(core), []
+        for mode in self.ranks:
+            # A vector's sign is free, so its entry of the largest size is made positive.
+            factor = local(factors[mode])
+            flipped = factor.max(axis=0) < -factor.min(axis=0)
+            signs = np.where(flipped, -1, 1).astype(factor.dtype)
+            matrices.append(factor * signs)
+            core = core * signs.reshape(-1, *[1] * (core.ndim - mode - 1))
+        return TuckerModel(core, matrices, tuple(self.ranks), fit=fit)
+
+    def _start(self) -> tuple[Any, dict[int, Any], float]:
+        def projected() -> tuple[Any, dict[int, Any], float]:
+            run = self.run.once
+            start = completed(run, self.data, self.ranks, self.factors)
+            factors = {mode: orthonormal(run, start[mode]) for mode in self.ranks}
+            core = run.contracted(self.data.tensor, factors)
+            return core, factors, self.fit_of(core, factors, run.squared_norm(core))
+
+        return serially(projected)
+
+
+def completed(
+    run: Programs, data: Data, ranks: Mapping[int, int], factors: Mapping[int, Any]
+) -> dict[int, Any]:
+    """`factors`, and those of the HOSVD for the other modes in `ranks`."""
+    missing = (mode for mode in ranks if mode not in factors)
+    found = {n: left_vectors(Unfolding(run.once, data.tensor, (n,)), ranks[n]) for n in missing}
+    return {**factors, **found}

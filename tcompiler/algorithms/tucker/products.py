@@ -1,0 +1,132 @@
+"""The tensor times every factor but one, for each mode in turn, sharing partial products."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from tcompiler.algorithms.tucker.programs import Programs, contraction, named
+from tcompiler.kernel.spec import Spec
+from tcompiler.storage.tensor import SparseTensor
+
+Modes: TypeAlias = tuple[int, ...]
+# The groups of modes that are contracted, one after another, to give one mode's product.
+Path: TypeAlias = tuple[Modes, ...]
+# A path for each update, over as many sweeps as it takes to repeat.
+Schedule: TypeAlias = tuple[Path, ...]
+
+# With fewer multiply-adds in a pass, asking the planner takes longer than a better choice saves.
+_WORTH_PRICING = 5e7
+# More sharing needs more kernels, and so must gain this much.
+_MARGIN = 0.95
+_MOST_CUTS = 3
+# A sparse tensor's product is formed if it has no more cells than this, or, if it has several whole
+# modes, than so many for each entry.
+_MOST_CELLS, _CELLS_AN_ENTRY = 1 << 27, 8
+
+
+class Products:
+    """What it holds is only remembered: each product is the same to the bit after `forget`."""
+
+    def __init__(self, run: Programs, tensor: Any, ranks: Mapping[int, int]) -> None:
+        self.run, self.tensor, self.ranks = run, tensor, ranks
+        self.modes = tuple(ranks)
+        self.schedule = _schedule(
+            run, tensor.shape, tensor.dtype, (*ranks.items(),), isinstance(tensor, SparseTensor)
+        )
+        self._held: list[tuple[Modes, Any]] = []
+
+    def forget(self) -> None:
+        self._held = []
+
+    def without(self, mode: int, sweep: int, factors: Mapping[int, Any]) -> Any:
+        """For the update of `mode` in that sweep; None if the product is too large to form."""
+        if not self._can_form(mode):
+            return None
+        update = sweep * len(self.modes) + self.modes.index(mode)
+        path = self.schedule[update % len(self.schedule)]
+        held = self._held[: _shared([group for group, _ in self._held], path)]
+        self._held = held
+        for group in path[len(held) :]:
+            source = held[-1][1] if held else self.tensor
+            held.append((group, self.run.contracted(source, {n: factors[n] for n in group})))
+        return held.pop()[1] if held else self.tensor
+
+    def _can_form(self, mode: int) -> bool:
+        if not isinstance(self.tensor, SparseTensor):
+            return True
+        others = [n for n in self.modes if n != mode]
+        cells = math.prod(_reduced(self.tensor.shape, self.ranks, others))
+        if len(self.modes) < self.tensor.ndim:
+            return bool(others) and cells <= _CELLS_AN_ENTRY * self.tensor.nnz
+        return cells <= _MOST_CELLS
+
+
+def _reduced(shape: Modes, ranks: Mapping[int, int], modes: Any) -> Modes:
+    return tuple(ranks[n] if n in modes else extent for n, extent in enumerate(shape))
+
+
+def _shared(held: Any, path: Path) -> int:
+    """How many leading groups are the same. None of those has the mode that was just updated."""
+    pairs = enumerate(zip(held, path, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(held), len(path)))
+
+
+@functools.lru_cache(maxsize=64)
+def _schedule(
+    run: Programs, shape: Modes, dtype: Any, ranked: tuple[tuple[int, int], ...], is_sparse: bool
+) -> Schedule:
+    ranks, modes = dict(ranked), tuple(mode for mode, _ in ranked)
+    apart = tuple(_groups(set(modes) - {mode}) for mode in modes)
+    # A sparse tensor's nest shares products among its entries, and stores none.
+    if is_sparse or len(modes) < 3:
+        return apart
+
+    def counted(done: frozenset[int], group: Modes) -> float:
+        order = sorted(group, key=lambda n: 1 / shape[n] - 1 / ranks[n])
+        sizes = (_reduced(shape, ranks, done.union(order[:n])) for n in range(len(order)))
+        return sum(math.prod(size) * ranks[n] for size, n in zip(sizes, order, strict=True))
+
+    @functools.cache
+    def priced(done: frozenset[int], group: Modes) -> float:
+        factors = {n: Spec((shape[n], ranks[n]), dtype) for n in group}
+        X = Spec(_reduced(shape, ranks, done), dtype)
+        return run.seconds(contraction(len(shape), group), X=X, **named(factors))
+
+    trees = [tuple(_tree(modes, cut)) for cut in range(1, len(modes))]
+    trees = sorted(trees, key=lambda tree: _price(tree, counted))[:_MOST_CUTS]
+    if math.prod(shape) * min(ranks.values()) < _WORTH_PRICING:
+        return min(trees[0], apart, key=lambda schedule: _price(schedule, counted))
+    best = min(*trees, apart, key=lambda schedule: _price(schedule, priced))
+    rolling = tuple(_rolling(modes))
+    return rolling if _price(rolling, priced) < _MARGIN * _price(best, priced) else best
+
+
+def _groups(modes: Any) -> Path:
+    return (tuple(sorted(modes)),) if modes else ()
+
+
+def _tree(modes: Modes, cut: int = 0) -> Iterator[Path]:
+    """Each part of the modes is updated from the product with the other part's factors."""
+    if len(modes) == 1:
+        yield ()
+        return
+    cut = cut or len(modes) // 2
+    for part, other in ((modes[:cut], modes[cut:]), (modes[cut:], modes[:cut])):
+        yield from (_groups(other) + path for path in _tree(part))
+
+
+def _rolling(modes: Modes) -> Iterator[Path]:
+    """The product with the newest factor serves all other modes, on into the next sweep."""
+    for newest in reversed(range(len(modes))):
+        others = modes[newest + 1 :] + modes[:newest]
+        yield from (((modes[newest],), *path) for path in _tree(others))
+
+
+def _price(schedule: Schedule, price: Callable[[frozenset[int], Modes], float]) -> float:
+    """Of an average update."""
+    total = 0.0
+    for before, path in zip(((), *schedule), schedule, strict=False):
+        for depth in range(_shared(before[:-1], path), len(path)):
+            total += price(frozenset[int]().union(*path[:depth]), path[depth])
+    return total / len(schedule)
