@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,8 +35,9 @@ Node = TypeVar("Node", bound=Expr)
 _BINARY = {op.symbol: name for name, op in OPERATORS.items() if op.arity == 2} | {"**": "pow"}
 _EXPECTATIONS = {
     "NUMBER": "a name or a number",
+    "ACCUMULATE": "'=' or '+='",
     "NAME": "a name",
-    "ASSIGN": "'=' or '+='",
+    "ASSIGN": "'='",
     "RSQB": "',' or ']'",
     "RPAR": "an operator or ')'",
     "TIMES": "an operator",
@@ -81,6 +83,13 @@ class _Builder(lark.Transformer[Token, Any]):
 
     def statement(self, target: Access, sign: Token, expr: Expr) -> Statement:
         return Statement(target, expr, accumulates=sign == "+=")
+
+    def modelled(
+        self, target: Access, word: Token, model: Token, _: Token, expr: Expr
+    ) -> Statement:
+        if word != "like":
+            raise _Mistake(f"unexpected {str(word)!r}; expected '=' or '+='", _at(word))
+        return Statement(target, expr, like=Access(_name(model), target.subscripts, at=_at(model)))
 
     def binary(self, left: Expr, symbol: Token, right: Expr) -> Expr:
         return _apply(_BINARY[symbol], [left, right], _at(symbol))
@@ -175,6 +184,9 @@ def _describe(error: lark.UnexpectedInput, source: str) -> tuple[str, int]:
         at = error.pos_in_stream or 0
         return f"unexpected {source[at]!r}", at
     token = error.token
+    for before, word in itertools.pairwise(error.state.value_stack):
+        if isinstance(before, Access) and getattr(word, "type", "") == "NAME" and word != "like":
+            return f"unexpected {str(word)!r}; expected '=' or '+='", _at(word)
     found, at = repr(str(token)), _at(token)
     if token.type == "$END":
         found, at = "end of text", token.end_pos or 0
@@ -195,7 +207,11 @@ def parse(source: str) -> Program:
         raise InvalidValue(
             f"the program has {len(source):,} characters; the limit is {MAX_SOURCE_CHARACTERS:,}"
         )
-    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return parse_generated(source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def parse_generated(source: str) -> Program:
+    """As `parse`, for text of any length that was printed from a program."""
     try:
         statements: Any = _parser().parse(source)
     except _Mistake as mistake:

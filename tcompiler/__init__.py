@@ -34,6 +34,7 @@ _HOMES = {
     "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
+    "grad": "kernel.gradients",
     "kurtosis_vectors": "algorithms.kurtosis",
     "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
@@ -70,6 +71,7 @@ __all__ = [
     "cumulant",
     "einsum",
     "evaluate",
+    "grad",
     "kurtosis_vectors",
     "moment",
     "mttkrp",
@@ -104,6 +106,7 @@ if TYPE_CHECKING:
     from tcompiler.io import read, write
     from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan
+    from tcompiler.kernel.gradients import grad
     from tcompiler.kernel.kernel import Kernel, compile, evaluate
     from tcompiler.kernel.oracle import reference
     from tcompiler.kernel.results import Profile, Results

@@ -4,7 +4,18 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from tcompiler.errors import InvalidValue
-from tcompiler.ir.expr import Access, Program, Reduce, Size, Statement, accesses, walk
+from tcompiler.ir.expr import (
+    Access,
+    Apply,
+    Const,
+    Expr,
+    Program,
+    Reduce,
+    Size,
+    Statement,
+    accesses,
+    walk,
+)
 from tcompiler.ir.limits import MAX_INDICES, MAX_OPERANDS
 from tcompiler.ir.printing import point_at, show
 
@@ -18,6 +29,8 @@ def reads(statement: Statement) -> Iterator[Access]:
     """Every element that a statement reads, its own target too if it accumulates."""
     yield from accesses(statement.target)[not statement.accumulates :]
     yield from accesses(statement.expr)
+    if statement.like:
+        yield statement.like
 
 
 def indices_of(statement: Statement) -> dict[str, int]:
@@ -72,6 +85,28 @@ def results_of(program: Program, outputs: Iterable[str] | None = None) -> tuple[
     return names
 
 
+def searched_for_extremes(program: Program) -> set[str]:
+    """The statements that are compared with their own `max` or `min`, and could round two ways."""
+    exprs = {statement.target.name: statement.expr for statement in program.statements}
+    extremes = {
+        (name, expr.body.name)
+        for name, expr in exprs.items()
+        if isinstance(expr, Reduce) and expr.op in ("max", "min") and isinstance(expr.body, Access)
+    }
+    found = set()
+    for node in (node for expr in exprs.values() for node in walk(expr)) if extremes else ():
+        match node:
+            case Apply(op="eq", args=(Access(name=one), Access(name=other))):
+                found |= {name for _, name in extremes & {(one, other), (other, one)}}
+
+    def rounds_once(expr: Expr) -> bool:
+        exact = isinstance(expr, Apply) and expr.op in ("add", "sub", "mul", "neg", "abs")
+        given = (isinstance(c, Const | Access) for c in expr.children)
+        return exact and all(given) and not any(a.name in exprs for a in accesses(expr))
+
+    return {name for name in found & exprs.keys() if not rounds_once(exprs[name])}
+
+
 def check(program: Program) -> None:
     """Refuse a program that no operands could make legal."""
     if (count := len(operands_of(program))) > MAX_OPERANDS:
@@ -110,10 +145,12 @@ def _check_statement(source: str, statement: Statement) -> None:
     if len(indices) > MAX_INDICES:
         message = f"this statement has {len(indices)} indices; the limit is {MAX_INDICES}"
         raise InvalidValue(point_at(source, target.at, message))
-    if not statement.accumulates and not all(isinstance(s, str) for s in target.subscripts):
+    has_shape = statement.accumulates or statement.like
+    if not has_shape and not all(isinstance(s, str) for s in target.subscripts):
         message = (
             f"{show(target)} does not say how large {target.name} is; "
-            f"use += and pass {target.name} as an operand"
+            f"use += and pass {target.name} as an operand, "
+            f"or name a tensor of its shape, as in {show(target)} like A = ..."
         )
         raise InvalidValue(point_at(source, target.at, message))
     for access in reads(statement):

@@ -155,11 +155,15 @@ Subscript: TypeAlias = str | int | Access
 
 @dataclass(frozen=True)
 class Statement:
-    """`target = expr`, or with `accumulates`, the operand named like the target plus `expr`."""
+    """`target = expr`, or with `accumulates`, the operand named like the target plus `expr`.
+
+    `like` is the tensor that gives the target its shape and type, with the target's subscripts.
+    """
 
     target: Access
     expr: Expr
     accumulates: bool = False
+    like: Access | None = None
 
 
 @dataclass(frozen=True)

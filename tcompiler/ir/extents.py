@@ -26,14 +26,22 @@ def infer_extents(program: Program, operands: Mapping[str, Shape]) -> list[dict[
         extents = _from_shapes(program.source, statement, shapes)
         for index, at in indices_of(statement).items():
             if index not in extents:
-                extents[index] = _borrow(program.source, index, at, elsewhere.get(index, set()))
+                candidates = elsewhere.get(index) or _known_so_far(program, index, shapes)
+                extents[index] = _borrow(program.source, index, at, candidates)
             elsewhere.setdefault(index, set()).add(extents[index])
         _check_reductions(program.source, statement, extents)
-        if not statement.accumulates:
+        if statement.like:
+            shapes[statement.target.name] = shapes[statement.like.name]
+        elif not statement.accumulates:
             target = statement.target
             shapes[target.name] = tuple(extents[str(index)] for index in target.subscripts)
         result.append(extents)
     return result
+
+
+def _known_so_far(program: Program, index: str, shapes: Mapping[str, Shape]) -> set[int]:
+    found = (_from_shapes(program.source, statement, shapes) for statement in program.statements)
+    return {extents[index] for extents in found if index in extents}
 
 
 def _borrow(source: str, index: str, at: int, candidates: set[int]) -> int:

@@ -22,7 +22,8 @@ class AtZero(enum.Enum):
 class Operator:
     """In the texts, the arguments are `a`, `b` and `c`.
 
-    `derivatives` are in the tensor language, one for each argument, for real arguments. `native`
+    `derivatives` are in the tensor language, one for each argument, for real arguments; where
+    one is `where(c, d, 0)`, nothing flows to that argument outside `c`, not even a NaN. `native`
     is numba source; `special` overrules it for some kinds of element, by NumPy's letters.
     `in_lanes` lists the kinds of its last argument for which it also works on a vector of elements,
     spelled `native_in_lanes` if that differs. `nanoseconds` is for a scalar, or for one register.
@@ -40,6 +41,8 @@ class Operator:
     nanoseconds: float = 0.15
     # Only the planner writes it.
     internal: bool = False
+    # If it is not holomorphic: the `h` for which real(h * da) is real(g * the result's change).
+    pullback: str = ""
 
     @property
     def arity(self) -> int:
@@ -93,6 +96,11 @@ def _function(
     )
 
 
+def _chosen(condition: str) -> str:
+    """The derivative of `max` or `min`, which a tie shares equally."""
+    return f"where({condition}, where(a == b, 0.5, 1), 0)"
+
+
 OPERATORS: dict[str, Operator] = {
     "add": Operator(np.add, "a + b", ("1", "1"), AtZero.SUM, "+", "fiub", (("b", "a | b"),)),
     "sub": Operator(np.subtract, "a - b", ("1", "-1"), AtZero.SUM, "-", "fiu"),
@@ -102,7 +110,7 @@ OPERATORS: dict[str, Operator] = {
     "div": Operator(
         np.true_divide,
         "a / b",
-        ("1 / b", "-a / b^2"),
+        ("1 / b", "-a / b / b"),
         AtZero.QUOTIENT,
         "/",
         "f",
@@ -113,7 +121,8 @@ OPERATORS: dict[str, Operator] = {
     "pow": Operator(
         _power,
         "np.power(a, b)",
-        ("b * a^(b - 1)", "a^b * log(a)"),
+        # 0^0 is 1 from both sides. `b^0` is a one that gives the logarithm the type of the power.
+        ("b * where((a == 0) * (b == 0), 1, a)^(b - 1.0)", "a^b * log(where(a == 0, b^0, a))"),
         symbol="^",
         special=(("iu", "integer_power(a, b)"), ("c", "complex_power(a, b)")),
         nanoseconds=12.0,
@@ -134,7 +143,14 @@ OPERATORS: dict[str, Operator] = {
     ),
     "softplus": _function(_softplus, "softplus(a)", "", "sigmoid(a)", 8.0),
     "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu"),
-    "abs": Operator(np.abs, "abs(a)", ("sign(a)",), in_lanes="fiub", special=(("bu", "a"),)),
+    "abs": Operator(
+        np.abs,
+        "abs(a)",
+        ("sign(a)",),
+        in_lanes="fiub",
+        special=(("bu", "a"),),
+        pullback="real(g) * conj(sign(a))",
+    ),
     "sign": Operator(
         np.sign,
         "np.sign(a)",
@@ -142,20 +158,35 @@ OPERATORS: dict[str, Operator] = {
         in_lanes="fiu",
         special=(("c", "complex_sign(a)"), ("u", "a != 0")),
         native_in_lanes="sign(a)",
+        pullback="where(a != 0, 1j * imag(g * sign(a)) * conj(sign(a)) / abs(a), 0)",
     ),
-    "conj": Operator(np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),)),
-    "real": Operator(np.real, "a", ("1",), in_lanes="fiu", special=(("c", "a.real"),)),
-    "imag": Operator(np.imag, "0", ("0",), special=(("c", "a.imag"), ("b", "False"))),
+    "conj": Operator(
+        np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),), pullback="conj(g)"
+    ),
+    "real": Operator(
+        np.real, "a", ("1",), in_lanes="fiu", special=(("c", "a.real"),), pullback="real(g)"
+    ),
+    "imag": Operator(
+        np.imag, "0", ("0",), special=(("c", "a.imag"), ("b", "False")), pullback="-1j * real(g)"
+    ),
     "max": Operator(
-        np.maximum, "maximum(a, b)", ("a >= b", "a < b"), in_lanes="fiub", takes_complex=False
+        np.maximum,
+        "maximum(a, b)",
+        (_chosen("a >= b"), _chosen("b >= a")),
+        in_lanes="fiub",
+        takes_complex=False,
     ),
     "min": Operator(
-        np.minimum, "minimum(a, b)", ("a <= b", "a > b"), in_lanes="fiub", takes_complex=False
+        np.minimum,
+        "minimum(a, b)",
+        (_chosen("a <= b"), _chosen("b <= a")),
+        in_lanes="fiub",
+        takes_complex=False,
     ),
     "where": Operator(
         np.where,
         "b if a else c",
-        ("0", "a != 0", "a == 0"),
+        ("0", "where(a, 1, 0)", "where(a, 0, 1)"),
         AtZero.CHOICE,
         in_lanes="fiub",
         native_in_lanes="blend(a, b, c)",

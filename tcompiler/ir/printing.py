@@ -34,6 +34,8 @@ def show(expr: Expr) -> str:
 
 def show_statement(statement: Statement) -> str:
     sign = "+=" if statement.accumulates else "="
+    if statement.like:
+        sign = f"like {statement.like.name} ="
     return f"{show(statement.target)} {sign} {show(statement.expr)}"
 
 
@@ -48,8 +50,11 @@ def _show(expr: Expr, needed: int) -> str:
 
 def _spell(expr: Expr) -> tuple[str, int]:
     match expr:
+        case Const(value=bool(value), dtype=None):
+            return "0 == 0" if value else "0 != 0", _COMPARISON
         case Const(value=value):
-            text = repr(value).replace("inf", "1e999").replace("nan", "(0/0)")
+            text = repr(value).replace("inf", "1e999").replace("nanj", "nan*1j")
+            text = text.replace("nan", "(0/0)")
             return text, _UNARY if text.startswith("-") else _ATOM
         case Size():
             return f"size({expr.index})", _ATOM

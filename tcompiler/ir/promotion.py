@@ -11,6 +11,7 @@ from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Number, Reduce, 
 from tcompiler.ir.numbers import as_element, evaluate_number
 from tcompiler.ir.operators import OPERATORS, REDUCTIONS
 from tcompiler.ir.printing import point_at, show
+from tcompiler.ir.rewrites import term_places, terms_of
 from tcompiler.native.memory import DType
 
 # An array's element type, or a sample of a Python number.
@@ -61,6 +62,30 @@ class Promotion:
                 return cast(Reduce(expr.op, expr.indices, body, expr.at), dtype)
         assert isinstance(expr, Apply)
         return cast(self._apply(expr, kind), dtype)
+
+    def typed_like(self, expr: Expr, dtype: DType) -> Expr:
+        """`expr` with its terms computed in at least `dtype`, and their sum converted to that."""
+        kinds = [self.infer(term) for term in terms_of(expr)]
+        common = np.result_type(dtype, *map(_sample, kinds))
+        total = self._terms(expr, common)
+        if common.kind == "c" and dtype.kind == "f":
+            total = Apply("real", (total,), np.finfo(common).dtype)
+        if dtype.kind == "b" or not np.can_cast(type_of(total), dtype, "same_kind"):
+            message = f"these terms are {common}, and cannot be added up in a tensor of {dtype}"
+            raise InvalidType(point_at(self.source, expr.at, message))
+        return cast(total, dtype)
+
+    def _terms(self, expr: Expr, dtype: DType) -> Expr:
+        if not (places := term_places(expr)):
+            return self._factor(expr, dtype)
+        if isinstance(expr, Reduce):
+            return Reduce("sum", expr.indices, self._terms(expr.body, dtype), expr.at)
+        assert isinstance(expr, Apply)
+        args = [
+            self._terms(arg, dtype) if place in places else self.typed(arg, _BOOL)
+            for place, arg in enumerate(expr.args)
+        ]
+        return Apply(expr.op, tuple(args), dtype, expr.at)
 
     def access(self, access: Access) -> Access:
         subscripts = [self._gather(s) if isinstance(s, Access) else s for s in access.subscripts]

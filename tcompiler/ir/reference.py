@@ -17,6 +17,7 @@ from tcompiler.ir.extents import infer_extents
 from tcompiler.ir.numbers import apply_to_numbers, as_element, is_number
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import show
+from tcompiler.ir.rewrites import term_places, terms_of
 from tcompiler.native.memory import Array, require
 
 _MAX_AXES = 64
@@ -41,7 +42,13 @@ def evaluate(program: Program, operands: Mapping[str, Value]) -> dict[str, Value
                 f"that of {statement.target.name} has {len(extents)}"
             )
         with np.errstate(all="ignore"):
-            values[statement.target.name] = _Statement(values, extents).run(statement)
+            evaluator = _Statement(values, extents)
+            if like := statement.like:
+                model = operands.get(like.name) or values[like.name]
+                value = evaluator.run_like(statement, model, like.name in operands)
+            else:
+                value = evaluator.run(statement)
+        values[statement.target.name] = value
     return {s.target.name: values[s.target.name] for s in program.statements}
 
 
@@ -106,6 +113,37 @@ class _Statement:
             arriving = True if value.present is None else value.present
             np.logical_or.at(present[None], cells, np.broadcast_to(arriving, shape))
         return Value(data, present)
+
+    def run_like(self, statement: Statement, model: Value, is_operand: bool) -> Value:
+        target, zeros = statement.target, np.zeros_like(as_array(model.data))
+        common = np.result_type(zeros, *map(self.sample, terms_of(statement.expr)))
+        value = self.terms(statement.expr, common)
+        addend = value.data.real if zeros.dtype.kind == "f" else value.data
+        if zeros.dtype.kind == "b" or not np.can_cast(addend.dtype, zeros.dtype, "same_kind"):
+            raise InvalidType(f"{common} cannot be added up in a tensor of {zeros.dtype}")
+        shape, present = self.spread(target.free), np.zeros(zeros.shape, bool)
+        cells = (np.zeros(shape, int), *self.cells(target, zeros.shape))
+        np.add.at(zeros[None], cells, np.broadcast_to(addend.astype(zeros.dtype), shape))
+        if is_operand and model.present is not None:
+            return _cleared(zeros, model.present)
+        if value.present is None if target.is_plain else is_operand:
+            return Value(zeros)
+        arriving = True if value.present is None else value.present
+        np.logical_or.at(present[None], cells, np.broadcast_to(arriving, shape))
+        return Value(zeros, present)
+
+    def terms(self, expr: Expr, dtype: Any) -> Value:
+        """The right side of a `like` statement, with each term computed in `dtype`."""
+        if not (places := term_places(expr)):
+            return self.factor(expr, dtype)
+        args = [
+            self.terms(arg, dtype) if place in places else self.value(arg)
+            for place, arg in enumerate(expr.children)
+        ]
+        if isinstance(expr, Reduce):
+            return self.reduce(expr, args[0])
+        assert isinstance(expr, Apply)
+        return self.apply(expr, args)
 
     def cells(self, access: Access, shape: tuple[int, ...]) -> tuple[Array, ...]:
         found = []

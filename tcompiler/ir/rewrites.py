@@ -137,6 +137,23 @@ def operands(expr: Expr) -> list[Expr]:
     return [] if isinstance(expr, Access) else list(expr.children)
 
 
+def term_places(expr: Expr) -> tuple[int, ...]:
+    """Which children `expr` only adds up, negates, conjugates or chooses between."""
+    match expr:
+        case Reduce(op="sum") | Apply(op="neg" | "conj"):
+            return (0,)
+        case Apply(op="add" | "sub"):
+            return (0, 1)
+        case Apply(op="where"):
+            return (1, 2)
+    return ()
+
+
+def terms_of(expr: Expr) -> list[Expr]:
+    places = term_places(expr)
+    return [term for n in places for term in terms_of(expr.children[n])] if places else [expr]
+
+
 def reduces(expr: Expr) -> bool:
     """Whether `expr` is a reduction, perhaps times other factors."""
     return isinstance(expr, Reduce) or (is_product(expr) and bool(as_product(expr).indices))

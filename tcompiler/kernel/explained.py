@@ -9,8 +9,13 @@ from tcompiler.planner import explain, plan
 class Plan:
     """What a call would do, and why. Print it, or get one from `Kernel.plan`."""
 
-    def __init__(self, decisions: plan.Plan) -> None:
-        self._plan = decisions
+    def __init__(self, decisions: plan.Plan, program: str) -> None:
+        self._plan, self._program = decisions, program
+
+    @property
+    def program(self) -> str:
+        """The program that was planned, in the tensor language."""
+        return self._program
 
     @property
     def source(self) -> str:

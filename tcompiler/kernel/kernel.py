@@ -17,6 +17,7 @@ from tcompiler.errors import InvalidType
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
+from tcompiler.ir.promotion import Type
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.operands import (
@@ -49,6 +50,7 @@ from tcompiler.kernel.shortcuts import (
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import plan
+from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.formats import SYMMETRIC
@@ -67,6 +69,7 @@ _MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 @dataclass
 class _Entry:
     plan: plan.Plan
+    program: str
     # The sparse operands that it was planned for.
     serials: list[int]
     # The operands whose identity matters, and those of them that were the same.
@@ -96,6 +99,11 @@ class Kernel:
         self._lookalikes: dict[Hashable, Lookalikes] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
 
+    @property
+    def source(self) -> str:
+        """The program, in the tensor language."""
+        return self._request.program.source
+
     def __call__(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Any:
         """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
         return self._call(operands, named, out)
@@ -117,7 +125,8 @@ class Kernel:
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
-        return Plan(self._entry_for(collect(operands, named, self._operands), out, True).plan)
+        entry = self._entry_for(collect(operands, named, self._operands), out, True)
+        return Plan(entry.plan, entry.program)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
@@ -137,16 +146,23 @@ class Kernel:
         return f"Kernel({self._request.program.source.strip()!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(compile, **self._options()), (self.source,)
+
+    def _options(self) -> dict[str, Any]:
+        """The options of `compile` that give this kernel."""
         request = self._request
         formats = {name: str(format or "dense") for name, format in request.formats.items()}
-        options: dict[str, Any] = {
+        return {
             "formats": formats | dict.fromkeys(request.symmetric, SYMMETRIC),
             "outputs": request.results,
             "target": self._target,
             "memory_limit": request.memory_limit,
             "reproducible": self._identity is None,
         }
-        return functools.partial(compile, **options), (request.program.source,)
+
+    def _request_for(self, operands: Mapping[str, Tensor | Type]) -> Request:
+        """What to plan for operands of these kinds."""
+        return self._request
 
     def _entry_for(self, values: Mapping[str, Any], out: Any, their_own: bool = False) -> _Entry:
         """The plan that writes to `out` as it lies, if there is one; or else the plain one."""
@@ -179,12 +195,14 @@ class Kernel:
             same = {self._operands[later]: self._operands[first] for later, first in aliases}
             with stack_room():
                 machine = plan.Machine(processor(), threads, physical_bytes(), limit, caution)
-                request = replace(self._request, aliases=same, strides=dict(strides))
+                request = replace(self._request_for(operands), aliases=same, strides=dict(strides))
                 planned = plan_program(request, operands, machine)
             for oldest in list(self._entries)[:-_KEPT_PLANS]:
                 self._entries.pop(oldest, None)
                 self._shortcuts.clear()
-            entry = self._entries[key] = _Entry(planned, _serials(values), sets, aliases, strides)
+            entry = self._entries[key] = _Entry(
+                planned, request.program.source, _serials(values), sets, aliases, strides
+            )
         return entry
 
     def _alike(self, kinds: tuple[Hashable, ...], values: Mapping[str, Any]) -> Lookalikes:
@@ -194,7 +212,7 @@ class Kernel:
             if sets := alike(self._request, dict(zip(values, kinds, strict=True))):
                 operands = {name: describe(v, self._identity, False) for name, v in values.items()}
                 with stack_room():
-                    sets = sets if could_gain(self._request, operands, sets) else ()
+                    sets = sets if could_gain(self._request_for(operands), operands, sets) else ()
             if len(self._lookalikes) >= _KEPT_SHORTCUTS:
                 self._lookalikes.clear()
             self._lookalikes[kinds] = sets

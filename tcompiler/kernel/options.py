@@ -17,22 +17,19 @@ def make_request(
     outputs: Iterable[str] | str | None,
     memory_limit: float | None,
 ) -> Request:
-    results = results_of(program, _output_names(outputs))
+    results = results_of(program, names_in(outputs, "outputs is a list of statement names"))
     parsed, symmetric = _formats(program, formats)
     return Request(program, results, parsed, _byte_count(memory_limit), symmetric)
 
 
-def _output_names(outputs: Iterable[str] | str | None) -> list[str] | None:
-    if outputs is None:
+def names_in(given: Iterable[str] | str | None, rule: str) -> list[str] | None:
+    """An option that is one name or several. `rule` says so, if it is not."""
+    if given is None:
         return None
-    names = (
-        list(outputs)
-        if isinstance(outputs, Iterable) and not isinstance(outputs, str)
-        else [outputs]
-    )
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
-        raise InvalidType(f"outputs is a list of statement names, not {outputs!r}")
-    return names
+        raise InvalidType(f"{rule}, not {given!r}")
+    return [normal_name(name) for name in names]
 
 
 def _formats(

@@ -1,14 +1,16 @@
 """A program as typed assignments, each to a name of its own."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tcompiler.ir.absence import absence
+from tcompiler.ir.checks import searched_for_extremes
 from tcompiler.ir.expr import (
     Access,
     Apply,
+    Const,
     Expr,
     Program,
     Reduce,
@@ -19,7 +21,7 @@ from tcompiler.ir.expr import (
 )
 from tcompiler.ir.extents import Shape, infer_extents
 from tcompiler.ir.promotion import Promotion, Type, default_type, with_sizes
-from tcompiler.ir.rewrites import rename_tensors
+from tcompiler.ir.rewrites import apply, literal, rename_tensors, stored
 from tcompiler.native.memory import DType
 from tcompiler.planner.plan import Scalar, Tensor
 
@@ -29,6 +31,7 @@ class Assignment:
     """`target = expr`. With `initial`, it is added to the dense result of that instead.
 
     `sparse` is the kind that the language gives the result. `scalars` must be computed first.
+    A `kept` one must be computed once and stored, as its readers rely on seeing the same bits.
     """
 
     target: Access
@@ -38,6 +41,7 @@ class Assignment:
     sparse: bool
     scalars: Mapping[Access, Expr]
     initial: "Assignment | None" = None
+    kept: bool = False
 
 
 @dataclass
@@ -65,7 +69,14 @@ class Typing:
                 self._varying[name] = tuple(range(len(operand.shape)))
         extents = infer_extents(self.program, self.shapes)
         pairs = zip(self.program.statements, extents, strict=True)
-        return [step for pair in pairs for step in self._statement(*pair)]
+        steps = [step for pair in pairs for step in self._statement(*pair)]
+        searched = {self.stored[name] for name in searched_for_extremes(self.program)}
+        return [
+            replace(step, kept=True)
+            if isinstance(step, Assignment) and step.target.name in searched
+            else step
+            for step in steps
+        ]
 
     def _statement(
         self, statement: Statement, extents: dict[str, int]
@@ -76,6 +87,9 @@ class Typing:
         name = f"{user_name}+" if statement.accumulates else user_name
         target = Access(name, before.subscripts, at=before.at)
         self.names[user_name] = self.stored[user_name] = name
+        if statement.like:
+            yield from self._like(statement.like.name, target, expr, extents)
+            return
         if statement.accumulates and not before.is_plain:
             yield from self._scatter(before, target, expr, extents)
             return
@@ -112,6 +126,35 @@ class Typing:
             initial = self._assign(whole, operand, shape, modes, dtype)
             yield self._assign(target, expr, shape, extents, dtype, initial=initial)
 
+    def _like(
+        self, model: str, target: Access, expr: Expr, extents: dict[str, int]
+    ) -> Iterator[Assignment]:
+        """A statement that takes its shape and type from `model`, and an operand's kind too."""
+        is_operand = model in self.operands
+        shape, dtype = self.shapes.get(model, ()), default_type(self._types[model])
+        promotion = self._promotion(extents)
+        expr = promotion.typed_like(expr, dtype)
+        modes = {f"m{mode}": extent for mode, extent in enumerate(shape)}
+        whole = Access(target.name, tuple(modes))
+        if is_operand and model in self._varying:
+            if not target.is_plain:
+                addend = Access(f"{target.name}=", target.subscripts)
+                yield self._typed(addend, expr, shape, promotion, sparse=True)
+                target, expr = whole, Access(addend.name, tuple(modes), dtype)
+                promotion = self._promotion(modes)
+            if absence(expr, self._varying.get):
+                expr = apply("sub", expr, literal(0, dtype))
+            entries = stored(promotion.access(Access(model, target.subscripts)), dtype)
+            yield self._typed(target, apply("mul", entries, expr), shape, promotion, sparse=True)
+        elif target.is_plain:
+            step = self._typed(target, expr, shape, promotion)
+            yield replace(step, sparse=False) if is_operand else step
+        elif is_operand:
+            zeros = self._assign(whole, Const(0), shape, modes, dtype)
+            yield self._typed(target, expr, shape, promotion, initial=zeros)
+        else:
+            yield self._typed(target, expr, shape, promotion, sparse=True)
+
     def _assign(
         self,
         target: Access,
@@ -123,8 +166,21 @@ class Typing:
         sparse: bool = False,
         initial: Assignment | None = None,
     ) -> Assignment:
-        promotion, name = self._promotion(extents), target.name
+        promotion = self._promotion(extents)
         expr = promotion.typed(expr, dtype)
+        return self._typed(target, expr, shape, promotion, sparse=sparse, initial=initial)
+
+    def _typed(
+        self,
+        target: Access,
+        expr: Expr,
+        shape: Shape,
+        promotion: Promotion,
+        *,
+        sparse: bool = False,
+        initial: Assignment | None = None,
+    ) -> Assignment:
+        name, extents = target.name, promotion.extents
         self._types[name], self.shapes[name] = type_of(expr), shape
         target = promotion.access(target)
         if any(isinstance(node, Reduce) for node in walk(expr)) or any(

@@ -1,0 +1,1 @@
+"""Reverse-mode derivatives: from a program to the program of its gradients."""

@@ -1,0 +1,146 @@
+"""The terms of a derivative: simplified products, each counted only where its guards hold."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tcompiler.frontends.parser import parse
+from tcompiler.ir.expr import Access, Apply, Const, Expr, Number, Reduce, Size, map_children
+from tcompiler.ir.numbers import apply_to_numbers
+from tcompiler.ir.rewrites import Factor, term_places
+
+ZERO, ONE = Const(0), Const(1)
+
+
+class Guard(NamedTuple):
+    """A branch that is taken where `condition` is `holds`.
+
+    The guard of a `where` `lasts` into the statements that the branch reads, which may be NaN
+    elsewhere. That of a `max` need not, as its result would be NaN too.
+    """
+
+    condition: Expr
+    holds: bool = True
+    lasts: bool = False
+
+    def around(self, expr: Expr) -> Expr:
+        return Apply("where", (self.condition, *((expr, ZERO) if self.holds else (ZERO, expr))))
+
+
+@dataclass(frozen=True)
+class Term:
+    """`scale` times the factors, summed over `indices`."""
+
+    scale: Number = 1
+    factors: tuple[Factor, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    indices: tuple[str, ...] = ()
+
+    def times(self, expr: Expr, divides: bool = False) -> "Term":
+        match expr:
+            case Const(value=value) if not divides:
+                return replace(self, scale=apply_to_numbers("mul", [self.scale, value]))
+            case Apply(op="mul" | "div" as op, args=(left, right)) if not divides:
+                return self.times(left).times(right, op == "div")
+        return replace(self, factors=(*self.factors, Factor(expr, divides)))
+
+    def times_formula(self, formula: Expr, args: Mapping[str, Expr], lasts: bool) -> "Term":
+        """Times a formula of the operator table, whose own signs and choices are taken apart."""
+        match formula:
+            case Apply(op="where", args=(test, taken, Const(value=0))):
+                guard = Guard(filled(test, args), True, lasts)
+                return self.within(guard).times_formula(taken, args, lasts)
+            case Apply(op="where", args=(test, Const(value=0), taken)):
+                guard = Guard(filled(test, args), False, lasts)
+                return self.within(guard).times_formula(taken, args, lasts)
+            case Apply(op="neg", args=(arg,)):
+                return self.times(Const(-1)).times_formula(arg, args, lasts)
+            case Apply(op="mul" | "div" as op, args=(left, right)):
+                term = self.times_formula(left, args, lasts)
+                return term.times(filled(right, args), op == "div")
+        return self.times(filled(formula, args))
+
+    def within(self, guard: Guard) -> "Term":
+        return self if guard in self.guards else replace(self, guards=(*self.guards, guard))
+
+    def product(self) -> Expr:
+        """The scale and the factors alone."""
+        factors = list(self.factors)
+        first = next((n for n, factor in enumerate(factors) if not factor.divides), None)
+        product: Expr = Const(self.scale)
+        # A sum of integers must not be taken for several terms, which would not wrap as it does.
+        alone = len(factors) == 1 and _adds(factors[0].expr)
+        if first is not None and self.scale == 1 and not alone:
+            product = factors.pop(first).expr
+        for expr, divides in factors:
+            product = Apply("div" if divides else "mul", (product, expr))
+        return product
+
+    def expr(self) -> Expr:
+        used = frozenset().union(
+            *(factor.expr.free for factor in self.factors),
+            *(guard.condition.free for guard in self.guards),
+        )
+        sizes = (Size(index) for index in self.indices if index not in used)
+        expr = functools.reduce(Term.times, sizes, self).product()
+        for guard in reversed(self.guards):
+            expr = guard.around(expr)
+        summed = tuple(index for index in self.indices if index in used)
+        return Reduce("sum", summed, expr) if summed else expr
+
+
+def _adds(expr: Expr) -> bool:
+    if isinstance(expr, Reduce) or (isinstance(expr, Apply) and expr.op in ("where", "conj")):
+        return any(_adds(expr.children[place]) for place in term_places(expr))
+    return bool(term_places(expr))
+
+
+def collected(terms: Iterable[Term]) -> list[Term]:
+    """With terms that differ only in scale, and in the order of their factors, as one."""
+    found: dict[object, Term] = {}
+    for term in terms:
+        factors = frozenset((factor, term.factors.count(factor)) for factor in term.factors)
+        key = (factors, term.guards, frozenset(term.indices))
+        if key in found:
+            term = replace(term, scale=apply_to_numbers("add", [found[key].scale, term.scale]))
+        found[key] = term
+    return list(found.values())
+
+
+def total(terms: Iterable[Term]) -> Expr:
+    result: Expr | None = None
+    for term in terms:
+        negative = not isinstance(term.scale, complex) and term.scale < 0
+        if result is None:
+            bare = term.scale == -1 and term.factors
+            result = Apply("neg", (replace(term, scale=1).expr(),)) if bare else term.expr()
+        elif negative:
+            result = Apply("sub", (result, replace(term, scale=-term.scale).expr()))
+        else:
+            result = Apply("add", (result, term.expr()))
+    return result or ZERO
+
+
+@functools.cache
+def formula(text: str) -> Expr:
+    return parse(f"formula = {text}").statements[0].expr
+
+
+def filled(template: Expr, args: Mapping[str, Expr]) -> Expr:
+    """A formula with expressions for its names, simplified where they are literals."""
+    if isinstance(template, Access):
+        return args[template.name]
+    match expr := map_children(template, lambda child: filled(child, args)):
+        case Apply() if all(isinstance(arg, Const) for arg in expr.args):
+            values = [arg.value for arg in expr.args if isinstance(arg, Const)]
+            return Const(apply_to_numbers(expr.op, values))
+        case Apply(op="where", args=(Const(value=test), taken, other)):
+            return taken if test else other
+        case Apply(op="mul", args=(one, other)) if Const(False) in (one, other):
+            return Const(False)
+        case Apply(op="pow", args=(base, Const(value=1))):
+            return base
+        case Apply(op="conj", args=(Apply(op="conj", args=(inner,)),)):
+            return inner
+    return expr
