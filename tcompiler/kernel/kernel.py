@@ -352,18 +352,18 @@ def compile(
 
 
 @functools.lru_cache(maxsize=256)
-def _cached(source: str, target: CPU | None) -> Kernel:
-    return compile(source, target=target)
+def _cached(source: str, target: CPU | None, reproducible: bool) -> Kernel:
+    return compile(source, target=target, reproducible=reproducible)
 
 
-def cached_kernel(source: str, target: CPU | None = None) -> Kernel:
+def cached_kernel(source: str, target: CPU | None = None, *, reproducible: bool = False) -> Kernel:
     """A kernel that is shared with other callers of the same text and target."""
     hashable = isinstance(source, str) and isinstance(target, CPU | None)
-    return _cached(source, target) if hashable else compile(source, target=target)
+    return _cached(source, target, reproducible) if hashable else compile(source, target=target)
 
 
 def evaluate(source: str, /, *operands: Mapping[str, Any], **named: Any) -> Any:
     """Compile `source`, or find it compiled, and call it."""
-    kernel = _cached(source, None) if type(source) is str else cached_kernel(source)
+    kernel = _cached(source, None, False) if type(source) is str else cached_kernel(source)
     out = named.pop("out", None)
     return kernel._call(operands, named, out)
