@@ -9,12 +9,21 @@ from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, require
-from tcompiler.planner.plan import CheckRange, Delegating, Nest, Plan, written_by, written_name
+from tcompiler.planner.plan import (
+    CheckRange,
+    Delegating,
+    Nest,
+    Plan,
+    nests_of,
+    written_by,
+    written_name,
+)
 
 # Eleven days on one core.
 MAX_SECONDS = 1e6
 # The size of a sparse result is an estimate, which may be this far too high.
 _ESTIMATE_SLACK = 100
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 class Underestimated(OutOfMemory):
@@ -22,17 +31,19 @@ class Underestimated(OutOfMemory):
 
 
 def describe_result(step: Nest | Delegating, plan: Plan) -> str:
-    name = written_by(step) or ""
+    (name,) = written_by(step)
     return f"{written_name(name)}, of shape {plan.tensors[name].shape},"
 
 
 def check_feasible(plan: Plan) -> None:
     """Refuse at once what would run out of memory or never end."""
-    for step in plan.steps:
-        if isinstance(step, Nest | Delegating):
-            what, result = describe_result(step, plan), plan.tensors[written_by(step) or ""]
+    for whole in plan.steps:
+        for step in [whole] if isinstance(whole, Delegating) else nests_of(whole):
+            (name,), what = written_by(step), describe_result(step, plan)
             threads = step.split.threads if isinstance(step, Nest) else 1
-            require(int(step.cost.result_bytes), what, _ESTIMATE_SLACK if result.format else 1)
+            if name in written_by(whole):
+                slack = _ESTIMATE_SLACK if plan.tensors[name].format else 1
+                require(int(step.cost.result_bytes), what, slack)
             if step.cost.seconds * threads > MAX_SECONDS:
                 raise InvalidValue(
                     f"computing {what} would take about {step.cost.seconds / 86400:,.0f} days "
@@ -43,6 +54,8 @@ def check_feasible(plan: Plan) -> None:
 def _entries(access: Access, values: Mapping[str, Any]) -> Array:
     """The elements that an index operand's subscripts select, without a copy where possible."""
     array: Array = values[access.name]
+    if access.is_plain:
+        return array
     names = [s for s in access.subscripts if isinstance(s, str)]
     if not access.children and len(names) == len(access.free):
         cells: list[Any] = [slice(None) if isinstance(s, str) else s for s in access.subscripts]
@@ -65,7 +78,12 @@ def _gathered(access: Access, values: Mapping[str, Any], axes: list[str]) -> Arr
 
 def check_range(step: CheckRange, values: Mapping[str, Any]) -> None:
     entries = _entries(step.entries, values)
-    for extreme in (int(entries.min()), int(entries.max())) if entries.size else ():
+    # Read as unsigned, a negative number is larger than any that its type can hold.
+    size, signed = entries.itemsize, entries.dtype.kind == "i"
+    largest = np.maximum.reduce(entries.view(_UNSIGNED[size]), None, initial=0)
+    if not entries.size or int(largest) < min(step.extent, 1 << (8 * size - signed)):
+        return
+    for extreme in int(entries.min()), int(entries.max()):
         if not 0 <= extreme < step.extent:
             raise InvalidValue(
                 f"{show(step.entries)} holds {extreme}, which is out of range: "

@@ -1,6 +1,7 @@
 """Random programs with operands to match."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -199,6 +200,42 @@ def write_program(random):
     return writer.finish("\n".join(lines))
 
 
+def write_shared_rows(random):
+    """Dense statements along one long index, which read operands and one another in any way."""
+    writer = Writer(random, [random.choice([*FLOATS, "int64", "complex128"])], 0)
+    length = random.choice([5, 21, 150])
+    writer.extents = {"s": length, "t": length, "r": random.choice([1, 3, 4])}
+    lines, assigned = [], []
+
+    def factor(indices):
+        names = [name for name in writer.shapes if writer.shapes[name]]
+        return writer.access(indices, writer.pick(names) if names else None)
+
+    for number in range(random.randint(2, 4)):
+        indices = random.choice([["s"], ["s", "r"], ["s", "r"], ["r", "s"]])
+        if not number or random.randint(0, 2) == 0:
+            name = writer.operand(tuple(map(writer.extents.get, indices)))
+            writer.operands[name] = writer.operands[name].copy()
+        anchor = writer.spelled(indices) if random.randint(0, 1) or not number else None
+        body = f"{factor(indices)} {writer.pick('*+')} {factor(indices)}"
+        if anchor or not all(re.search(rf"\b{index}\b", body) for index in indices):
+            body = f"{anchor or writer.spelled(indices)} + {body}"
+        kept = random.choice([indices, indices, indices, indices[:1], indices[1:]])
+        if summed := [index for index in indices if index not in kept]:
+            body = f"sum[{','.join(summed)}]({body})"
+        if kept[:1] == ["s"] and random.randint(0, 3) == 0:
+            name = writer.operand((6, *map(writer.extents.get, kept[1:])))
+            writer.operands[name] = writer.operands[name].copy()
+            lines.append(f"{name}[{','.join([writer.subscript(['s'], 6), *kept[1:]])}] += {body}")
+            if "s]" not in lines[-1].partition(" ")[0]:
+                lines[-1] = lines[-1].replace("+= ", "+= sum[s](") + ")"
+        else:
+            writer.shapes[name := f"R{number}"] = tuple(map(writer.extents.get, kept))
+            lines.append(f"{name}[{','.join(kept)}] = {body}")
+        assigned.append(name)
+    return *writer.finish("\n".join(lines)), [*writer.some(assigned[:-1], 0, 3), assigned[-1]]
+
+
 def write_contraction(random):
     """One sparse tensor times dense ones, with implicit sums and perhaps a function inside."""
     writer = Writer(random, [random.choice(FLOATS)], 0)
@@ -370,5 +407,6 @@ def write_symmetric_program(random):
 
 symmetric_programs = randoms.map(write_symmetric_program)
 dense_contractions = randoms.map(write_dense_contraction)
+shared_rows = randoms.map(write_shared_rows)
 sparse_algebra = randoms.map(write_sparse_algebra)
 programs, contractions = randoms.map(write_program), randoms.map(write_contraction)

@@ -33,6 +33,7 @@ from tcompiler.planner import (
     scratch,
     search,
     slicing,
+    strips,
 )
 from tcompiler.planner.dense import candidate as candidates
 from tcompiler.planner.dense import choice
@@ -120,11 +121,15 @@ def arbitrary_planner(seed, vector_bytes=64):
             replace(candidate, nanoseconds=1e9, cuts=(rng.choice(candidate.cuts),))
         )
 
+    def any_threads(setting, work, most, copy_bytes):
+        return most if seed % 3 else 1, 0.0
+
     caches = rng.choice([(8, 32, 128), (8, 32, 128), (600, 3000, 9000)])
     machine = replace(processor(), vector_bytes=vector_bytes, vector_registers=rng.choice([4, 32]))
     with (
         mock.patch.object(search, "price", price),
         mock.patch.multiple(choice, _FEWEST_CELLS=0, _total=mapping_price, shared_out=shared_out),
+        mock.patch.multiple(strips, _FEWEST_TRIPS=2, share_among_threads=any_threads),
         mock.patch.object(joining, "_FEW_CELLS", rng.choice([0, 4096])),
         mock.patch.object(problem, "_SECONDS_TO_PRICE", 0),
         mock.patch.object(partition, "_EXITS_REMEMBERED", 0),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tcompiler.backends.checks import Underestimated, describe_result
-from tcompiler.backends.cpu.tasks import OUT, OUT_STARTS, Slot, Tasks, out_coordinates
+from tcompiler.backends.cpu.tasks import OUT_STARTS, Slot, Tasks, out_coordinates, out_values
 from tcompiler.errors import OutOfMemory
 from tcompiler.loops.listing import Pass
 from tcompiler.native.memory import (
@@ -42,7 +42,8 @@ def list_entries(nest: Nest, plan: Plan, tasks: Tasks, run: Run) -> Layout:
         room = _counted(nest, plan, bound, run)
     firsts, total = np.cumsum(room) - room, sum(room.tolist())
     arrays = _leaves(result, total, what)
-    own = {out_coordinates(n): column for n, column in enumerate(arrays[:-1])} | {OUT: arrays[-1]}
+    own = {out_coordinates(n): column for n, column in enumerate(arrays[:-1])}
+    own[out_values(nest.target.name)] = arrays[-1]
     rows = shape[format.order[0]] if format.levels[0].dense else 1
     starts = own[OUT_STARTS] = allocate((rows + 1,), POSITION, what)
     counts = run(Pass.FILL, own, firsts) - firsts

@@ -22,7 +22,9 @@ from tcompiler.planner.plan import (
     Blocked,
     CheckRange,
     Convert,
+    Fused,
     Mirror,
+    Native,
     Nest,
     Plan,
     Scalar,
@@ -39,7 +41,7 @@ def generated_source(plan: Plan, within: str = "") -> str:
     modules = []
     for number, step in enumerate(plan.steps, start=1):
         modules += [generated_source(inner, f"{within}{number}.") for inner in plans_of(step)]
-        for function in lower(step, plan.tensors) if isinstance(step, Nest) else ():
+        for function in lower(step, plan.tensors) if isinstance(step, Native) else ():
             module = print_module(function, plan.machine.processor.vector_bytes)
             modules.append(f"# Step {within}{number}\n{module}")
     return "\n\n".join(modules)
@@ -51,7 +53,7 @@ class Executable:
     def __init__(self, plan: Plan) -> None:
         check_feasible(plan)
         self.plan = plan
-        self.launches = [Launch(s, plan) if isinstance(s, Nest) else None for s in plan.steps]
+        self.launches = [Launch(s, plan) if isinstance(s, Native) else None for s in plan.steps]
         self._steps = list(zip(plan.steps, self.launches, plan.last_uses(), strict=True))
         self._inner: dict[int, Executable] = {}
 
@@ -72,8 +74,8 @@ class Executable:
         for step, launch, dead in self._steps:
             start = time.perf_counter()
             match step:
-                case Nest() if launch:
-                    launch.run(memory, into.get(step.target.name))
+                case Nest() | Fused() if launch:
+                    launch.run(memory, into)
                 case Convert():
                     values[step.name] = self._converted(
                         step, operands.get(step.source, values[step.source]), memory

@@ -1,4 +1,4 @@
-"""Running one nest: allocating its result, filling in its frames and merging private copies."""
+"""Running one native step: allocating its results, and filling in its frames."""
 
 import weakref
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from tcompiler.backends.checks import describe_result
 from tcompiler.backends.cpu.assembly import list_entries
 from tcompiler.backends.cpu.compile import Compiled
 from tcompiler.backends.cpu.tasks import (
-    OUT,
-    PRIVATE,
     VISITS,
     Frames,
     Slot,
     Tasks,
+    out_values,
+    private_values,
     slot_of,
     tensors_read,
 )
@@ -24,7 +24,7 @@ from tcompiler.loops.listing import Pass
 from tcompiler.loops.lower import lower
 from tcompiler.native import blas, pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
-from tcompiler.planner.plan import Nest, Plan, row_major
+from tcompiler.planner.plan import Native, Nest, Plan, row_major, stored_nests
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.storage.layout import Layout
 
@@ -39,55 +39,88 @@ class Memory:
     masks: dict[str, Array]
 
 
-class Launch:
-    """A compiled nest. Any number of threads may run it at once."""
+class Output:
+    """The result of one nest, and how room is made for it."""
 
     def __init__(self, nest: Nest, plan: Plan) -> None:
-        self._nest, self._plan, self._tensors = nest, plan, plan.tensors
-        self._result = plan.tensors[nest.target.name]
-        self.what = describe_result(nest, plan)
-        self.read = tensors_read(nest, plan.tensors)
+        self.nest, self.name = nest, nest.target.name
+        self.tensor, self.what = plan.tensors[self.name], describe_result(nest, plan)
         self.zeroed = not nest.fills_result
-        self.compact = self._result.stored_strides == row_major(self._result.stored_shape)
-        self.only_aligns = nest.packs and plan.tensors[self.read[0]].strides == self._result.strides
-        self._loops = lower(nest, plan.tensors)
+        self.compact = self.tensor.stored_strides == row_major(self.tensor.stored_shape)
+
+    def enter(self, memory: Memory, into: Array | None) -> Array:
+        """Put the result in `memory`, and give the array that its elements go to."""
+        if self.nest.pattern:
+            layout = self._shared_pattern(memory.values[self.nest.pattern.name])
+            memory.values[self.name] = layout
+            return layout.values
+        if not self.nest.continues:
+            memory.values[self.name] = self._dense_result(memory, into)
+        array: Array = memory.values[self.name]
+        return array
+
+    def _dense_result(self, memory: Memory, into: Array | None) -> Array:
+        result, zeroed = self.tensor, self.zeroed
+        if result.mask is not None:
+            flags = allocate(result.mask_shape, _FLAG, self.what, zeroed=True)
+            memory.masks[self.name] = flags
+        if into is not None:
+            if zeroed:
+                into.fill(0)
+            return into
+        if self.compact:
+            return allocate(result.stored_shape, result.dtype, self.what, zeroed=zeroed)
+        size = result.dtype.itemsize
+        flat = allocate(
+            (int(tensor_bytes(result)) // size,), result.dtype, self.what, zeroed=zeroed
+        )
+        return np.ndarray(result.shape, result.dtype, flat, 0, [s * size for s in result.strides])
+
+    def _shared_pattern(self, source: Layout) -> Layout:
+        result, format = self.tensor, self.tensor.format
+        assert format is not None
+        levels = source.levels[: len(format.spine)]
+        shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
+        values = allocate(shape, result.dtype, self.what, zeroed=self.zeroed)
+        return Layout(result.shape, format, levels, values, source.tile_starts)
+
+
+class Launch:
+    """A compiled step. Any number of threads may run it at once."""
+
+    def __init__(self, step: Native, plan: Plan) -> None:
+        self._step, self._plan, self._tensors = step, plan, plan.tensors
+        self.outputs = [Output(nest, plan) for nest in stored_nests(step)]
+        self.read, first = tensors_read(step, plan.tensors), self.outputs[0]
+        self.only_aligns = (
+            first.nest.packs and plan.tensors[self.read[0]].strides == first.tensor.strides
+        )
+        self._loops = lower(step, plan.tensors)
         self.functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
         self._prepared: tuple[object, Tasks, list[Frames]] | None = None
 
-    def run(self, memory: Memory, into: Array | None = None) -> None:
-        """Compute the nest's target, in `into` if that is given."""
-        nest, name = self._nest, self._nest.target.name
+    def run(self, memory: Memory, into: Mapping[str, Array]) -> None:
+        """Compute the step's results; those that `into` has arrays for, in them."""
+        first = self.outputs[0]
         if self.only_aligns and address(source := memory.values[self.read[0]]) % CACHE_LINE == 0:
-            memory.values[name] = source
+            memory.values[first.name] = source
             return
         tasks, frames = self.tasks(memory.values)
-        if nest.write.lists:
-            memory.values[name] = self._list_entries(memory, tasks, frames)
+        if first.nest.write.lists:
+            memory.values[first.name] = self._list_entries(memory, tasks, frames)
             return
-        if nest.pattern:
-            memory.values[name] = self._shared_pattern(memory.values[nest.pattern.name])
-            out = memory.values[name].values
-        elif nest.continues:
-            out = memory.values[name]
-        else:
-            out = memory.values[name] = self._dense_result(memory, into)
-        own = {OUT: out, VISITS: tasks.visits}
-        if tasks.parts:
-            shape, what = (
-                (len(tasks.parts), tasks.copy_size),
-                f"the threads' copies of {self.what}",
-            )
-            own[PRIVATE] = allocate(shape, out.dtype, what, zeroed=True)
+        own = {VISITS: tasks.visits}
+        for output in self.outputs:
+            own[out_values(output.name)] = output.enter(memory, into.get(output.name))
+            if copies := tasks.copies.get(output.name):
+                own[private_values(output.name)] = copies.allocate(output.what)
         self._call(0, tasks, frames[0], memory, own)
-        if tasks.parts:
-            with np.errstate(all="ignore"):
-                for part, copy in zip(tasks.parts, own[PRIVATE], strict=True):
-                    region = out[*part, ...]
-                    region += copy[: region.size].reshape(region.shape)
+        for name, copies in tasks.copies.items():
+            copies.add(own[private_values(name)], own[out_values(name)])
 
     def tasks(self, values: Mapping[str, Any]) -> tuple[Tasks, list[Frames]]:
         """The tasks, made again only if the pattern that they balance is another one."""
-        split = self._nest.split
+        split = self._step.split
         layout: Layout | None = values[split.access.name] if split.access else None
         pattern: object = None
         if layout and (split.threads > 1 or split.by_length or layout.format.tiling):
@@ -97,7 +130,7 @@ class Launch:
             pattern = [level.count for level in layout.levels]
         prepared = self._prepared
         if prepared is None or prepared[0] != pattern:
-            tasks = Tasks(self._nest, self._tensors, layout)
+            tasks = Tasks(self._step, self._tensors, layout)
             prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
         return prepared[1:]
 
@@ -111,9 +144,9 @@ class Launch:
         given: Array | int = 0,
     ) -> Array:
         """Run every task of one function, and give what each returns."""
-        function, threads = self.functions[number], self._nest.split.threads
+        function, threads = self.functions[number], self._step.split.threads
         for parameter in function.scratch:
-            (length, zeroed), what = parameter.at, f"the workspace of {self.what}"
+            (length, zeroed), what = parameter.at, f"the workspace of {self.outputs[0].what}"
             dtype = parameter.var.type.dtype
             own[slot_of(parameter)] = allocate((threads, length), dtype, what, zeroed=bool(zeroed))
         addresses = [address(own[slot]) if slot in own else 0 for slot in frames.own]
@@ -137,34 +170,9 @@ class Launch:
             run_phases()
         return filled[:, 0]
 
-    def _dense_result(self, memory: Memory, into: Array | None) -> Array:
-        result, zeroed = self._result, self.zeroed
-        if result.mask is not None:
-            flags = allocate(result.mask_shape, _FLAG, self.what, zeroed=True)
-            memory.masks[self._nest.target.name] = flags
-        if into is not None:
-            if zeroed:
-                into.fill(0)
-            return into
-        if self.compact:
-            return allocate(result.stored_shape, result.dtype, self.what, zeroed=zeroed)
-        size = result.dtype.itemsize
-        flat = allocate(
-            (int(tensor_bytes(result)) // size,), result.dtype, self.what, zeroed=zeroed
-        )
-        return np.ndarray(result.shape, result.dtype, flat, 0, [s * size for s in result.strides])
-
-    def _shared_pattern(self, source: Layout) -> Layout:
-        result, format = self._result, self._result.format
-        assert format is not None
-        levels = source.levels[: len(format.spine)]
-        shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
-        values = allocate(shape, result.dtype, self.what, zeroed=self.zeroed)
-        return Layout(result.shape, format, levels, values, source.tile_starts)
-
     def _list_entries(self, memory: Memory, tasks: Tasks, frames: list[Frames]) -> Layout:
         def run(stage: Pass, own: dict[Slot, Array], given: Array | int = 0) -> Array:
             number = list(Pass).index(stage)
             return self._call(number, tasks, frames[number], memory, own, given)
 
-        return list_entries(self._nest, self._plan, tasks, run)
+        return list_entries(self.outputs[0].nest, self._plan, tasks, run)

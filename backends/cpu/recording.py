@@ -9,20 +9,23 @@ import numpy as np
 
 from tcompiler.backends.checks import check_range
 from tcompiler.backends.cpu.execute import Executable, compute_number
-from tcompiler.backends.cpu.launch import Launch
-from tcompiler.backends.cpu.tasks import NO_BUFFER, OUT, PRIVATE, VISITS, Tasks, slot_of
-from tcompiler.native.adding import adder
-from tcompiler.native.memory import Array, address, allocator
+from tcompiler.backends.cpu.launch import Launch, Output
+from tcompiler.backends.cpu.private import PrivateCopies
+from tcompiler.backends.cpu.tasks import NO_BUFFER, VISITS, out_values, private_values, slot_of
+from tcompiler.native.adding import adder, clearer
+from tcompiler.native.memory import Array, address, allocator, whole_lines
 from tcompiler.native.script import Job, Place, Writer, Zero
 from tcompiler.planner.plan import (
     CheckRange,
     Convert,
+    Fused,
+    Native,
     Nest,
     Plan,
     Scalar,
-    Tensor,
     read_by,
     row_major,
+    written_by,
 )
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.storage.copies import Copies
@@ -31,6 +34,8 @@ from tcompiler.storage.layout import Layout
 # Past this, Python's share is nothing, and memory is better freed step by step.
 _MOST_BYTES = 64 << 20
 _MOST_RUNS = 4096
+# Less is cleared or added sooner than another thread can be asked to.
+_BYTES_A_THREAD = 128 << 10
 
 
 class Unrecordable(Exception):
@@ -80,12 +85,12 @@ class Recording:
 
 def _check_recordable(plan: Plan, operands: Mapping[str, Any]) -> None:
     """Every size must be known ahead, and Python may be needed only before the first nest."""
-    written = {step.target.name for step in plan.steps if isinstance(step, Nest)}
+    written = {name for s in plan.steps if isinstance(s, Native) for name in written_by(s)}
     results = [*plan.results.values()]
     for step in plan.steps:
         match step:
-            case Nest():
-                fits = plan.tensors[step.target.name].format is None
+            case Nest() | Fused():
+                fits = all(plan.tensors[name].format is None for name in written_by(step))
             case Convert():
                 sparse = isinstance(operands.get(step.source), Copies)
                 fits = sparse and plan.tensors[step.name].format is not None
@@ -124,6 +129,8 @@ class _Recorder:
         self.visits: list[Array] = []
         self.copies: list[Layout] = []
         self._layouts: dict[str, Layout] = {}
+        # Those of the step at hand, which also clear its buffers.
+        self._threads = 1
         # Each tensor's buffers in the order of its frames, and those that lie in the arena.
         self._places: dict[str, list[Place]] = {}
         self._reserved: dict[str, list[Place]] = {}
@@ -136,8 +143,8 @@ class _Recorder:
             plan.steps, executable.launches, plan.last_uses(), strict=True
         ):
             match step:
-                case Nest() if launch:
-                    self._nest(step, launch)
+                case Nest() | Fused() if launch:
+                    self._native(step, launch)
                 case Convert():
                     format = plan.tensors[step.name].format
                     self.copies.append(operands[step.source].get(format, plan.machine.threads))
@@ -171,19 +178,28 @@ class _Recorder:
         place = self.writer.reserve(size)
         self._reserved.setdefault(owner, []).append(place)
         if zeroed:
-            self.writer.jobs.append(Zero(place, size))
+            self._clear(place, size)
         return place
 
-    def _target(self, name: str, launch: Launch) -> None:
-        tensor = self._plan.tensors[name]
+    def _clear(self, place: Place, size: int) -> None:
+        pieces = _pieces(size, self._threads)
+        if len(pieces) == 1:
+            self.writer.jobs.append(Zero(place, size))
+            return
+        words = np.array([[0, place.offset + start, count] for start, count in pieces], np.int64)
+        bases = np.broadcast_to([0, place.base, 0], words.shape)
+        self.writer.jobs.append(Job(clearer(), words, bases, self._threads))
+
+    def _target(self, output: Output) -> None:
+        name, tensor = output.name, output.tensor
         size = int(tensor_bytes(tensor))
         if name not in self.allocators:
-            place = self._reserve(name, size, launch.zeroed)
-        elif launch.compact:
+            place = self._reserve(name, size, output.zeroed)
+        elif output.compact:
             place = self.writer.given(len(self._operands) + [*self.allocators].index(name))
-            self.allocators[name] = allocator(tensor.stored_shape, tensor.dtype, launch.what)
-            if launch.zeroed:
-                self.writer.jobs.append(Zero(place, size))
+            self.allocators[name] = allocator(tensor.stored_shape, tensor.dtype, output.what)
+            if output.zeroed:
+                self._clear(place, size)
         else:
             raise Unrecordable
         self._places[name] = [place]
@@ -191,31 +207,31 @@ class _Recorder:
             flags = math.prod(tensor.mask_shape)
             self._places[name].append(self._reserve(name, flags, zeroed=True))
 
-    def _nest(self, nest: Nest, launch: Launch) -> None:
-        name, (function,) = nest.target.name, launch.functions
-        result, threads = self._plan.tensors[name], nest.split.threads
-        tasks, (frames,) = launch.tasks(self._layouts)
-        if not nest.continues:
-            self._target(name, launch)
-        out = self._places[name][0]
+    def _native(self, step: Native, launch: Launch) -> None:
+        (function,), (tasks, (frames,)) = launch.functions, launch.tasks(self._layouts)
+        threads = self._threads = step.split.threads
         self.visits.append(tasks.visits)
-        own = {NO_BUFFER: Place(0, 0), OUT: out, VISITS: Place(0, address(tasks.visits))}
-        sizes = {
-            slot_of(p): (threads * p.at[0] * p.var.type.dtype.itemsize, bool(p.at[1]))
-            for p in function.scratch
-        }
-        if tasks.parts:
-            sizes[PRIVATE] = len(tasks.parts) * tasks.copy_size * result.dtype.itemsize, True
-        own |= {slot: self._reserve("", *sizes[slot]) for slot in sizes}
+        own = {NO_BUFFER: Place(0, 0), VISITS: Place(0, address(tasks.visits))}
+        for output in launch.outputs:
+            if not output.nest.continues:
+                self._target(output)
+            own[out_values(output.name)] = self._places[output.name][0]
+        for p in function.scratch:
+            size = threads * p.at[0] * p.var.type.dtype.itemsize
+            own[slot_of(p)] = self._reserve("", size, zeroed=bool(p.at[1]))
+        for name, copies in tasks.copies.items():
+            size = len(copies.parts) * copies.bytes_each
+            own[private_values(name)] = self._reserve("", size, zeroed=True)
         places = [own.get(slot, own[NO_BUFFER]) for slot in frames.own]
         places += [place for read in launch.read for place in self._places[read]]
         assert len(places) == frames.address_count
         bases, offsets = np.array(places, np.int64).T
         words, bases = frames.words + offsets[frames.slots], bases[frames.slots]
         skipped = {}
-        if launch.only_aligns and (source := launch.read[0]) in self._operands and not tasks.parts:
-            skipped = {"unless_aligned": self._places[source][0]}
-            self._places[name][0] = self.writer.given([*self._operands].index(source), out)
+        if launch.only_aligns and (source := launch.read[0]) in self._operands and not tasks.copies:
+            skipped, copy = {"unless_aligned": self._places[source][0]}, launch.outputs[0].name
+            position = [*self._operands].index(source)
+            self._places[copy][0] = self.writer.given(position, self._places[copy][0])
         self.writer.jobs += [
             Job(
                 function.native,
@@ -224,37 +240,49 @@ class _Recorder:
                 threads,
                 function.worker_word,
                 function.calls_blas,
-                nest.cost.seconds / len(tasks.phases),
+                step.cost.seconds / len(tasks.phases),
                 **skipped,
             )
             for phase in tasks.phases
             if phase.start < phase.stop
         ]
-        if tasks.parts and all(result.shape):
-            self.writer.jobs.append(_merge(tasks, result, out, own[PRIVATE]))
+        for name, copies in tasks.copies.items():
+            if all(copies.result.shape):
+                ends = own[out_values(name)], own[private_values(name)]
+                self.writer.jobs += _merge(copies, *ends, threads)
         for place in self._reserved.pop("", ()):
             self.writer.release(place)
 
 
-def _merge(tasks: Tasks, result: Tensor, out: Place, copies: Place) -> Job:
+def _pieces(size: int, threads: int) -> list[tuple[int, int]]:
+    """The start and the length of each thread's share of so many bytes."""
+    share = max(whole_lines(-(-size // threads)), _BYTES_A_THREAD)
+    return [(start, min(share, size - start)) for start in range(0, max(size, 1), share)]
+
+
+def _merge(copies: PrivateCopies, out: Place, first: Place, threads: int) -> list[Job]:
     """Add each private copy to its part of the result, in order, a run of elements at a time."""
+    result, shape, steps = copies.result, copies.shape, row_major(copies.shape)
     size, strides = result.dtype.itemsize, result.stored_strides
-    shape, steps = tasks.copy_shape, row_major(tasks.copy_shape)
     # The leading axes are those along which a part and its copy are not laid out alike.
     unlike = [a for a, n in enumerate(shape) if n > 1 and strides[a] != steps[a]]
     leading = max(unlike, default=-1) + 1
-    if len(tasks.parts) * math.prod(shape[:leading]) > _MOST_RUNS:
+    if len(copies.parts) * math.prod(shape[:leading]) > _MOST_RUNS:
         raise Unrecordable
-    rows = []
-    for number, part in enumerate(tasks.parts):
+    pieces, rows = _pieces(size * math.prod(shape[leading:]), threads), []
+    for number, part in enumerate(copies.parts):
         corner = _offset([0 if isinstance(cell, slice) else cell for cell in part], strides)
         for cell in np.ndindex(shape[:leading]):
             to = out.offset + size * (corner + _offset(cell, strides))
-            source = copies.offset + size * (number * tasks.copy_size + _offset(cell, steps))
-            rows.append([0, to, source, size * math.prod(shape[leading:])])
-    words = np.array(rows, np.int64)
-    bases = np.broadcast_to([0, out.base, copies.base, 0], words.shape)
-    return Job(adder(result.dtype), words, bases)
+            source = first.offset + number * copies.bytes_each + size * _offset(cell, steps)
+            rows += [[0, to + start, source + start, count] for start, count in pieces]
+    # Threads may share one copy, but two copies may be of the same part.
+    jobs, threads = (len(copies.parts), threads) if len(pieces) > 1 else (1, 1)
+    bases = [0, out.base, first.base, 0]
+    return [
+        Job(adder(result.dtype), words, np.broadcast_to(bases, words.shape), threads)
+        for words in np.split(np.array(rows, np.int64), jobs)
+    ]
 
 
 def _offset(cell: Sequence[int], strides: Sequence[int]) -> int:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
 from tcompiler.backends.cpu.recording import Recording, Unrecordable
@@ -31,6 +29,7 @@ from tcompiler.kernel.operands import (
 )
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.out import (
+    Outputs,
     Strides,
     checked_out,
     follows,
@@ -43,6 +42,7 @@ from tcompiler.kernel.shortcuts import (
     Packed,
     Recorded,
     Shortcut,
+    is_plain,
     joined,
     kinds_of,
     passed_as_given,
@@ -292,10 +292,11 @@ def run_admitted(
     """
     entry = kernel._compiled(kernel._entry_for(values, out), values)
     results = kernel._run(entry, values, out)
-    recording, plain = entry.recording, out is None or type(out) is np.ndarray
-    if recording is None or not plain or entry.serials != _serials(values):
+    recording = entry.recording
+    if recording is None or not is_plain(out) or entry.serials != _serials(values):
         return results, None
-    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, out)
+    outputs = None if out is None else Outputs(out, entry.plan, [*map(unwrapped, values.values())])
+    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, outputs)
     symmetric = kernel._request.symmetric
     if symmetric or SymmetricTensor in map(type, values.values()):
         shortcut = Packed(shortcut, entry.plan, symmetric)

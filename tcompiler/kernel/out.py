@@ -1,15 +1,16 @@
 """The arrays that `out=` puts results in."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.operands import borrowed_arrays
-from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Nest, Plan, row_major, written_by
+from tcompiler.native.memory import Array, address
+from tcompiler.planner.overwriting import may_overwrite
+from tcompiler.planner.plan import Native, Nest, Plan, row_major, written_by
 
 # The strides of results, in elements, by name.
 Strides = tuple[tuple[str, tuple[int, ...]], ...]
@@ -60,7 +61,10 @@ def checked_out(out: Any, plan: Plan, symmetric: Collection[str]) -> dict[str, A
 def written_in_place(
     arrays: Mapping[str, Array], plan: Plan, operands: Collection[Any]
 ) -> dict[str, Array]:
-    """Those of the caller's arrays that a kernel can write straight to, by the plan's names."""
+    """Those of the caller's arrays that a kernel can write straight to, by the plan's names.
+
+    `operands` are in the plan's order.
+    """
     found = {}
     for name, array in _writable(arrays, plan, operands).items():
         result = plan.tensors[plan.results[name]]
@@ -104,10 +108,10 @@ def _writable(
     arrays: Mapping[str, Array], plan: Plan, operands: Collection[Any]
 ) -> dict[str, Array]:
     # A step that can still refuse the call must find the caller's arrays untouched.
-    checks = [n for n, step in enumerate(plan.steps) if not isinstance(step, Nest)]
-    early = {written_by(step) for step in plan.steps[: max(checks, default=0)]}
-    read = [operand for operand in operands if isinstance(operand, np.ndarray)]
-    read += borrowed_arrays(operands)
+    checks = [n for n, step in enumerate(plan.steps) if not isinstance(step, Native)]
+    early = {name for step in plan.steps[: max(checks, default=0)] for name in written_by(step)}
+    named = zip(plan.operands, operands, strict=False)
+    dense = {name: operand for name, operand in named if isinstance(operand, np.ndarray)}
     return {
         name: array
         for name, array in arrays.items()
@@ -115,5 +119,83 @@ def _writable(
         and type(array) is np.ndarray
         and array.flags.aligned
         and array.dtype == plan.tensors[plan.results[name]].dtype
-        and not any(np.may_share_memory(array, operand) for operand in read)
+        and not any(np.may_share_memory(array, other) for other in borrowed_arrays(operands))
+        and all(
+            address(array) == address(operand) and can_replace(array, name, operand, read, plan)
+            for read, operand in dense.items()
+            if np.may_share_memory(array, operand)
+        )
     }
+
+
+def can_replace(array: Array, result: str, operand: Array, name: str, plan: Plan) -> bool:
+    """Whether `array` could be written directly if it started where operand `name` does."""
+    alike = (array.dtype, array.shape, array.strides) == (
+        operand.dtype,
+        operand.shape,
+        operand.strides,
+    )
+    packed = plan.tensors[name].packed
+    return alike and not packed and may_overwrite(plan, plan.results[result], name)
+
+
+class Outputs:
+    """How to fill `out`, for operands and arrays of the kinds that it was made with."""
+
+    def __init__(self, out: Any, plan: Plan, operands: Sequence[Any]) -> None:
+        arrays, names = checked_out(out, plan, ()), [*plan.results]
+        self._dense = [n for n, operand in enumerate(operands) if type(operand) is np.ndarray]
+        self._ways = []
+        for number, (name, array) in enumerate(arrays.items()):
+            replaced = (
+                can_replace(array, name, operands[n], plan.operands[n], plan) for n in self._dense
+            )
+            self._ways.append(
+                _Way(
+                    names.index(name),
+                    bool(written_in_place({name: array}, plan, ())),
+                    [
+                        (*_reach(array, operands[n]), r)
+                        for n, r in zip(self._dense, replaced, strict=True)
+                    ],
+                    [_reach(array, earlier) for earlier in [*arrays.values()][:number]],
+                )
+            )
+
+    def sorted_out(self, operands: Sequence[Any], out: Any) -> list[tuple[int, Array, bool]] | None:
+        """Each array, its result's number, and whether it can be written directly.
+
+        None if the arrays must be checked in full.
+        """
+        starts, found, places = [address(operands[n]) for n in self._dense], [], list[int]()
+        for way, array in zip(
+            self._ways, out.values() if type(out) is dict else (out,), strict=True
+        ):
+            place, direct = address(array), way.fits
+            for start, (low, high, replaces) in zip(starts, way.operands, strict=True):
+                if low < place - start < high and not (replaces and place == start):
+                    direct = False
+            for start, (low, high) in zip(places, way.earlier, strict=True):
+                if low < place - start < high:
+                    return None
+            if not array.flags.writeable:
+                return None
+            places.append(place)
+            found.append((way.result, array, direct))
+        return found
+
+
+class _Way(NamedTuple):
+    """An array of `out`, with its reach over each operand, and over each earlier array."""
+
+    result: int
+    fits: bool
+    operands: list[tuple[int, int, bool]]
+    earlier: list[tuple[int, int]]
+
+
+def _reach(array: Array, other: Array) -> tuple[int, int]:
+    """The two may share memory if `array` starts between these many bytes past `other`."""
+    (low, high), (other_low, other_high) = map(np.lib.array_utils.byte_bounds, (array, other))
+    apart = address(array) - address(other)
+    return other_low - high + apart, other_high - low + apart

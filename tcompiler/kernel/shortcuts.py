@@ -5,13 +5,12 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 from numpy import ndarray
 
 from tcompiler.backends.cpu.recording import Recording
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among
 from tcompiler.kernel.operands import unwrapped
-from tcompiler.kernel.out import written_in_place
+from tcompiler.kernel.out import Outputs
 from tcompiler.kernel.results import Results, as_symmetric, returned
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
@@ -43,9 +42,17 @@ def _other_kind(value: Any) -> Hashable:
         return Copies, value.serial
     if kind is SymmetricTensor:
         return value.dtype, value.shape
+    if kind is dict:
+        return (*value, *kinds_of(value.values()))
     if kind is float or kind is complex or (kind is int and abs(value) <= _LARGEST_NUMBER):
         return kind
     return _UNFAMILIAR
+
+
+def is_plain(out: Any) -> bool:
+    """Whether the kind of `out` tells all about it."""
+    arrays = out.values() if type(out) is dict else [out]
+    return out is None or all(type(array) is ndarray for array in arrays)
 
 
 def passed_as_given(given: Sequence[Any], admitted: Iterable[Any]) -> bool:
@@ -104,32 +111,30 @@ class Packed:
 class Recorded:
     """The shortcut that runs a recording."""
 
-    def __init__(self, recording: Recording, plan: Plan, follows_cores: bool, out: Any) -> None:
-        self._run, self._allocators = recording.run, recording.allocators
+    def __init__(
+        self, recording: Recording, plan: Plan, follows_cores: bool, outputs: Outputs | None
+    ) -> None:
+        self._run, self._allocators, self._outputs = recording.run, recording.allocators, outputs
         self._names = tuple(plan.results)
         self._allocate = self._allocators[0] if len(self._names) == 1 else None
         self._cores = plan.machine.threads if follows_cores else 0
-        self._in_place = out is not None and bool(written_in_place({self._names[0]: out}, plan, ()))
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
         if self._cores and self._cores != usable_cores():
             return None
-        if self._allocate is None:
-            results = [allocate() for allocate in self._allocators]
-            done = self._run(operands, results)
-            return Results(dict(zip(self._names, results, strict=True))) if done else None
-        if out is None:
+        if self._allocate and out is None:
             result = self._allocate()
             return result if self._run(operands, (result,)) else None
-        if not out.flags.writeable:
+        given = self._outputs.sorted_out(operands, out) if self._outputs else []
+        if given is None:
             return None
-        in_place = self._in_place
-        for operand in operands:
-            if type(operand) is ndarray and np.may_share_memory(operand, out):
-                in_place = False
-        result = out if in_place else self._allocate()
-        if not self._run(operands, (result,)):
+        direct = {number: array for number, array, is_direct in given if is_direct}
+        results = [direct[n] if n in direct else new() for n, new in enumerate(self._allocators)]
+        if not self._run(operands, results):
             return None
-        if not in_place:
-            out[...] = result
-        return out
+        for number, array, is_direct in given:
+            if not is_direct:
+                array[...], results[number] = results[number], array
+        return (
+            results[0] if self._allocate else Results(dict(zip(self._names, results, strict=True)))
+        )

@@ -31,22 +31,47 @@ def element_strides(tensor: Tensor) -> tuple[int, ...]:
     return row_major((1, *(tensor.shape[mode] for mode in tensor.format.block)))
 
 
-class Addressing:
-    """Generated code knows tensors as a, b, c and indices as i0, i1, i2."""
+def neutral_names(nests: Sequence[Nest]) -> dict[str, str]:
+    """Generated code knows operands as a, b, c, and results as out, out1, out2."""
+    written = {nest.target.name: f"out{n or ''}" for n, nest in enumerate(nests)}
+    found = (a.name for nest in nests for a in accesses(nest.body) + accesses(nest.target)[1:])
+    read, letters = dict.fromkeys(n for n in found if n not in written), string.ascii_lowercase[:8]
+    return {name: letters[n % 8] * (1 + n // 8) for n, name in enumerate(read)} | written
 
-    def __init__(self, nest: Nest, tensors: Mapping[str, Tensor], builder: Builder) -> None:
-        self.nest, self.tensors, self.code = nest, tensors, builder
-        read = dict.fromkeys(a.name for a in accesses(nest.body) + accesses(nest.target)[1:])
-        letters = string.ascii_lowercase[:8]
-        self.names = {name: letters[n % 8] * (1 + n // 8) for n, name in enumerate(read)}
-        self.names[nest.target.name] = "out"
-        indices = [index for loop in nest.outer for index in loop.indices]
-        indices += [index for unit in nest.inner for index in unit]
-        self.index_names = {index: f"i{n}" for n, index in enumerate(indices)}
+
+def _indices(nest: Nest) -> list[str]:
+    return [index for loop in nest.loops for index in loop.indices]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """The part of their cut loops that fused `nests` are at, and the buffers that hold it alone."""
+
+    nests: Sequence[Nest]
+    span: tuple[Value, Value]
+    buffers: Mapping[str, Var]
+
+
+class Addressing:
+    """Generated code knows indices as i0, i1, i2."""
+
+    def __init__(
+        self,
+        nest: Nest,
+        tensors: Mapping[str, Tensor],
+        builder: Builder,
+        strip: Strip | None = None,
+    ) -> None:
+        self.nest, self.tensors, self.code, self.strip = nest, tensors, builder, strip
+        nests = strip.nests if strip else [nest]
+        self.names, self._place = neutral_names(nests), nests.index(nest)
+        first = sum(len(_indices(earlier)) for earlier in nests[: self._place])
+        self.index_names = {index: f"i{n}" for n, index in enumerate(_indices(nest), first)}
         self.tuples = Tuples(nest, builder, self.subscript)
 
     def extent(self, index: str) -> Value:
-        return self.code.parameter(f"n{self.index_names[index][1:]}", INDEX, Role.EXTENT, index)
+        name = f"n{self.index_names[index][1:]}"
+        return self.code.parameter(name, INDEX, Role.EXTENT, index, self._place)
 
     def bind(self, index: str, value: Value, suffix: str = "") -> Var:
         """Give an index its value in the innermost scope."""
@@ -94,16 +119,16 @@ class Addressing:
         self.bind(indices[0], cell)
 
     def buffer(self, name: str) -> Var:
-        kind = Type(self.tensors[name].dtype)
-        if name == self.nest.target.name:
-            return self.code.parameter("out", kind, Role.OUT)
-        return self.code.parameter(self.names[name], kind, Role.VALUES, name)
+        if self.strip and name in self.strip.buffers:
+            return self.strip.buffers[name]
+        role = Role.OUT if name == self.nest.target.name else Role.VALUES
+        return self.code.parameter(self.names[name], Type(self.tensors[name].dtype), role, name)
 
     def strides(self, name: str) -> list[Value]:
-        role, of = (Role.OUT_STRIDE, "") if name == self.nest.target.name else (Role.STRIDE, name)
+        role = Role.OUT_STRIDE if name == self.nest.target.name else Role.STRIDE
         short = self.names[name]
         return [
-            ONE if stride == 1 else self.code.parameter(f"{short}_s{axis}", INDEX, role, of, axis)
+            ONE if stride == 1 else self.code.parameter(f"{short}_s{axis}", INDEX, role, name, axis)
             for axis, stride in enumerate(element_strides(self.tensors[name]))
         ]
 

@@ -104,6 +104,14 @@ class Builder:
         """A number that is passed in, so that one kernel serves every value of it."""
         return self.parameter(self.variable("size", INDEX).name, INDEX, Role.NUMBER, "", value)
 
+    def task_range(self, cut: int) -> tuple[Var, Var]:
+        """The task's start and stop in one of the cut loops."""
+        first, last = (
+            self.parameter(f"{end}{cut}", INDEX, Role.RANGE, "", cut, side)
+            for side, end in enumerate(("low", "high"))
+        )
+        return first, last
+
     def shifted(self, buffer: Var, offset: Value) -> Var:
         if offset == ZERO:
             return buffer
@@ -156,6 +164,14 @@ class Builder:
         everything, self.scopes = self.scopes, self.scopes[: depth + 1]
         yield self.scopes[-1]
         self.scopes = everything
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[Scope]:
+        """Write a nest that knows no index of the open loops, and hoists nothing out of them."""
+        around, self.scopes = self.scopes, [top := Scope()]
+        yield top
+        self.scopes = around
+        self.emit(*top.statements)
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:

@@ -163,12 +163,7 @@ class Iteration:
         cut = self.where.nest.split.loops
         if loop not in cut:
             return None
-        n = cut.index(loop)
-        first, last = (
-            self.code.parameter(f"{e}{n}", INDEX, Role.RANGE, "", n, side)
-            for side, e in enumerate(("low", "high"))
-        )
-        return first, last
+        return self.where.strip.span if self.where.strip else self.code.task_range(cut.index(loop))
 
     def _index(self, index: str) -> Var:
         return Var(self.where.index_names[index], INDEX)

@@ -1,11 +1,12 @@
-"""From a nest to a function."""
+"""From a nest, or a pass of several, to a function."""
 
 from collections.abc import Mapping
 
+from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import rename_tensors, substitute
-from tcompiler.loops.addressing import Addressing, Node, element_strides
-from tcompiler.loops.builder import ONE, ZERO, Builder, guarded, test
+from tcompiler.loops.addressing import Addressing, Node, Strip, element_strides
+from tcompiler.loops.builder import ONE, ZERO, Builder, Scope, guarded, op, test
 from tcompiler.loops.dense.gemm import call_blas
 from tcompiler.loops.dense.tables import Tables
 from tcompiler.loops.dense.tiles import Tiling
@@ -13,37 +14,76 @@ from tcompiler.loops.expressions import Expressions, widened
 from tcompiler.loops.ir import (
     FLAG,
     INDEX,
+    Assign,
     Function,
     Literal,
     Load,
+    Op,
     Role,
     Statement,
     Store,
     Value,
+    While,
 )
 from tcompiler.loops.iteration import Iteration
 from tcompiler.loops.listing import Listing, Pass
 from tcompiler.loops.prune import prune
 from tcompiler.planner.dense.mapping import Blas, Tiles
-from tcompiler.planner.plan import Nest, Tensor, Write
+from tcompiler.planner.plan import Fused, Native, Tensor, Write
 
 
-def lower(nest: Nest, tensors: Mapping[str, Tensor]) -> list[Function]:
-    """The function that runs one task of a nest; or if it lists entries, one for each `Pass`."""
-    passes = list(Pass) if nest.write.lists else [None]
-    return [_Lowering(nest, tensors).function(listing) for listing in passes]
+def lower(step: Native, tensors: Mapping[str, Tensor]) -> list[Function]:
+    """The function that runs one task of a step; or if it lists entries, one for each `Pass`."""
+    if isinstance(step, Fused):
+        return [_fused(step, tensors)]
+    tiled, functions = step.contraction and isinstance(step.contraction.method, Tiles), []
+    for listing in list(Pass) if step.write.lists else [None]:
+        lowering = _Lowering((Tables if tiled else Addressing)(step, tensors, code := Builder()))
+        result = lowering.emit(listing)
+        functions.append(_function(code, lowering.summary(), result))
+    return functions
+
+
+def _function(code: Builder, summary: str, result: Value = ZERO) -> Function:
+    parameters = sorted(code.parameters.values(), key=lambda p: (p.role is Role.RANGE, p.var.name))
+    return prune(Function(summary, tuple(parameters), tuple(code.scopes[0].statements), result))
+
+
+def _fused(step: Fused, tensors: Mapping[str, Tensor]) -> Function:
+    code, summaries = Builder(), []
+    (low, high), width = code.task_range(0), code.number(step.width)
+    rooms = {
+        name: code.scratch("room", tensors[name].dtype, step.width * pitch, zeroed=False)
+        for name, pitch in step.passing.items()
+    }
+    first = code.declare("first", low)
+    with code.inside(Scope()) as scope:
+        last = code.declare("last", op("min", op("add", first, width), high))
+        back = op("sub", ZERO, first)
+        buffers = {
+            name: code.shifted(rooms[name], op("mul", back, code.number(pitch)))
+            for name, pitch in step.passing.items()
+        }
+        strip = Strip(step.nests, (first, last), buffers)
+        for nest in step.nests:
+            with code.apart():
+                lowering = _Lowering(Addressing(nest, tensors, code, strip))
+                lowering.emit(None)
+            summaries.append(lowering.summary())
+        code.emit(Assign(first, last))
+    code.emit(While(test("lt", first, high), tuple(scope.statements)))
+    return _function(code, "; ".join(summaries))
 
 
 class _Lowering:
-    def __init__(self, nest: Nest, tensors: Mapping[str, Tensor]) -> None:
-        self.nest, self.result = nest, tensors[nest.target.name]
-        self.code = Builder()
-        tiled = nest.contraction and isinstance(nest.contraction.method, Tiles)
-        self.where = (Tables if tiled else Addressing)(nest, tensors, self.code)
+    def __init__(self, where: Addressing) -> None:
+        self.where, self.nest, self.code = where, where.nest, where.code
+        self.result = where.tensors[self.nest.target.name]
         self.loops = Iteration(self.code, self.where)
         self.expressions = Expressions(self.code, self.where, self.loops)
 
-    def function(self, listing: Pass | None) -> Function:
+    def emit(self, listing: Pass | None) -> Value:
+        """Write the nest, and give what its function returns."""
         top = self.code.scopes[0]
         for loop in self.nest.loops:
             if loop.whole:
@@ -59,10 +99,19 @@ class _Lowering:
                 Tiling(self.expressions, self.where).emit()
         else:
             self.loops.nested(self.nest.outer, self.write)
-        parameters = sorted(
-            self.code.parameters.values(), key=lambda p: (p.role is Role.RANGE, p.var.name)
-        )
-        return prune(Function(self.summary(), tuple(parameters), tuple(top.statements), result))
+            self.skip_in_place()
+        return result
+
+    def skip_in_place(self) -> None:
+        """A plain copy, such as `+=` starts with, has nothing to do if `out` is its operand."""
+        nest, source, top = self.nest, self.nest.body, self.code.scopes[0]
+        if not (isinstance(source, Access) and nest.fills_result) or nest.packs or self.where.strip:
+            return
+        if source.subscripts == nest.target.subscripts and self.result.varying_modes is None:
+            ends = (
+                Op("address", (self.where.buffer(a.name),), INDEX) for a in (source, nest.target)
+            )
+            top.statements = guarded(test("ne", *ends), *top.statements)
 
     def summary(self) -> str:
         names = self.where.index_names
@@ -95,12 +144,12 @@ class _Lowering:
             leaf = self.where.node(self.nest.pattern, len(format.spine) - 1)
             subscripts = [leaf, *(target.subscripts[mode] for mode in format.block)]
         # A task with a private copy has strides of its own, except along contiguous lanes.
-        index = self.code.lanes(target.free)[0]
+        index, short = self.code.lanes(target.free)[0], self.where.names[target.name]
         strides: list[Value] = [
             ONE
             if stride == 1
             and index in (subscript.indices if isinstance(subscript, Node) else [subscript])
-            else self.code.parameter(f"out_s{axis}", INDEX, Role.OUT_STRIDE, "", axis)
+            else self.code.parameter(f"{short}_s{axis}", INDEX, Role.OUT_STRIDE, target.name, axis)
             for axis, (subscript, stride) in enumerate(
                 zip(subscripts, element_strides(self.result), strict=True)
             )

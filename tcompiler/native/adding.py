@@ -1,4 +1,4 @@
-"""A native function that adds one run of elements to another, as NumPy's `+=` does."""
+"""Native functions that clear a run of elements, and add one to another as NumPy's `+=` does."""
 
 import functools
 
@@ -37,6 +37,24 @@ exit:
   ret void
 }
 """
+_CLEAR = """
+define void @SYMBOL(ptr %frame) nounwind {
+  %first.slot = getelementptr i64, ptr %frame, i64 1
+  %size.slot = getelementptr i64, ptr %frame, i64 2
+  %first = load ptr, ptr %first.slot
+  %size = load i64, ptr %size.slot
+  call void @llvm.memset.p0.i64(ptr %first, i8 0, i64 %size, i1 false)
+  ret void
+}
+
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+"""
+
+
+@functools.cache
+def clearer() -> Function:
+    """Its frame has an address, and a size in bytes."""
+    return assembled(_CLEAR)
 
 
 @functools.cache

@@ -88,7 +88,7 @@ def _bound(statement: Computed, plan: Plan) -> Bound | None:
     narrowest = min(tensors[access.name].dtype.itemsize for access in projections)
     cache = plan.machine.processor.cache_bytes[1] // narrowest
     log_points = math.fsum(math.log(extents[index]) for index in points)
-    nests = (step for n in statement.steps if isinstance(step := plan.steps[n], Nest))
+    nests = (step for step in statement.steps if isinstance(step, Nest))
     if any(plan.tensors[nest.target.name].packed for nest in nests):
         # Only the products of the unique entries are done, and the inequality holds for any set.
         unique = math.prod(stored_shape(result.shape, result.symmetry))
@@ -99,7 +99,7 @@ def _bound(statement: Computed, plan: Plan) -> Bound | None:
         cache,
         least_traffic(log_points, shares.values(), cache),
         sum(sizes.values()),
-        sum(elements_moved(plan.steps[number], plan) for number in statement.steps),
+        sum(elements_moved(step, plan) for step in statement.steps),
     )
 
 

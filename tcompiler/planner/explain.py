@@ -16,6 +16,7 @@ from tcompiler.planner.plan import (
     Convert,
     Costed,
     Delegating,
+    Fused,
     Loop,
     Mirror,
     Nest,
@@ -53,6 +54,8 @@ def title(step: Step, plan: Plan) -> str:
         case Sliced():
             slices = -(-step.extent // step.width)
             return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
+        case Fused():
+            return f"Compute {', '.join(nest.target.name for nest in step.nests)} in one pass"
     if step.packs:
         return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
     body, groups = step.body, plan.tensors[step.target.name].packed
@@ -75,8 +78,10 @@ def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
     return f"sparse {shape} {tensor.dtype}, {entries}, {tensor.format}"
 
 
-def _loop_line(loop: Loop, nest: Nest) -> str:
+def _loop_line(loop: Loop, nest: Nest, fused: bool) -> str:
     indices = ",".join(loop.indices)
+    if fused and loop in nest.split.loops:
+        return f"{indices}: the strip{', in vector lanes' * bool(loop.widths)}"
     span = f"up to {loop.at_most[-1]}" if loop.at_most else f"all {loop.trips:,.0f}"
     if loop.widths:
         span = span if loop.at_most else f"all {nest.extents[loop.indices[0]]}"
@@ -90,18 +95,18 @@ def _loop_line(loop: Loop, nest: Nest) -> str:
     return f"{indices}: those stored in {names}, about {trips}"
 
 
-def _nest_lines(nest: Nest, plan: Plan) -> list[str]:
+def _nest_lines(nest: Nest, plan: Plan, fused: bool = False) -> list[str]:
     if nest.contraction:
         return mapping_lines(nest, plan.tensors)
     outer, inner = (
         [x for x in loops if not (x.unrolled and x.indices[0] in nest.flat)]
         for loops in (nest.outer, nest.inner.values())
     )
-    lines = [f"{'  ' * n}for {_loop_line(loop, nest)}" for n, loop in enumerate(outer)]
+    lines = [f"{'  ' * n}for {_loop_line(loop, nest, fused)}" for n, loop in enumerate(outer)]
     indent = "  " * len(lines)
     sign = "+=" if nest.sums else "="
     lines.append(f"{indent}{show(nest.target)} {sign} {show(nest.body)}")
-    return lines + [f"{indent}  over {_loop_line(loop, nest)}" for loop in inner]
+    return lines + [f"{indent}  over {_loop_line(loop, nest, fused)}" for loop in inner]
 
 
 def _step_lines(plan: Plan) -> list[str]:
@@ -114,6 +119,10 @@ def _step_lines(plan: Plan) -> list[str]:
         lines.append(f"{heading}  (about {format_seconds(step.cost.seconds)})")
         if isinstance(step, Nest) and not step.packs:
             lines += [f"     {line}" for line in _nest_lines(step, plan)]
+        if isinstance(step, Fused):
+            (cut,) = step.split.loops
+            lines.append(f"     for each strip of {step.width:,}, of {cut.trips:,.0f} in all")
+            lines += [f"       {line}" for n in step.nests for line in _nest_lines(n, plan, True)]
         if isinstance(step, Delegating):
             lines += [
                 f"     {name}: {describe_tensor(step.plan.tensors[name])}, a view of {view.source}"
@@ -205,6 +214,9 @@ def _step_data(step: Step, plan: Plan) -> dict[str, Any]:
     data: dict[str, Any] = {"kind": type(step).__name__.lower(), "title": title(step, plan)}
     if isinstance(step, Delegating):
         data["steps"] = [_step_data(inner, step.plan) for inner in step.plan.steps]
+    if isinstance(step, Fused):
+        data["steps"] = [_step_data(nest, plan) for nest in step.nests]
+        data |= {"strip": step.width, "threads": step.split.threads, "unstored": [*step.passing]}
     if isinstance(step, Costed):
         data |= {"seconds": float(step.cost.seconds), "flops": round(step.cost.flops)}
         data["reasons"] = list(step.reasons)

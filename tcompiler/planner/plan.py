@@ -266,6 +266,27 @@ class Nest:
 
 
 @dataclass(frozen=True)
+class Fused:
+    """One pass: each of `nests` in turn takes a strip of `width` trips of its cut loop.
+
+    Those loops are equally long. A nest that does not own its rows adds to its result. Of the
+    results in `passing` only a strip is stored, with so many elements for each trip.
+    """
+
+    nests: tuple[Nest, ...]
+    width: int
+    passing: Mapping[str, int]
+    split: Split
+    cost: Cost = Cost()
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def reads(self) -> list[str]:
+        made = {nest.target.name for nest in self.nests if not nest.continues}
+        return [name for nest in self.nests for name in nest.reads if name not in made]
+
+
+@dataclass(frozen=True)
 class Convert:
     """`source` in the format of `name`. A sparse operand keeps the copy for later calls."""
 
@@ -349,20 +370,21 @@ class Sliced:
     reasons: tuple[str, ...] = ()
 
 
-# The steps that run plans of their own, and all that take time and memory.
+# The steps that are compiled, those that run plans of their own, and all that take time and memory.
+Native: TypeAlias = Nest | Fused
 Delegating: TypeAlias = Blocked | Sliced
-Costed: TypeAlias = Nest | Convert | Mirror | Blocked | Sliced
+Costed: TypeAlias = Native | Convert | Mirror | Delegating
 Step: TypeAlias = Costed | Scalar | CheckRange
 
 
 @dataclass(frozen=True)
 class Computed:
-    """A statement before any rewriting but inlining, and the numbers of its steps."""
+    """A statement before any rewriting but inlining, and its steps before any are fused."""
 
     target: Access
     expr: Expr
     extents: Mapping[str, int]
-    steps: range
+    steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True)
@@ -408,9 +430,9 @@ class Plan:
         }
         for step, dead in zip(self.steps, self.last_uses(), strict=True):
             if isinstance(step, Costed):
-                name = written_by(step) or ""
-                if name not in kept:
-                    live[name] = live.get(name, 0) + step.cost.result_bytes
+                for part in stored_nests(step) if isinstance(step, Fused) else [step]:
+                    if (name := written_by(part)[0]) not in kept:
+                        live[name] = live.get(name, 0) + part.cost.result_bytes
                 peak = max(peak, sum(live.values()) + step.cost.scratch_bytes)
             for name in dead:
                 # A sparse copy lives on: its operand keeps it, or a result shares its levels.
@@ -420,7 +442,10 @@ class Plan:
 
     def last_uses(self) -> list[list[str]]:
         """For each step, the names that are not needed after it."""
-        last = {name: n for n, step in enumerate(self.steps) for name in read_by(step)}
+        last: dict[str, int] = {}
+        for n, step in enumerate(self.steps):
+            written = written_by(step) if isinstance(step, Fused) else []
+            last |= dict.fromkeys(read_by(step) + written, n)
         dead: list[list[str]] = [[] for _ in self.steps]
         for name, n in last.items():
             if name not in self.results.values():
@@ -437,17 +462,27 @@ def written_name(name: str) -> str:
     return re.split("[+=*]", name)[0]
 
 
-def written_by(step: Step) -> str | None:
-    if isinstance(step, Nest):
-        return step.target.name
+def nests_of(step: Step) -> tuple[Nest, ...]:
+    return step.nests if isinstance(step, Fused) else (step,) if isinstance(step, Nest) else ()
+
+
+def stored_nests(step: Step) -> list[Nest]:
+    """Those whose results are stored whole."""
+    passing = step.passing if isinstance(step, Fused) else {}
+    return [nest for nest in nests_of(step) if nest.target.name not in passing]
+
+
+def written_by(step: Step) -> list[str]:
+    if isinstance(step, Native):
+        return [nest.target.name for nest in stored_nests(step)]
     if isinstance(step, Delegating):
-        return step.result.source
-    return None if isinstance(step, CheckRange) else step.name
+        return [step.result.source]
+    return [] if isinstance(step, CheckRange) else [step.name]
 
 
 def read_by(step: Step) -> list[str]:
     match step:
-        case Nest():
+        case Nest() | Fused():
             return step.reads
         case Convert() | Mirror():
             return [step.source]

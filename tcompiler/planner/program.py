@@ -27,16 +27,21 @@ from tcompiler.planner.parts import separate, stored_cells, stored_size, tempora
 from tcompiler.planner.plan import (
     CheckRange,
     Computed,
+    Costed,
     Machine,
     Plan,
     Scalar,
+    Step,
     Tensor,
     absence_of,
+    read_by,
+    written_by,
     written_name,
 )
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.rows import is_streamed
 from tcompiler.planner.steps import Steps
+from tcompiler.planner.strips import fuse
 from tcompiler.planner.sums import Sums
 from tcompiler.planner.symmetries import (
     in_words,
@@ -141,6 +146,7 @@ class _Planner:
         self.inlined: dict[str, Assignment] = {}
         self.shared = sharing.Shared(shared, self.steps.compute)
         self.problems: list[Problem] = []
+        self.checked: set[tuple[Access, int]] = set()
         self.notes: dict[str, None] = {}
         # Each statement's symmetry, and those that are to be stored as symmetric.
         self.symmetry: dict[str, Groups] = {}
@@ -191,10 +197,11 @@ class _Planner:
             else:
                 self.solve(self.temporary(step), name)
             if name not in self.inlined:
-                numbers = range(first, len(self.steps.steps))
-                computed.append(Computed(step.target, step.expr, step.extents, numbers))
+                own = tuple(self.steps.steps[first:])
+                computed.append(Computed(step.target, step.expr, step.extents, own))
         results = {name: converted.get(stored, stored) for name, stored in results.items()}
-        operands, steps, notes = tuple(self.operands), tuple(self.steps.steps), tuple(self.notes)
+        steps = tuple(fuse(_checks_first(self.steps.steps), self.setting, results.values()))
+        operands, notes = tuple(self.operands), tuple(self.notes)
         machine = self.setting.machine
         return Plan(machine, self.tensors, operands, steps, results, notes, tuple(computed))
 
@@ -262,10 +269,11 @@ class _Planner:
                         raise InvalidType(
                             f"{entries.name} is used as an index, so it must be dense"
                         )
-                    user = written_name(access.name)
-                    self.steps.steps.append(
-                        CheckRange(entries, user, mode, shapes[access.name][mode])
-                    )
+                    extent = shapes[access.name][mode]
+                    if (entries, extent) not in self.checked:
+                        self.checked.add((entries, extent))
+                        user = written_name(access.name)
+                        self.steps.steps.append(CheckRange(entries, user, mode, extent))
 
     def expanded(self, step: Assignment) -> Assignment:
         """`step` with inlined statements written out, and a new name for each bound index."""
@@ -396,6 +404,12 @@ class _Planner:
                 step.target, step.shape, continues=True, strides=destination.strides
             )
         self.solve(self.problem(step, destination), step.target.name)
+
+
+def _checks_first(steps: list[Step]) -> list[Step]:
+    """What may refuse the call goes before anything is written, unless it needs a result."""
+    written = {name for step in steps if isinstance(step, Costed) for name in written_by(step)}
+    return sorted(steps, key=lambda s: isinstance(s, Costed) or not written.isdisjoint(read_by(s)))
 
 
 def _is_packed(operand: Tensor | Type) -> bool:

@@ -1,7 +1,7 @@
 """The check of a plan, which the tests run on every one that is made."""
 
 from tcompiler.ir.expr import Reduce, walk
-from tcompiler.planner.plan import Nest, Plan, Write, plans_of, read_by, written_by
+from tcompiler.planner.plan import Plan, Write, nests_of, plans_of, read_by, written_by
 
 
 def verify(plan: Plan) -> None:
@@ -9,17 +9,17 @@ def verify(plan: Plan) -> None:
     known = set(plan.operands)
     for step in plan.steps:
         assert known.issuperset(read_by(step)), step
-        known.add(written_by(step) or "")
+        known.update(written_by(step))
         for inner in plans_of(step):
             verify(inner)
-        if isinstance(step, Nest):
-            bound = [index for loop in step.loops for index in loop.indices]
-            assert len(bound) == len(set(bound)), step
-            outer = {index for loop in step.outer for index in loop.indices}
-            assert step.body.free | step.target.free <= outer, step
-            assert step.write is not Write.STORE or outer == step.target.free, step
-            assert set(step.split.loops) <= set(step.loops), step
-            for node in walk(step.body):
+        for nest in nests_of(step):
+            bound = [index for loop in nest.loops for index in loop.indices]
+            assert len(bound) == len(set(bound)), nest
+            outer = {index for loop in nest.outer for index in loop.indices}
+            assert nest.body.free | nest.target.free <= outer, nest
+            assert nest.write is not Write.STORE or outer == nest.target.free, nest
+            assert set(nest.split.loops) <= set(nest.loops), nest
+            for node in walk(nest.body):
                 assert node.dtype is not None, node
-                assert not isinstance(node, Reduce) or node.indices in step.inner, node
+                assert not isinstance(node, Reduce) or node.indices in nest.inner, node
     assert known.issuperset(plan.results.values())
