@@ -184,7 +184,7 @@ class _Planner:
             elif name in formats:
                 self.compute(step, formats[name] is not None, uses[name] > 0)
                 converted[name] = self.fix_format(name, formats[name])
-            elif name in indexing or name in results.values():
+            elif name in indexing or name in results.values() or step.kept:
                 self.compute(step, step.sparse and name not in indexing, uses[name] > 0)
             elif _is_mostly_zeros(step) and absence_of(step.expr, self.tensors) is None:
                 self.keep_diagonal(step)
