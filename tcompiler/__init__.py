@@ -34,10 +34,18 @@ _HOMES = {
     "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
+    "fold": "algorithms.tenalg.reshaping",
     "grad": "kernel.gradients",
+    "hadamard": "algorithms.tenalg.products",
+    "inner": "algorithms.tenalg.contractions",
+    "khatri_rao": "algorithms.tenalg.products",
+    "kronecker": "algorithms.tenalg.products",
     "kurtosis_vectors": "algorithms.kurtosis",
+    "mode_dot": "algorithms.tenalg.contractions",
     "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
+    "multi_mode_dot": "algorithms.tenalg.contractions",
+    "outer": "algorithms.tenalg.products",
     "procrustes": "algorithms.tenalg.proximal",
     "read": "io",
     "reference": "kernel.oracle",
@@ -49,6 +57,9 @@ _HOMES = {
     "ttm": "algorithms.operations",
     "ttv": "algorithms.operations",
     "tucker": "algorithms.tucker.decomposition",
+    "unfold": "algorithms.tenalg.reshaping",
+    "use_in_tensorly": "algorithms.tenalg.backend",
+    "vectorize": "algorithms.tenalg.reshaping",
     "write": "io",
 }
 
@@ -71,10 +82,18 @@ __all__ = [
     "cumulant",
     "einsum",
     "evaluate",
+    "fold",
     "grad",
+    "hadamard",
+    "inner",
+    "khatri_rao",
+    "kronecker",
     "kurtosis_vectors",
+    "mode_dot",
     "moment",
     "mttkrp",
+    "multi_mode_dot",
+    "outer",
     "procrustes",
     "read",
     "reference",
@@ -86,6 +105,9 @@ __all__ = [
     "ttm",
     "ttv",
     "tucker",
+    "unfold",
+    "use_in_tensorly",
+    "vectorize",
     "write",
 ]
 
@@ -99,7 +121,11 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.models.tucker import TuckerModel
     from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
+    from tcompiler.algorithms.tenalg.backend import use_in_tensorly
+    from tcompiler.algorithms.tenalg.contractions import inner, mode_dot, multi_mode_dot
+    from tcompiler.algorithms.tenalg.products import hadamard, khatri_rao, kronecker, outer
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
+    from tcompiler.algorithms.tenalg.reshaping import fold, unfold, vectorize
     from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error

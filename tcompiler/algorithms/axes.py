@@ -1,7 +1,7 @@
 """`tensordot` and `transpose`, which with `einsum` make the package a back end of opt_einsum."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,17 +26,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, target: CPU | None = None) -> An
         axes = range(-count, 0), range(count)
     if len(pair := tuple(axes)) != 2:
         raise InvalidValue(f"axes is an integer, or the modes of a and those of b, not {axes!r}")
-    left, right = _modes(pair[0], len(a.shape), "a"), _modes(pair[1], len(b.shape), "b")
-    if len(left) != len(right):
-        raise InvalidValue(f"axes names {len(left)} modes of a and {len(right)} of b")
     first = list(range(len(a.shape)))
     second = [len(first) + mode for mode in range(len(b.shape))]
-    for one, other in zip(left, right, strict=True):
-        if a.shape[one] != b.shape[other]:
-            raise InvalidValue(
-                f"mode {one} of a has extent {a.shape[one]}, "
-                f"and mode {other} of b has extent {b.shape[other]}"
-            )
+    for one, other in paired_modes(a.shape, b.shape, pair[0], pair[1]):
         second[other] = one
     result = einsum(a, first, b, second, order="C", target=target)
     return np.asarray(result) if isinstance(result, np.generic) else result
@@ -55,6 +47,20 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
     if isinstance(tensor, np.ndarray):
         return tensor.transpose(modes)
     return tensor if isinstance(tensor, SymmetricTensor) else transposed(tensor, modes)
+
+
+def paired_modes(a: Sequence[int], b: Sequence[int], of_a: Any, of_b: Any) -> list[tuple[int, int]]:
+    """The modes that meet, of tensors with the shapes `a` and `b`."""
+    left, right = _modes(of_a, len(a), "a"), _modes(of_b, len(b), "b")
+    if len(left) != len(right):
+        raise InvalidValue(f"axes names {len(left)} modes of a and {len(right)} of b")
+    pairs = list(zip(left, right, strict=True))
+    for one, other in pairs:
+        if a[one] != b[other]:
+            raise InvalidValue(
+                f"mode {one} of a has extent {a[one]}, and mode {other} of b has extent {b[other]}"
+            )
+    return pairs
 
 
 def _integer(axis: Any) -> int:

@@ -1,6 +1,8 @@
 """Modes as the ready-made operations take them, and the indices that stand for them."""
 
+import contextlib
 import operator
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,12 +10,12 @@ from tcompiler.errors import InvalidAxis, InvalidType
 
 
 def checked_integer(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InvalidType(f"{name} is an integer, not {value!r}")
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InvalidType(f"{name} is an integer, not {value!r}") from None
+    if type(value) is int:
+        return value
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise InvalidType(f"{name} is an integer, not {reprlib.repr(value)}")
 
 
 def checked_mode(mode: Any, ndim: int, name: str) -> int:

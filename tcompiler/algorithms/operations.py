@@ -1,9 +1,10 @@
 """The products of Tensor Toolbox. Modes count from 0, and a negative one from the end."""
 
-import operator
+import functools
 from collections.abc import Iterable
 from typing import Any
 
+from tcompiler.algorithms.modes import access, checked_mode, indices_for
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
@@ -16,37 +17,70 @@ def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: CPU | None = No
     `factors` has a matrix for every mode. That of `mode` is not read, and may be None. It may
     also be a `pyttb.ktensor`, whose weights then scale the result's columns.
     """
-    X, indices, mode = _indexed(X, mode)
+    X, mode = _with_mode(X, mode)
     if hasattr(factors, "factor_matrices") and hasattr(factors, "weights"):
         factors = _weighted_factors(factors, mode)
-    if not isinstance(factors, Iterable):
-        raise InvalidType(f"factors is a list of matrices, not {type(factors).__name__}")
-    matrices = {f"factor{n}": factor for n, factor in enumerate(factors)}
-    if len(matrices) != len(indices) or len(indices) < 2:
-        raise InvalidValue(
-            "mttkrp needs a tensor of two or more modes and a factor for each; "
-            f"X has {len(indices)} modes, and there are {len(matrices)} factors"
-        )
-    del matrices[f"factor{mode}"]
-    others = [f"factor{n}[{index},r]" for n, index in enumerate(indices) if n != mode]
-    source = f"M[{indices[mode]},r] = X[{','.join(indices)}] * {' * '.join(others)}"
-    return cached_kernel(source, target)(matrices, X=X)
+    matrices = other_factors(factors, len(X.shape), mode)
+    return cached_kernel(mttkrp_source(len(X.shape), mode), target)(matrices, X=X)
 
 
 def ttv(X: Any, v: Any, mode: int, *, target: CPU | None = None) -> Any:
     """`X` times the vector `v` along `mode`, which the result does not have."""
-    X, indices, mode = _indexed(X, mode)
-    kept = ",".join(indices[:mode] + indices[mode + 1 :])
-    source = f"Y[{kept}] = X[{','.join(indices)}] * v[{indices[mode]}]"
+    X, mode = _with_mode(X, mode)
+    source = mode_product_source("X", len(X.shape), (("v", mode, 1),))
     return cached_kernel(source, target)(X=X, v=v)
 
 
 def ttm(X: Any, U: Any, mode: int, *, target: CPU | None = None) -> Any:
     """`X` times the matrix `U` along `mode`. `U` is (new extent, old extent)."""
-    X, indices, mode = _indexed(X, mode)
-    result = ",".join([*indices[:mode], "r", *indices[mode + 1 :]])
-    source = f"Y[{result}] = X[{','.join(indices)}] * U[r,{indices[mode]}]"
+    X, mode = _with_mode(X, mode)
+    source = mode_product_source("X", len(X.shape), (("U", mode, 2),))
     return cached_kernel(source, target)(X=X, U=U)
+
+
+def other_factors(factors: Iterable[Any], ndim: int, mode: int) -> dict[str, Any]:
+    """The factors that an MTTKRP reads, by their names in its program."""
+    if not isinstance(factors, Iterable):
+        raise InvalidType(f"factors is a list of matrices, not {type(factors).__name__}")
+    matrices = {f"factor{n}": factor for n, factor in enumerate(factors)}
+    if len(matrices) != ndim or ndim < 2:
+        raise InvalidValue(
+            "mttkrp needs a tensor of two or more modes and a factor for each; "
+            f"X has {ndim} modes, and there are {len(matrices)} factors"
+        )
+    del matrices[f"factor{mode}"]
+    return matrices
+
+
+@functools.lru_cache(maxsize=256)
+def mttkrp_source(ndim: int, mode: int, weighted: bool = False, conjugate: bool = False) -> str:
+    indices = indices_for(ndim)
+    others = [f"factor{n}[{index},r]" for n, index in enumerate(indices) if n != mode]
+    others += ["weights[r]"] * weighted
+    product = " * ".join(f"conj({other})" if conjugate else other for other in others)
+    return f"M[{indices[mode]},r] = {access('X', indices)} * {product}"
+
+
+@functools.lru_cache(maxsize=256)
+def mode_product_source(
+    tensor: str,
+    ndim: int,
+    factors: tuple[tuple[str, int, int], ...],
+    transpose: bool = False,
+    conjugate: bool = False,
+) -> str:
+    """Each of `factors` is a name, the mode that it meets, and 1 for a vector or 2 for a matrix."""
+    indices = dict(enumerate(indices_for(ndim)))
+    terms = [access(tensor, indices.values())]
+    for number, (name, mode, order) in enumerate(factors):
+        if order == 1:
+            subscripts = [indices.pop(mode)]
+        else:
+            subscripts = [f"r{number}", indices[mode]]
+            indices[mode] = subscripts[0]
+        term = access(name, subscripts[::-1] if transpose else subscripts)
+        terms.append(f"conj({term})" if conjugate else term)
+    return f"{access('Y', indices.values())} = {' * '.join(terms)}"
 
 
 def _weighted_factors(model: Any, mode: int) -> list[Any]:
@@ -55,12 +89,6 @@ def _weighted_factors(model: Any, mode: int) -> list[Any]:
     return [factor * model.weights if n == int(mode == 0) else factor for n, factor in factors]
 
 
-def _indexed(X: Any, mode: int) -> tuple[Any, list[str], int]:
-    """`X` as an operand, an index for each of its modes, and `mode` counted from 0."""
+def _with_mode(X: Any, mode: int) -> tuple[Any, int]:
     X = admit_tensor("X", X)
-    ndim = len(X.shape)
-    if isinstance(mode, bool) or not hasattr(mode, "__index__"):
-        raise InvalidType(f"mode is an integer, not {mode!r}")
-    if not -ndim <= operator.index(mode) < ndim:
-        raise InvalidValue(f"mode {mode} is out of range: X has {ndim} modes, counted from 0")
-    return X, [f"i{n}" for n in range(ndim)], operator.index(mode) % ndim
+    return X, checked_mode(mode, len(X.shape), "X")

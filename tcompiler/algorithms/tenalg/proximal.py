@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
-from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
 
@@ -42,7 +42,7 @@ def threshold_unfolding(
 ) -> Any:
     """`svd_thresholding` of an unfolding, folded again. Neither step moves an entry."""
     t, count = _threshold(threshold, target), tensor.shape[mode]
-    if not isinstance(t, float) and (t := asarray(t, "dense")).shape not in ((1,), (count,)):
+    if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
         raise InvalidValue(f"threshold has shape {t.shape}, and there are {count} singular values")
     rows = Unfolded(tensor, mode, target, name)
     with np.errstate(over="ignore"):

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tcompiler.algorithms.einsum import einsum
+from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
-from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.native import blas
 from tcompiler.native.memory import Array
@@ -109,7 +109,7 @@ class Unfolded:
         other = self._at("X", "b")
         other = f"conj({other})" if X.dtype.kind == "c" else other
         gram = cached_kernel(f"G[a,b] = {self._at('X')} * {other}", self._target)(X=X)
-        return np.asarray(asarray(gram, "dense"))
+        return local(gram)
 
     def _times(self, W: Array, X: Any) -> Any:
         source = f"{self._at('Y')} = W[a,b] * {self._at('X', 'b')}"

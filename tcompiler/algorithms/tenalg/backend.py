@@ -1,0 +1,71 @@
+"""The `tenalg` back end, through which TensorLy's own algorithms run on our kernels."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tcompiler.algorithms.tenalg import contractions, products
+from tcompiler.algorithms.tenalg.libraries import LibraryRunner
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
+from tcompiler.kernel.kernel import checked_target
+
+NAME = "tcompiler"
+_LIBRARIES = ("numpy", "numpy.sparse", "pytorch")
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "_tt_matrix_to_tensor": contractions.tt_matrix_to_tensor,
+    "batched_outer": products.batched_outer,
+    "higher_order_moment": contractions.higher_order_moment,
+    "inner": contractions.inner,
+    "khatri_rao": products.khatri_rao,
+    "kronecker": products.kronecker,
+    "mode_dot": contractions.mode_dot,
+    "multi_mode_dot": contractions.multi_mode_dot,
+    "outer": products.outer,
+    "tensordot": contractions.tensordot,
+    "unfolding_dot_khatri_rao": contractions.unfolding_dot_khatri_rao,
+}
+
+
+def use_in_tensorly(*, target: CPU | None = None) -> None:
+    """Make "tcompiler" one of TensorLy's `tenalg` back ends, and switch to it.
+
+    `tensorly.tenalg.set_backend("core")` switches back.
+    """
+    checked_target(target)
+    try:
+        with no_fork():
+            from tensorly import tenalg
+    except ImportError as error:
+        raise InvalidValue(f"TensorLy is needed: pip install tensorly ({error})") from None
+    backend = _backend_class()
+    for name, operation in _OPERATIONS.items():
+        backend.register_method(name, _adapted(operation, target))
+    if NAME not in tenalg.available_backend_names:
+        tenalg.available_backend_names.append(NAME)
+    tenalg.set_backend(NAME)
+
+
+def _adapted(operation: Callable[..., Any], target: CPU | None) -> Callable[..., Any]:
+    @functools.wraps(operation)
+    def adapted(*arguments: Any, **options: Any) -> Any:
+        if (library := sys.modules["tensorly"].get_backend()) not in _LIBRARIES:
+            raise InvalidType(
+                f"the {NAME} back end serves TensorLy on numpy and pytorch, not on {library}; "
+                'switch it off with tensorly.tenalg.set_backend("core")'
+            )
+        runner = LibraryRunner(target)
+        return runner.returned(operation(*arguments, **options, target=runner))
+
+    return adapted
+
+
+@functools.cache
+def _backend_class() -> Any:
+    with no_fork():
+        from tensorly.tenalg.base_tenalg import TenalgBackend
+
+    # Defining a subclass is what registers it.
+    return type("TcompilerTenalgBackend", (TenalgBackend,), {}, backend_name=NAME)

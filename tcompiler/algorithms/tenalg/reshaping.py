@@ -1,0 +1,55 @@
+"""Unfolding, folding and vectorising, in TensorLy's order: the last mode varies fastest."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.modes import checked_mode
+from tcompiler.algorithms.tenalg.runner import Runner, entries, is_sparse
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidValue
+from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type
+from tcompiler.storage.tensor import from_entries
+
+
+def unfold(tensor: Any, mode: int, *, target: CPU | None = None) -> Any:
+    """The matrix whose rows are the slices along `mode`. An array gives a view where it can."""
+    runner = Runner(target)
+    X = runner.admit("tensor", tensor)
+    mode = checked_mode(mode, len(X.shape), "tensor")
+    return runner.merged(X, [[mode], [n for n in range(len(X.shape)) if n != mode]])
+
+
+def fold(
+    unfolded_tensor: Any, mode: int, shape: Iterable[int], *, target: CPU | None = None
+) -> Any:
+    """The tensor of `shape` that has this unfolding along `mode`. An array gives a view."""
+    M, extents = Runner(target).admit("unfolded_tensor", unfolded_tensor), checked_shape(shape)
+    if len(extents) > MAX_MODES:
+        raise InvalidValue(f"a tensor has at most {MAX_MODES} modes, not {len(extents)}")
+    mode = checked_mode(mode, len(extents), "shape")
+    others = extents[:mode] + extents[mode + 1 :]
+    if M.shape != (wanted := (extents[mode], math.prod(others))):
+        raise InvalidValue(
+            f"shape {extents} unfolds along mode {mode} to {wanted}, "
+            f"and unfolded_tensor has shape {M.shape}"
+        )
+    if not is_sparse(M):
+        return np.moveaxis(np.asarray(M).reshape(extents[mode], *others), 0, mode)
+    (rows, rest), values = entries(M)
+    columns = []
+    for extent in others[::-1]:
+        rest, column = np.divmod(rest, np.int64(max(extent, 1)))
+        columns.append(column.astype(coordinate_type(extent)))
+    columns.reverse()
+    columns.insert(mode, rows.astype(coordinate_type(extents[mode])))
+    return from_entries([*columns, values], extents)
+
+
+def vectorize(tensor: Any, *, target: CPU | None = None) -> Any:
+    """The vector of all entries, in row-major order. An array gives a view where it can."""
+    runner = Runner(target)
+    X = runner.admit("tensor", tensor)
+    return runner.merged(X, [range(len(X.shape))])

@@ -1,0 +1,138 @@
+"""What the operations need of their tensors: to admit them, run programs, and merge modes."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.modes import access, checked_integer, indices_for
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
+from tcompiler.kernel.operands import admit_each, admit_tensor
+from tcompiler.native.memory import Array
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
+from tcompiler.storage.symmetric import SymmetricTensor
+from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries
+
+
+class Runner:
+    """Runs on NumPy arrays and our own tensors. TensorLy's back end has a runner of its own."""
+
+    def __init__(self, target: CPU | None) -> None:
+        self.target = None if target is None else checked_target(target)
+
+    def admit(self, name: str, value: Any) -> Any:
+        return admit_tensor(name, value)
+
+    def admit_all(self, named: dict[str, Any]) -> dict[str, Any]:
+        """One object under several names stays one, so that the planner sees the symmetry."""
+        return dict(zip(named, admit_each(self.admit, named, [*named.values()]), strict=True))
+
+    def run(self, source: str, operands: dict[str, Any]) -> Any:
+        return cached_kernel(source, self.target)(operands)
+
+    def multiply(self, source: str, operands: dict[str, Any]) -> Any:
+        """Run a product `Y` that has no sum, and so is sparse if any factor is."""
+        if any(map(is_sparse, operands.values())):
+            return _sparse_kernel(source, self.target)(operands)
+        return self.run(source, operands)
+
+    def unchanged(self, tensor: Any) -> Any:
+        """An operand as a result."""
+        if isinstance(tensor, SymmetricTensor):
+            return tensor.to_dense()
+        return asarray(tensor)
+
+    def merged(self, tensor: Any, groups: Sequence[Sequence[int]]) -> Any:
+        """The tensor with one mode for each group of its modes, whose last varies fastest."""
+        shape = merged_shape([tensor.shape[mode] for mode in group] for group in groups)
+        if is_sparse(tensor):
+            columns, values = entries(tensor)
+            merged = [
+                _flattened([(columns[m], tensor.shape[m]) for m in group], len(values), extent)
+                for group, extent in zip(groups, shape, strict=True)
+            ]
+            return from_entries([*merged, values], shape)
+        order = [*itertools.chain(*groups)]
+        if isinstance(tensor, np.ndarray) and all(_end_to_end(tensor, group) for group in groups):
+            return tensor.transpose(order).reshape(shape)
+        indices = indices_for(len(order))
+        source = f"{access('Y', (indices[mode] for mode in order))} = {access('X', indices)}"
+        return self.run(source, {"X": tensor}).reshape(shape)
+
+
+def runner_for(target: CPU | Runner | None) -> Runner:
+    return target if isinstance(target, Runner) else Runner(target)
+
+
+def is_sparse(tensor: Any) -> bool:
+    return isinstance(tensor, Copies | SparseTensor)
+
+
+def is_complex(tensor: Any) -> bool:
+    dtype = tensor.dtype
+    return bool(dtype.kind == "c" if isinstance(dtype, np.dtype) else dtype.is_complex)
+
+
+def entries(tensor: Copies | SparseTensor) -> tuple[list[Array], Array]:
+    """The coordinates, which are only for reading, and a copy of the values."""
+    copies = tensor if isinstance(tensor, Copies) else copies_of(tensor)
+    columns, values = copies.primary.entries()
+    return columns, values.copy()
+
+
+def merged_shape(groups: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    """The product of each group of extents."""
+    shape = []
+    for extents in groups:
+        shape.append(math.prod(extents))
+        if shape[-1] > MAX_EXTENT:
+            raise InvalidValue(
+                f"extents {tuple(extents)} cannot be merged into one mode: "
+                "their product is more than the largest extent, 2^63 - 1"
+            )
+    return tuple(shape)
+
+
+def listed(tensors: Any, name: str) -> list[Any]:
+    """The members of a list. An array is refused, as its rows would be taken for them."""
+    if isinstance(tensors, list | tuple):
+        return list(tensors)
+    if not isinstance(tensors, Iterable) or hasattr(tensors, "dtype") or isinstance(tensors, str):
+        raise InvalidType(f"{name} is a list, not {type(tensors).__name__}")
+    return list(tensors)
+
+
+def skipping(members: list[Any], skip: Any, name: str) -> list[Any]:
+    if skip is None:
+        return members
+    position = checked_integer(skip, name)
+    if not 0 <= position < len(members):
+        raise InvalidValue(f"{name}={position} is no position in a list of {len(members)}")
+    return members[:position] + members[position + 1 :]
+
+
+@functools.lru_cache(maxsize=64)
+def _sparse_kernel(source: str, target: CPU | None) -> Kernel:
+    return compile(source, formats={"Y": "coo"}, target=target)
+
+
+def _flattened(columns: list[tuple[Array, int]], count: int, extent: int) -> Array:
+    flat = np.zeros(count, coordinate_type(extent))
+    for column, size in columns if count else ():
+        flat *= size
+        flat += column
+    return flat
+
+
+def _end_to_end(array: Array, modes: Sequence[int]) -> bool:
+    """Whether one stride steps through these modes."""
+    steps = [(array.strides[m], array.shape[m]) for m in modes if array.shape[m] != 1]
+    pairs = itertools.pairwise(steps)
+    return not array.size or all(outer == inner * n for (outer, _), (inner, n) in pairs)
