@@ -1,6 +1,7 @@
 """A plan as one native script, so that no Python runs between its steps."""
 
 import math
+import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from tcompiler.backends.cpu.execute import Executable, compute_number
 from tcompiler.backends.cpu.launch import Launch, Output
 from tcompiler.backends.cpu.private import PrivateCopies
 from tcompiler.backends.cpu.tasks import NO_BUFFER, VISITS, out_values, private_values, slot_of
+from tcompiler.ir.numbers import is_number
 from tcompiler.native.adding import adder, clearer
 from tcompiler.native.memory import Array, address, allocator, whole_lines
 from tcompiler.native.script import Job, Place, Writer, Zero
@@ -51,7 +53,11 @@ class Recording:
         _check_recordable(self._plan, operands)
         recorder = _Recorder(executable, operands)
         self._script = recorder.writer.script()
-        self._constants, self._prelude = recorder.constants, recorder.prelude
+        self._constants, self._scalars = recorder.constants, recorder.scalars
+        self._checks, self._prepares = recorder.checks, bool(recorder.scalars or recorder.checks)
+        self._given_numbers = [n for n, value in enumerate(operands.values()) if is_number(value)]
+        # A loop often passes the very same Python numbers again.
+        self._last_numbers: tuple[list[Any] | None, list[Array]] = None, []
         self._numbers, self._visits = recorder.numbers, recorder.visits
         self._copies = [weakref.ref(layout) for layout in recorder.copies]
         # For each result, what makes an array for it.
@@ -61,7 +67,7 @@ class Recording:
         """Compute into `results`, unless a sparse operand has dropped a copy that is needed."""
         if self._copies and None in (_held := [copy() for copy in self._copies]):
             return False
-        numbers = self._prepared(operands) if self._prelude else self._numbers.values()
+        numbers = self._prepared(operands) if self._prepares else self._numbers.values()
         self._script.run((*operands, *results, *numbers))
         return True
 
@@ -74,13 +80,17 @@ class Recording:
 
     def _prepared(self, operands: Sequence[Any]) -> list[Array]:
         """Check the index operands, and give the numbers that nests read."""
-        values = dict(zip(self._names, operands, strict=True), **self._constants)
-        for step in self._prelude:
-            if isinstance(step, Scalar):
+        values = dict(zip(self._names, operands, strict=True))
+        given, (last, numbers) = [operands[n] for n in self._given_numbers], self._last_numbers
+        if last is None or not all(map(operator.is_, given, last)):
+            values |= self._constants
+            for step in self._scalars:
                 values[step.name] = compute_number(step, self._plan, values)
-            else:
-                check_range(step, values)
-        return [values[name] for name in self._numbers]
+            numbers = [values[name] for name in self._numbers]
+            self._last_numbers = given, numbers
+        for check in self._checks:
+            check_range(check, values)
+        return numbers
 
 
 def _check_recordable(plan: Plan, operands: Mapping[str, Any]) -> None:
@@ -121,7 +131,8 @@ class _Recorder:
         plan = self._plan = executable.plan
         self.writer, self._operands = Writer(), operands
         # The steps that depend on a call's operands, and the values of those that do not.
-        self.prelude: list[Scalar | CheckRange] = []
+        self.scalars: list[Scalar] = []
+        self.checks: list[CheckRange] = []
         self.constants: dict[str, Any] = {}
         self.numbers: dict[str, Array | None] = {}
         self.allocators: dict[str, Any] = dict.fromkeys(plan.results.values())
@@ -152,7 +163,7 @@ class _Recorder:
                 case Scalar():
                     self._scalar(step)
                 case CheckRange():
-                    self.prelude.append(step)
+                    self.checks.append(step)
             for name in dead:
                 for place in self._reserved.pop(name, ()):
                     self.writer.release(place)
@@ -168,7 +179,7 @@ class _Recorder:
         if self.constants.keys() >= set(read_by(step)):
             self.constants[step.name] = compute_number(step, self._plan, self.constants)
         else:
-            self.prelude.append(step)
+            self.scalars.append(step)
         if step.name in self._plan.tensors:
             position = len(self._operands) + len(self.allocators) + len(self.numbers)
             self._places[step.name] = [self.writer.given(position)]

@@ -29,13 +29,13 @@ from tcompiler.kernel.operands import (
 )
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.out import (
-    Outputs,
     Strides,
     checked_out,
     follows,
     strides_to_plan_for,
     written_in_place,
 )
+from tcompiler.kernel.overlaps import Overlaps
 from tcompiler.kernel.results import Profile, as_symmetric, returned
 from tcompiler.kernel.shortcuts import (
     Fork,
@@ -295,8 +295,9 @@ def run_admitted(
     recording = entry.recording
     if recording is None or not is_plain(out) or entry.serials != _serials(values):
         return results, None
-    outputs = None if out is None else Outputs(out, entry.plan, [*map(unwrapped, values.values())])
-    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, outputs)
+    operands = [*map(unwrapped, values.values())]
+    overlaps = None if out is None else Overlaps(out, entry.plan, operands)
+    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, overlaps)
     symmetric = kernel._request.symmetric
     if symmetric or SymmetricTensor in map(type, values.values()):
         shortcut = Packed(shortcut, entry.plan, symmetric)

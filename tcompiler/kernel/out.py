@@ -1,7 +1,7 @@
 """The arrays that `out=` puts results in."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -137,65 +137,3 @@ def can_replace(array: Array, result: str, operand: Array, name: str, plan: Plan
     )
     packed = plan.tensors[name].packed
     return alike and not packed and may_overwrite(plan, plan.results[result], name)
-
-
-class Outputs:
-    """How to fill `out`, for operands and arrays of the kinds that it was made with."""
-
-    def __init__(self, out: Any, plan: Plan, operands: Sequence[Any]) -> None:
-        arrays, names = checked_out(out, plan, ()), [*plan.results]
-        self._dense = [n for n, operand in enumerate(operands) if type(operand) is np.ndarray]
-        self._ways = []
-        for number, (name, array) in enumerate(arrays.items()):
-            replaced = (
-                can_replace(array, name, operands[n], plan.operands[n], plan) for n in self._dense
-            )
-            self._ways.append(
-                _Way(
-                    names.index(name),
-                    bool(written_in_place({name: array}, plan, ())),
-                    [
-                        (*_reach(array, operands[n]), r)
-                        for n, r in zip(self._dense, replaced, strict=True)
-                    ],
-                    [_reach(array, earlier) for earlier in [*arrays.values()][:number]],
-                )
-            )
-
-    def sorted_out(self, operands: Sequence[Any], out: Any) -> list[tuple[int, Array, bool]] | None:
-        """Each array, its result's number, and whether it can be written directly.
-
-        None if the arrays must be checked in full.
-        """
-        starts, found, places = [address(operands[n]) for n in self._dense], [], list[int]()
-        for way, array in zip(
-            self._ways, out.values() if type(out) is dict else (out,), strict=True
-        ):
-            place, direct = address(array), way.fits
-            for start, (low, high, replaces) in zip(starts, way.operands, strict=True):
-                if low < place - start < high and not (replaces and place == start):
-                    direct = False
-            for start, (low, high) in zip(places, way.earlier, strict=True):
-                if low < place - start < high:
-                    return None
-            if not array.flags.writeable:
-                return None
-            places.append(place)
-            found.append((way.result, array, direct))
-        return found
-
-
-class _Way(NamedTuple):
-    """An array of `out`, with its reach over each operand, and over each earlier array."""
-
-    result: int
-    fits: bool
-    operands: list[tuple[int, int, bool]]
-    earlier: list[tuple[int, int]]
-
-
-def _reach(array: Array, other: Array) -> tuple[int, int]:
-    """The two may share memory if `array` starts between these many bytes past `other`."""
-    (low, high), (other_low, other_high) = map(np.lib.array_utils.byte_bounds, (array, other))
-    apart = address(array) - address(other)
-    return other_low - high + apart, other_high - low + apart

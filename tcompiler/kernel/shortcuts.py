@@ -10,7 +10,7 @@ from numpy import ndarray
 from tcompiler.backends.cpu.recording import Recording
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among
 from tcompiler.kernel.operands import unwrapped
-from tcompiler.kernel.out import Outputs
+from tcompiler.kernel.overlaps import Overlaps
 from tcompiler.kernel.results import Results, as_symmetric, returned
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
@@ -112,9 +112,9 @@ class Recorded:
     """The shortcut that runs a recording."""
 
     def __init__(
-        self, recording: Recording, plan: Plan, follows_cores: bool, outputs: Outputs | None
+        self, recording: Recording, plan: Plan, follows_cores: bool, overlaps: Overlaps | None
     ) -> None:
-        self._run, self._allocators, self._outputs = recording.run, recording.allocators, outputs
+        self._run, self._allocators, self._overlaps = recording.run, recording.allocators, overlaps
         self._names = tuple(plan.results)
         self._allocate = self._allocators[0] if len(self._names) == 1 else None
         self._cores = plan.machine.threads if follows_cores else 0
@@ -125,16 +125,24 @@ class Recorded:
         if self._allocate and out is None:
             result = self._allocate()
             return result if self._run(operands, (result,)) else None
-        given = self._outputs.sorted_out(operands, out) if self._outputs else []
-        if given is None:
-            return None
-        direct = {number: array for number, array, is_direct in given if is_direct}
-        results = [direct[n] if n in direct else new() for n, new in enumerate(self._allocators)]
+        results: list[Any] = [None] * len(self._names)
+        copied = []
+        if overlaps := self._overlaps:
+            arrays = (*out.values(),) if type(out) is dict else (out,)
+            if (direct := overlaps.direct(operands, arrays)) is None:
+                return None
+            for number, array, is_direct in zip(overlaps.results, arrays, direct, strict=True):
+                if is_direct:
+                    results[number] = array
+                else:
+                    copied.append((number, array))
+        for number, result in enumerate(results):
+            if result is None:
+                results[number] = self._allocators[number]()
         if not self._run(operands, results):
             return None
-        for number, array, is_direct in given:
-            if not is_direct:
-                array[...], results[number] = results[number], array
+        for number, array in copied:
+            array[...], results[number] = results[number], array
         return (
             results[0] if self._allocate else Results(dict(zip(self._names, results, strict=True)))
         )
