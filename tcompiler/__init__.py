@@ -47,7 +47,7 @@ _HOMES = {
     "multi_mode_dot": "algorithms.tenalg.contractions",
     "outer": "algorithms.tenalg.products",
     "procrustes": "algorithms.tenalg.proximal",
-    "read": "io",
+    "read": "algorithms.files",
     "reference": "kernel.oracle",
     "soft_thresholding": "algorithms.tenalg.proximal",
     "sparse": "storage.tensor",
@@ -116,6 +116,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
     from tcompiler.algorithms.einsum import einsum
+    from tcompiler.algorithms.files import read
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel
     from tcompiler.algorithms.models.tucker import TuckerModel
@@ -129,7 +130,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
-    from tcompiler.io import read, write
+    from tcompiler.io import write
     from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan
     from tcompiler.kernel.gradients import grad

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.files import read
 from tcompiler.cli.arguments import FILE_FLAGS
 from tcompiler.errors import InvalidValue
-from tcompiler.io import read
 from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.file_formats import FILE_FORMATS, named_by
 from tcompiler.io.label_files import read_labels

@@ -1,6 +1,5 @@
 """Reading and writing tensor files. `file_formats.py` lists the formats."""
 
-from tcompiler.io.reading import read
 from tcompiler.io.writing import check_writable, write
 
-__all__ = ["check_writable", "read", "write"]
+__all__ = ["check_writable", "write"]

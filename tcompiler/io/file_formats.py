@@ -1,8 +1,8 @@
 """The table of file formats. A new format is one module and one row."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
 from tcompiler.io import mat, matrix_market, npy, npz, tns
 from tcompiler.io.compression import split_suffix
@@ -10,6 +10,7 @@ from tcompiler.io.events import reading as events
 from tcompiler.io.events.writing import write as write_events
 from tcompiler.io.options import TABLE_OPTIONS, AnyTensor, Options, Tensor
 from tcompiler.io.problems import Defect
+from tcompiler.io.saved import CP, VERSIONS, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head
@@ -23,7 +24,7 @@ class FileFormat:
     name: str
     start: bytes | None
     suffixes: tuple[str, ...]
-    read: Callable[[Source, Options], AnyTensor]
+    read: Callable[[Source, Options], AnyTensor | Saved]
     write: Callable[[Sink, Tensor], None]
     # The options of `read` that would mean nothing for most other formats.
     own_options: tuple[str, ...] = ()
@@ -33,10 +34,20 @@ class FileFormat:
     holds_labels: bool = False
     # Without it, a symmetric tensor is written as a dense array.
     write_symmetric: Callable[[Sink, SymmetricTensor], None] | None = None
+    # A writer for each kind of model that the format holds.
+    write_saved: Mapping[str, Callable[[Sink, Saved], None]] = field(default_factory=dict)
 
 
 _TNS = FileFormat(
-    "tensor text", None, (".tns",), tns.read, tns.write, (), tns.LAYOUTS, is_text=True
+    "tensor text",
+    None,
+    (".tns",),
+    tns.read,
+    tns.write,
+    (),
+    tns.LAYOUTS,
+    is_text=True,
+    write_saved={CP: tns.write_ktensor},
 )
 _TABLE = FileFormat(
     "table",
@@ -59,6 +70,7 @@ FILE_FORMATS = (
         ("variable",),
         holds_labels=True,
         write_symmetric=npz.write_symmetric,
+        write_saved=dict.fromkeys(VERSIONS, npz.write_saved),
     ),
     FileFormat("MATLAB", rb"MATLAB \d", (".mat",), mat.read, mat.write, ("variable",), ["toolbox"]),
     FileFormat(

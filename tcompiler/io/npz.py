@@ -1,6 +1,7 @@
 """`.npz` archives: ours, SciPy's, pydata/sparse's, and plain arrays. Nothing is ever unpickled.
 
 Ours is a COO archive that both of those libraries open, with a description and the labels added.
+Models and checkpoints have such a description too.
 """
 
 import encodings.cp437  # noqa: F401  (zipfile would import it outside `no_fork`)
@@ -19,6 +20,7 @@ from tcompiler.io.entries import report_duplicates
 from tcompiler.io.headers import check_version
 from tcompiler.io.options import AnyTensor, Options, Tensor
 from tcompiler.io.problems import Defect, listed
+from tcompiler.io.saved import VERSIONS, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.native.memory import Array
@@ -60,7 +62,7 @@ class Archive:
                 raise Defect(f"in {name!r}, {defect}") from None
 
 
-def read(source: Source, options: Options) -> AnyTensor:
+def read(source: Source, options: Options) -> AnyTensor | Saved:
     file = source.seekable()
     length = file.seek(0, 2)
     try:
@@ -72,7 +74,8 @@ def read(source: Source, options: Options) -> AnyTensor:
     except _DAMAGE as error:
         cause = f"the .npz archive is damaged or truncated ({error}); get a new copy"
         raise Defect(cause) from None
-    options.confirm(tensor.shape)
+    if not isinstance(tensor, Saved):
+        options.confirm(tensor.shape)
     return tensor
 
 
@@ -89,9 +92,8 @@ def write(sink: Sink, tensor: Tensor) -> None:
             "data": tensor.values,
             "fill_value": tensor.dtype.type(0),
             "_is_array": True,
+            **_label_arrays(labels),
         }
-        for mode, (name, array) in enumerate((labels or {}).items()):
-            arrays[f"labels_{mode}"] = _without_objects(name, array)
     _write_archive(sink, description, arrays)
 
 
@@ -100,9 +102,27 @@ def write_symmetric(sink: Sink, tensor: SymmetricTensor) -> None:
     _write_archive(sink, {"version": 2, "format": "symmetric", "modes": None}, arrays)
 
 
-def _write_archive(sink: Sink, description: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write_saved(sink: Sink, saved: Saved) -> None:
+    modes = saved.labels and list(saved.labels)
+    description = {"version": VERSIONS[saved.kind], "format": saved.kind, "modes": modes}
+    arrays = saved.arrays | _label_arrays(saved.labels)
+    # Factors hardly compress, and a long run waits for each of its checkpoints.
+    _write_archive(sink, description | {"facts": saved.facts}, arrays, zipfile.ZIP_STORED)
+
+
+def _label_arrays(labels: dict[str, Array] | None) -> dict[str, Array]:
+    modes = enumerate((labels or {}).items())
+    return {f"labels_{mode}": _without_objects(name, array) for mode, (name, array) in modes}
+
+
+def _write_archive(
+    sink: Sink,
+    description: dict[str, Any],
+    arrays: dict[str, Any],
+    method: int = zipfile.ZIP_DEFLATED,
+) -> None:
     arrays = {_DESCRIPTION: json.dumps(description)} | arrays
-    with zipfile.ZipFile(sink.file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(sink.file, "w", method, compresslevel=1) as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 numpy_format.write_array(member, np.asarray(array), allow_pickle=False)
@@ -114,7 +134,7 @@ def _why_no_arrays(names: list[str]) -> str:
     return f"the zip archive holds no .npy array, only {listed(names)}; unpack it first"
 
 
-def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor:
+def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor | Saved:
     names = set(archive.names)
     if options.variable is None and _DESCRIPTION in names:
         return _ours(archive)
@@ -132,25 +152,33 @@ def _dense(archive: Archive, name: str) -> Array:
     return array
 
 
-def _ours(archive: Archive) -> AnyTensor:
+def _ours(archive: Archive) -> AnyTensor | Saved:
     try:
         description = json.loads(npz_sparse.text_of(archive(_DESCRIPTION)))
-        check_version(description["version"], _VERSION)
+        format = description.get("format")
+        check_version(description["version"], VERSIONS.get(format, _VERSION))
         format, modes = description["format"], description["modes"]
         names = None if modes is None else list(modes)
-    except (ValueError, KeyError, TypeError, RecursionError):
+        facts = dict(description["facts"]) if format in VERSIONS else None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Defect("the tcompiler description is damaged; save the tensor again") from None
+    if facts is not None:
+        parts = [n for n in archive.names if n != _DESCRIPTION and not n.startswith("labels_")]
+        return Saved(format, facts, {n: archive(n) for n in parts}, _labels(archive, names))
     if format == "dense":
         return _dense(archive, "data")
     if format == "symmetric":
         return _symmetric(archive)
-    tensor = sparse(*npz_sparse.from_coordinates(archive))
-    if names is not None:
-        labels = {str(name): archive(f"labels_{n}") for n, name in enumerate(names)}
-        tensor = tensor.with_labels(labels)
+    tensor = sparse(*npz_sparse.from_coordinates(archive)).with_labels(_labels(archive, names))
     # Last, as a dense level takes memory by the shape, which the labels have now confirmed.
     restored: Tensor = tensor.to_format(format)
     return restored
+
+
+def _labels(archive: Archive, names: list[Any] | None) -> dict[str, Array] | None:
+    if names is None:
+        return None
+    return {str(name): archive(f"labels_{n}") for n, name in enumerate(names)}
 
 
 def _symmetric(archive: Archive) -> SymmetricTensor:

@@ -39,6 +39,8 @@ class Options:
     separator: str | None = None
     decimal: str | None = None
     missing: str | None = None
+    # Whether a `ktensor` in text stays factored. Only the loading of models asks for that.
+    factored: bool = False
 
     def __post_init__(self) -> None:
         for name in ("order", "variable", "encoding", "value", "separator", "decimal", "missing"):

@@ -13,6 +13,7 @@ from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, recognise
 from tcompiler.io.options import AnyTensor, Options, checked_base, checked_names, label_arrays
 from tcompiler.io.problems import Defect, PathName, file_name, naming, warn
 from tcompiler.io.progress import MeteredFile
+from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import symmetric
@@ -41,11 +42,11 @@ def read(
     decimal: str | None = None,
     missing: str | None = None,
     progress: bool | None = None,
-) -> AnyTensor:
+) -> AnyTensor | Saved:
     """The tensor in a file, compressed or not: a `SparseTensor`, or for dense data a NumPy array.
 
     The file is `.tns`, Matrix Market, `.npy`, `.npz`, `.mat`, or a CSV table of events. A
-    `SymmetricTensor` that was written to `.npz` comes back as one.
+    `SymmetricTensor` that was written to `.npz` comes back as one, and so does a model.
 
     `format` is the storage format of the result, such as "csf" or "dense". `shape` gives the
     extents where the file has only entries. `index_base` is 0 or 1, the first coordinate in the
@@ -81,7 +82,11 @@ def read(
     )
     with opened(name, progress) as source:
         tensor = read_as(source, recognise(source, options), options)
-        return tensor if format is None else in_format(tensor, format, name)
+        return (
+            tensor
+            if format is None or isinstance(tensor, Saved)
+            else in_format(tensor, format, name)
+        )
 
 
 @contextlib.contextmanager
@@ -92,7 +97,7 @@ def opened(path: PathName, progress: bool | None) -> Iterator[Source]:
         yield Source(name, file, os.fstat(file.fileno()).st_size)
 
 
-def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor:
+def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor | Saved:
     for other in FILE_FORMATS:
         for option in set(options.given(other.own_options)) - set(kind.own_options):
             raise Defect(f"{option}= does not apply to a {kind.name} file; leave it out")
@@ -100,6 +105,8 @@ def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor:
         return kind.read(source, options)
     shape = tuple(map(len, options.labels.values())) if options.shape is None else options.shape
     tensor = kind.read(source, replace(options, shape=shape))
+    if isinstance(tensor, Saved):
+        return tensor._replace(labels=options.labels)
     if not isinstance(tensor, SparseTensor):
         raise InvalidType("the file is dense, and a NumPy array has no labels; leave out labels=")
     return tensor.with_labels(options.labels)

@@ -16,6 +16,7 @@ from tcompiler.io.file_formats import FileFormat, recognise
 from tcompiler.io.options import AnyTensor, Options
 from tcompiler.io.problems import Defect, PathName
 from tcompiler.io.reading import opened, read_as
+from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head, reading_text
 from tcompiler.native.memory import Array
@@ -54,7 +55,9 @@ def open_samples(
             raise Defect(f"a {kind.name} file has no row of names; leave out --header")
         if kind.read is npy.read and source.is_plain_file:
             kind = replace(kind, read=npy.mapped)
-        yield _of_matrix(read_as(source, kind, plain), options, source.name)
+        if isinstance(matrix := read_as(source, kind, plain), Saved):
+            raise Defect("this is a model or a checkpoint; give a matrix of samples")
+        yield _of_matrix(matrix, options, source.name)
 
 
 def _is_number_table(source: Source, kind: FileFormat, options: Options) -> bool:

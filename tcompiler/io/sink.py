@@ -44,3 +44,12 @@ class Sink(NamedTuple):
         starts = iter(range(0, max(values.size, 1), step))
         with contextlib.closing(map_ahead(block, starts)) as blocks:
             self.file.writelines(blocks)
+
+    def write_matrix(self, header: bytes, matrix: Array) -> None:
+        """A line for each row."""
+        step = max(_FIELDS_A_BLOCK // matrix.shape[1], 1)
+        for start in range(0, len(matrix), step):
+            rows = matrix[start : start + step].tolist()
+            text = "".join(" ".join(map(repr, row)) + "\n" for row in rows).encode()
+            text = text if start else header + text
+            self.file.write(self.compression.compress(text) if self.compression else text)

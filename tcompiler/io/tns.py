@@ -4,6 +4,7 @@ from tcompiler.errors import InvalidType
 from tcompiler.io.headers import DEFAULT_TYPE, Stamp, find_stamp, sizes_line
 from tcompiler.io.options import Options, Tensor
 from tcompiler.io.problems import warn
+from tcompiler.io.saved import Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.io.text import reading_text
@@ -20,8 +21,8 @@ LAYOUTS = {
 }
 
 
-def read(source: Source, options: Options) -> Tensor:
-    tensor: Tensor
+def read(source: Source, options: Options) -> Tensor | Saved:
+    tensor: Tensor | Saved
     with reading_text(source, options.encoding) as text:
         stamp = find_stamp(text)
         if any(line.text.split()[0].lower() in KEYWORDS for line in text.peek()):
@@ -58,3 +59,12 @@ def write(sink: Sink, tensor: Tensor) -> None:
     elif loses_shape:
         warn(sink.name, f"this layout loses the empty slices at the end of shape {tensor.shape}")
     sink.write_rows(header, coordinates, values)
+
+
+def write_ktensor(sink: Sink, model: Saved) -> None:
+    """A CP model as Tensor Toolbox, pyttb and GenTen read it."""
+    weights, factors = model.arrays["weights"], model.factors
+    sizes = sizes_line(tuple(map(len, factors)))
+    sink.write_matrix(f"ktensor\n{len(factors)}\n{sizes}\n{len(weights)}\n".encode(), weights[None])
+    for factor in factors:
+        sink.write_matrix(f"matrix\n2\n{sizes_line(factor.shape)}\n".encode(), factor)

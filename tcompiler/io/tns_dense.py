@@ -8,6 +8,7 @@ from tcompiler.io.factored import expand_ktensor
 from tcompiler.io.headers import DEFAULT_TYPE, take_integers, take_shape
 from tcompiler.io.options import Options, Shape
 from tcompiler.io.problems import Defect, quoted
+from tcompiler.io.saved import CP, Saved, named_factors
 from tcompiler.io.text import Text
 from tcompiler.native.memory import Array, DType
 
@@ -16,7 +17,7 @@ KEYWORDS = (b"tensor", b"ktensor", *_MATRICES)
 _NEXT_FACTOR = re.compile(rb"^[ \t]*(?:fac)?matrix", re.I | re.M)
 
 
-def read_dense(text: Text, options: Options, dtype: DType) -> Array:
+def read_dense(text: Text, options: Options, dtype: DType) -> Array | Saved:
     keyword = _take_keyword(text, KEYWORDS)
     shape = take_shape(text, fewest_modes=0 if keyword == b"tensor" else 1)
     options.confirm(shape)
@@ -63,7 +64,7 @@ def _read_matrix(
     return shaped(values, shape, options.order)
 
 
-def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array:
+def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array | Saved:
     (rank,) = take_integers(text, 1, "the rank")
     a_line = values_a_line(text, DEFAULT_TYPE, rank)
     weights = read_values(text, rank, DEFAULT_TYPE, a_line, until=_NEXT_FACTOR)
@@ -78,4 +79,6 @@ def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array:
         factors.append(_read_matrix(text, found, DEFAULT_TYPE, options, _NEXT_FACTOR))
     if extra := text.peek():
         raise Defect(f"there are more than {len(shape)} factors; remove the rest", extra[0].number)
+    if options.factored:
+        return Saved(CP, {}, {"weights": weights} | named_factors(factors))
     return expand_ktensor(weights, factors)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,7 @@ from tcompiler.io.compression import COMPRESSIONS, split_suffix
 from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, named_by
 from tcompiler.io.options import AnyTensor
 from tcompiler.io.problems import PathName, file_name, listed, naming, warn
+from tcompiler.io.saved import CP, Saveable, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.native.memory import Array
 from tcompiler.storage import foreign
@@ -31,8 +33,12 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
     `.tns` file just as another tool expects it: "frostt", "b-csf", "mlir" or "toolbox".
 
     `.npz` holds the unique entries of a `SymmetricTensor`, and the other formats all its entries.
+    It also holds a model whole. `.tns` holds a CP model's weights and factors, as a `ktensor`.
     """
     name = file_name(path)
+    if isinstance(tensor, Saveable):
+        _write_model(name, tensor._saved(), layout)
+        return
     with naming(name, "write"):
         checked = _checked(tensor)
         kind = _format(name, isinstance(checked, SparseTensor), layout)
@@ -49,12 +55,47 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
         warn(name, "this format has no place for the labels; .npz and .csv keep them")
 
 
+def _write_model(name: str, model: Saved, layout: str | None) -> None:
+    with naming(name, "write"):
+        kind = _model_format(name, model.kind, layout)
+        plain, compression = split_suffix(name)
+        with replacing(name) as file:
+            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout)
+            kind.write_saved[model.kind](sink, model)
+    if model.labels is not None and not kind.holds_labels:
+        warn(name, "this format has no place for the labels; .npz keeps them")
+
+
 def check_writable(path: PathName, *, sparse: bool = False, layout: str | None = None) -> None:
     """Refuse now what `write` would refuse later about this path. Nothing is created."""
     name = file_name(path)
     with naming(name, "write"):
         _format(name, sparse, layout)
         destination(name)
+
+
+def check_model_writable(path: PathName, model: str) -> None:
+    """As `check_writable`, for a kind of model."""
+    name = file_name(path)
+    with naming(name, "write"):
+        _model_format(name, model, None)
+    try_folder(name)
+
+
+def try_folder(name: str) -> None:
+    """Before long work, see that the file can be made: permissions do not tell everything."""
+    with naming(name, "write"):
+        tempfile.TemporaryFile(dir=destination(name).parent).close()
+
+
+def _model_format(name: str, model: str, layout: str | None) -> FileFormat:
+    kind = named_by(name)
+    if kind is None or model not in kind.write_saved:
+        text = ", or as a ktensor to .tns" * (model == CP)
+        raise InvalidValue(f"a model is written to .npz{text}; for its full array, call to_dense()")
+    if layout not in (None, "toolbox"):
+        raise InvalidValue(f"a model has no layout {layout!r}; leave out layout=")
+    return _format(name, False, layout)
 
 
 def _format(name: str, sparse: bool, layout: str | None) -> FileFormat:

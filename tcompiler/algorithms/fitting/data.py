@@ -1,8 +1,9 @@
 """The tensor that is to be decomposed, checked before any work."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
-from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.kernel.kernel import compile
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -26,6 +27,7 @@ class Data:
     `mask` is None if every cell is observed, or else a dense array of bool, or a sparse tensor of
     ones. With a sparse mask, `tensor` is sparse and stores exactly the mask's entries.
     Both may be the caller's own memory, so neither is ever written to.
+    The caller's tensor is `scale` times `tensor`, and the norms are those of `tensor`.
     """
 
     tensor: Any
@@ -33,6 +35,7 @@ class Data:
     observed: int
     squared_norm: float
     labels: dict[str, Array] | None
+    scale: float = 1.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,10 +62,12 @@ def checked_data(
     target: CPU | None = None,
     dtype: DType | None = None,
     least_modes: int = 2,
+    rescale: bool = False,
 ) -> Data:
     """`X` in `dtype`; by default float32 stays so, and all else becomes float64.
 
     `mask` is true where `X` is observed. The gaps of a NumPy masked array count as missing too.
+    With `rescale`, very large or small values are brought near 1 by a power of two.
     """
     labels = X.labels if isinstance(X, SparseTensor) else None
     gaps = None
@@ -79,13 +84,27 @@ def checked_data(
     mask, observed = _checked_mask(mask, gaps, tensor.shape)
     if mask is not None:
         tensor, mask = _observed_part(tensor, mask)
+    squared_norm, limits, scale = _squared_norm(tensor, target), np.finfo(tensor.dtype), 1.0
+    # Whoever rescales wants room for products of squares.
+    low, high = (float(limit) ** (0.25 if rescale else 1) for limit in (limits.tiny, limits.max))
+    if not low < squared_norm < high:
+        largest = _largest_value(tensor, mask is not None)
+        if not rescale:
+            raise InvalidValue(
+                f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
+                f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
+            )
+        exponent = math.frexp(largest)[1] - 1
+        tensor = _mapped(tensor, lambda values: np.ldexp(values, -exponent))
+        squared_norm, scale = _squared_norm(tensor, target), 2.0**exponent
+    return Data(tensor, mask, observed, squared_norm, labels, scale)
+
+
+def _squared_norm(tensor: Any, target: CPU | None) -> float:
     subscripts = ",".join(indices(tensor.ndim))
     source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
-    total = cached_kernel(source, target)(X=tensor, one=np.float64(1))
-    squared_norm, limits = float(local(total)), np.finfo(tensor.dtype)
-    if not float(limits.tiny) < squared_norm < float(limits.max):
-        _refuse_values(tensor, mask is not None)
-    return Data(tensor, mask, observed, squared_norm, labels)
+    kernel = compile(source, target=target, reproducible=True)
+    return float(local(kernel(X=tensor, one=np.float64(1))))
 
 
 def _tensor(name: str, value: Any) -> Any:
@@ -98,13 +117,15 @@ def _tensor(name: str, value: Any) -> Any:
 
 
 def _in_type(tensor: Any, dtype: DType) -> Any:
-    if tensor.dtype == dtype:
-        return tensor
+    return tensor if tensor.dtype == dtype else _mapped(tensor, lambda values: values.astype(dtype))
+
+
+def _mapped(tensor: Any, change: Callable[[Array], Array]) -> Any:
     layout = copies_of(tensor).primary if isinstance(tensor, SparseTensor) else None
     values = tensor if layout is None else layout.values
-    require(values.size * dtype.itemsize, f"a copy of X in {dtype}")
-    with np.errstate(over="ignore"):
-        values = values.astype(dtype)
+    require(values.size * _FLOAT64.itemsize, "a floating-point copy of X")
+    with np.errstate(all="ignore"):
+        values = change(values)
     return values if layout is None else SparseTensor(replace(layout, values=values))
 
 
@@ -154,8 +175,8 @@ def _observed_part(tensor: Any, mask: Any) -> tuple[Any, Any]:
     return sparse(mask.coords, values, shape), _in_type(mask, dtype)
 
 
-def _refuse_values(tensor: Any, masked: bool) -> NoReturn:
-    """Say why the sum of squares is not an ordinary number."""
+def _largest_value(tensor: Any, masked: bool) -> float:
+    """The largest magnitude, which must be finite and not zero."""
     is_sparse = isinstance(tensor, SparseTensor)
     values = tensor.values if is_sparse else tensor
     if (bad := ~np.isfinite(values)).any():
@@ -167,8 +188,4 @@ def _refuse_values(tensor: Any, masked: bool) -> NoReturn:
         raise InvalidValue(f"X holds {values[first]} at {place}{more}; {advice}")
     if not values.any():
         raise InvalidValue(f"X is empty: it has no nonzero entry{' that is observed' * masked}")
-    largest = float(np.abs(values).max())
-    raise InvalidValue(
-        f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
-        f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
-    )
+    return max(float(values.max()), -float(values.min()))

@@ -1,5 +1,6 @@
 """Between kernels and NumPy. Within a step, only kernels touch the data and the factors."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,3 +20,16 @@ def local(value: Any) -> Array:
 def indices(count: int, stem: str = "i") -> list[str]:
     """An index for each mode, to write programs with."""
     return [f"{stem}{mode}" for mode in range(count)]
+
+
+def plain(value: Any, on_array: Callable[[Any], Any] = lambda array: local(array).tolist()) -> Any:
+    """Nested lists and dicts as JSON can hold them, with what `on_array` makes of each tensor."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, on_array) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, on_array) for item in value]
+    return on_array(value) if hasattr(value, "shape") else str(value)

@@ -1,0 +1,124 @@
+"""A run's state in a file, from which the same call goes on."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.fitting.values import local, plain
+from tcompiler.io import npz
+from tcompiler.io.options import Options
+from tcompiler.io.problems import Defect, PathName, file_name, naming
+from tcompiler.io.reading import opened
+from tcompiler.io.saved import CHECKPOINT, Saved
+from tcompiler.io.sink import Sink
+from tcompiler.io.writing import replacing, try_folder
+from tcompiler.native.memory import Array
+from tcompiler.storage.tensor import SparseTensor
+
+_ARRAY, _DIGEST = "$array", "$sha256"
+_HASHED_AT_ONCE = 1 << 16
+_REMEDY = "remove it or choose another path"
+
+
+class Stage(NamedTuple):
+    """A run after some steps."""
+
+    state: State
+    history: list[Record]
+
+
+class Checkpoint:
+    """The file of one call. It is checked at once, and whatever else lies there is refused."""
+
+    def __init__(self, path: PathName, name: str, data: Data, options: Mapping[str, Any]) -> None:
+        self.path = file_name(path)
+        try_folder(self.path)
+        self._call = {
+            "function": name,
+            "data": [_digest(data.tensor), data.scale],
+            "mask": None if data.mask is None else _digest(data.mask),
+            "options": plain(options, lambda array: {_DIGEST: _digest(array)}),
+        }
+
+    def load(self) -> Stage | None:
+        # An empty file is how a temporary name is reserved, and holds nothing to lose.
+        if not os.path.exists(self.path) or not os.path.getsize(self.path):
+            return None
+        with opened(self.path, False) as source:
+            saved = npz.read(source, Options()) if source.head.startswith(b"PK") else None
+            if not isinstance(saved, Saved) or saved.kind != CHECKPOINT:
+                raise Defect(f"this file is not a checkpoint; {_REMEDY}")
+            try:
+                self._check_same_call(saved.facts)
+                state, history = (
+                    _with_arrays(saved.facts["state"], saved.arrays),
+                    saved.facts["history"],
+                )
+                return Stage(dict(state), [dict(record) for record in history])
+            except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+                raise Defect(f"the checkpoint is damaged; {_REMEDY}") from None
+
+    def save(self, stage: Stage) -> None:
+        arrays: dict[str, Array] = {}
+
+        def set_aside(array: Any) -> dict[str, str]:
+            arrays[name := f"state_{len(arrays)}"] = local(array)
+            return {_ARRAY: name}
+
+        state = plain(stage.state, set_aside)
+        facts = self._call | {"state": state, "history": plain(stage.history)}
+        with naming(self.path, "write"), replacing(self.path) as file:
+            npz.write_saved(
+                Sink(self.path, file, ".npz", None, None), Saved(CHECKPOINT, facts, arrays)
+            )
+
+    def _check_same_call(self, facts: dict[str, Any]) -> None:
+        call, theirs, ours = self._call, facts["options"], self._call["options"]
+        # As text, in which NaN equals itself.
+        changed = [n for n in ours | theirs if json.dumps(ours.get(n)) != json.dumps(theirs.get(n))]
+        if facts["function"] != call["function"]:
+            other = f"{facts['function']}, not of {call['function']}"
+        elif facts["mask"] != call["mask"]:
+            other = "a run with another mask"
+        elif facts["data"] != call["data"]:
+            other = "other data"
+        elif changed:
+            was, now = theirs.get(name := changed[0]), ours.get(name)
+            told = not any(_DIGEST in json.dumps(value) for value in (was, now))
+            other = "a run with " + (f"{name}={was!r}, not {now!r}" if told else f"another {name}")
+        else:
+            return
+        raise Defect(f"this is a checkpoint of {other}; {_REMEDY}")
+
+
+def _with_arrays(value: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, list):
+        return [_with_arrays(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _ARRAY in value:
+        return arrays[value[_ARRAY]]
+    return {key: _with_arrays(item, arrays) for key, item in value.items()}
+
+
+def _digest(tensor: Any) -> str:
+    """Of the shape, type and entries, however they lie in memory."""
+    is_sparse = isinstance(tensor, SparseTensor)
+    parts = [*tensor.coords, tensor.values] if is_sparse else [local(tensor)]
+    digest = hashlib.sha256(f"{is_sparse} {tuple(tensor.shape)} {parts[-1].dtype.name}".encode())
+    for part in parts:
+        runs: Any = np.nditer(
+            part,
+            ["external_loop", "buffered", "zerosize_ok"],
+            order="C",
+            buffersize=_HASHED_AT_ONCE,
+        )
+        for run in runs:
+            digest.update(np.ascontiguousarray(run).data)
+    return digest.hexdigest()
