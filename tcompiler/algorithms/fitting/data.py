@@ -11,7 +11,7 @@ from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
-from tcompiler.kernel.kernel import compile
+from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -103,7 +103,7 @@ def checked_data(
 def _squared_norm(tensor: Any, target: CPU | None) -> float:
     subscripts = ",".join(indices(tensor.ndim))
     source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
-    kernel = compile(source, target=target, reproducible=True)
+    kernel = cached_kernel(source, target, reproducible=True)
     return float(local(kernel(X=tensor, one=np.float64(1))))
 
 

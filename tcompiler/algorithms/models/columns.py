@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
-from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
+
+# A model's methods are called a few times, which repays little compiling.
+FEW_CALLS = 40
 
 
 def unit_columns(factor: Array) -> tuple[Array, Array]:
@@ -21,7 +24,7 @@ def unit_columns(factor: Array) -> tuple[Array, Array]:
 
 
 def column_products(first: Array, second: Array) -> Array:
-    kernel = cached_kernel("G[r,s] = A[i,r] * B[i,s]")
+    kernel = driver_kernel("G[r,s] = A[i,r] * B[i,s]", None, calls=FEW_CALLS)
     return local(kernel(A=first, B=second))
 
 
@@ -36,3 +39,11 @@ def size_ratio(first: Any, second: Any) -> Any:
     """The smaller over the larger, and 1 where both are zero."""
     larger = np.maximum(first, second)
     return np.where(larger > 0, np.minimum(first, second) / np.where(larger > 0, larger, 1), 1)
+
+
+def mode_product(core: Array, matrix: Array, mode: int) -> Array:
+    """`core` times an (old extent, new extent) matrix along a mode."""
+    old = indices(core.ndim)
+    new = ",".join([*old[:mode], "r", *old[mode + 1 :]])
+    source = f"Y[{new}] = G[{','.join(old)}] * U[{old[mode]},r]"
+    return local(driver_kernel(source, None, calls=FEW_CALLS)(G=core, U=matrix))

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tcompiler.algorithms.fitting.arguments import real_array
 from tcompiler.algorithms.fitting.values import local, plain
 from tcompiler.algorithms.models import plotting
+from tcompiler.algorithms.models.columns import FEW_CALLS
 from tcompiler.algorithms.models.coordinates import checked_coordinates
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
@@ -22,7 +23,8 @@ from tcompiler.io.options import Options
 from tcompiler.io.problems import Defect, PathName, counted
 from tcompiler.io.reading import opened, read_as
 from tcompiler.io.saved import CHECKPOINT, CP, TUCKER, VERSIONS, Saveable, Saved, named_factors
-from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.kernel import checked_target
 from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.storage.elements import MAX_MODES
 from tcompiler.storage.labels import checked_labels
@@ -92,7 +94,7 @@ class Model(Saveable):
         require(math.prod(self.shape) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
         subscripts = [f"i{mode}" for mode in range(self.ndim)]
         source = f"M[{','.join(subscripts)}] = {self._entry(subscripts)}"
-        return local(cached_kernel(source, target)(self._arrays()))
+        return local(driver_kernel(source, checked_target(target), calls=FEW_CALLS)(self._arrays()))
 
     def predict(self, coords: Any, *, target: CPU | None = None) -> Any:
         """The model's values at some cells, at the cost of those alone.
@@ -103,7 +105,10 @@ class Model(Saveable):
         columns = checked_coordinates(coords, self.shape, self.labels)
         result = allocate(columns[0].shape, self.dtype, "the predictions")
         source = f"y[s] = {self._entry([f'I{mode}[s]' for mode in range(self.ndim)])}"
-        kernel, flat = cached_kernel(source, target), result.reshape(-1)
+        kernel, flat = (
+            driver_kernel(source, checked_target(target), calls=FEW_CALLS),
+            result.reshape(-1),
+        )
         for start in range(0, flat.size, _COORDINATES_A_CALL):
             run = slice(start, start + _COORDINATES_A_CALL)
             part = {f"I{mode}": _flat(column)[run] for mode, column in enumerate(columns)}

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.arguments import checked_count, checked_flag
-from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models import columns
 from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
-from tcompiler.algorithms.operations import ttm
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.io.saved import TUCKER, Saved
@@ -193,15 +191,17 @@ def _along(vector: Array, mode: int, ndim: int) -> Array:
 def _inner(core: Array, factors: dict[int, Array], other: Array, theirs: dict[int, Array]) -> float:
     """The inner product of two models. Each step shrinks or keeps a core, so none is expanded."""
     for mode in factors.keys() - theirs.keys():
-        other = ttm(other, factors[mode].T, mode)
+        other = columns.mode_product(other, factors[mode], mode)
     for mode, factor in theirs.items():
         if mode not in factors:
-            core = ttm(core, factor.T, mode)
+            core = columns.mode_product(core, factor, mode)
         elif factors[mode].shape[1] <= factor.shape[1]:
-            other = ttm(other, columns.column_products(factors[mode], factor), mode)
+            other = columns.mode_product(
+                other, columns.column_products(factor, factors[mode]), mode
+            )
         else:
-            core = ttm(core, columns.column_products(factor, factors[mode]), mode)
-    return float((local(core) * local(other)).sum())
+            core = columns.mode_product(core, columns.column_products(factors[mode], factor), mode)
+    return float((core * other).sum())
 
 
 def _overlap(factor: Array | None, reference: Array | None, extent: int) -> float:
