@@ -53,6 +53,7 @@ _HOMES = {
     "sparse": "storage.tensor",
     "svd_thresholding": "algorithms.tenalg.proximal",
     "tensordot": "algorithms.axes",
+    "torch_function": "kernel.autograd",
     "transpose": "algorithms.axes",
     "ttm": "algorithms.operations",
     "ttv": "algorithms.operations",
@@ -101,6 +102,7 @@ __all__ = [
     "sparse",
     "svd_thresholding",
     "tensordot",
+    "torch_function",
     "transpose",
     "ttm",
     "ttv",
@@ -130,7 +132,8 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
-    from tcompiler.io import write
+    from tcompiler.io import read, write
+    from tcompiler.kernel.autograd import torch_function
     from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan
     from tcompiler.kernel.gradients import grad

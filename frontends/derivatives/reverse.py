@@ -27,6 +27,7 @@ from tcompiler.ir.expr import (
 from tcompiler.ir.limits import stack_room
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import show_statement
+from tcompiler.ir.rewrites import term_places
 
 # More terms than this are added up in several statements, which keeps each within the depth limit.
 _MOST_TERMS = 64
@@ -81,6 +82,16 @@ def derivative(
     return Derivative(derived, gradients, {name: s for name, s in seeds.items() if s in read})
 
 
+def slope(expr: Expr, name: str) -> Expr:
+    """The derivative of a real elementwise expression by the scalar `name`, as one expression."""
+    scalar = Access(name, ())
+    names = Names(Program((Statement(scalar, expr),), ""))
+    backward = _Backward(Forward(names, {name}, is_complex=False), {})
+    with stack_room():
+        backward.descend(expr, Term(), scalar)
+        return total(collected(backward.parts.get(name, {}).get((), [])))
+
+
 class _Backward:
     def __init__(self, forward: Forward, operands: Mapping[str, Access]) -> None:
         self.forward, self.names, self.operands = forward, forward.names, operands
@@ -110,8 +121,20 @@ class _Backward:
         return fill(formula("conj(a)"), {"a": expr}) if self.forward.is_complex else expr
 
     def reach(self, access: Access, term: Term) -> None:
-        term = replace(term, indices=tuple(i for i in term.indices if i not in access.free))
+        # Left bare, a sum of integers would be taken for several terms, and no longer wrap.
+        bare = len(term.factors) == 1 and self.may_wrap(term.factors[0].expr)
+        summed = tuple(index for index in term.indices if index not in access.free)
+        term = replace(term, indices=summed, keeps_scale=bare)
         self.parts.setdefault(access.name, {}).setdefault(access.subscripts, []).append(term)
+
+    def may_wrap(self, expr: Expr) -> bool:
+        if (
+            isinstance(expr, Apply)
+            and expr.op in ("add", "sub", "neg")
+            and not self.forward.varies(expr)
+        ):
+            return True
+        return any(self.may_wrap(expr.children[place]) for place in term_places(expr))
 
     def statement(self, statement: Statement, parts: Parts) -> None:
         target = statement.target
@@ -213,7 +236,9 @@ class _Backward:
         operator, args = OPERATORS[expr.op], dict(zip("abc", expr.args, strict=False))
         text = operator.derivatives[place]
         if self.forward.is_complex and operator.pullback:
-            text, args["g"] = operator.pullback, term.product()
+            # Inside a function, a product of integers needs a float among its factors.
+            inexact = replace(term, scale=term.scale * 1.0, keeps_scale=len(term.factors) > 1)
+            text, args["g"] = operator.pullback, inexact.product()
             term = replace(term, scale=1, factors=())
             if args["g"].weight > _LARGEST_UNNAMED:
                 args["g"] = self.named("g", args["g"])

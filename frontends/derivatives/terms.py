@@ -1,6 +1,7 @@
 """The terms of a derivative: simplified products, each counted only where its guards hold."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.expr import Access, Apply, Const, Expr, Number, Reduce, Size, map_children
 from tcompiler.ir.numbers import apply_to_numbers
-from tcompiler.ir.rewrites import Factor, term_places
+from tcompiler.ir.rewrites import Factor
 
 ZERO, ONE = Const(0), Const(1)
 
@@ -30,17 +31,20 @@ class Guard(NamedTuple):
 
 @dataclass(frozen=True)
 class Term:
-    """`scale` times the factors, summed over `indices`."""
+    """`scale` times the factors, summed over `indices`. With `keeps_scale`, even a 1 is written."""
 
     scale: Number = 1
     factors: tuple[Factor, ...] = ()
     guards: tuple[Guard, ...] = ()
     indices: tuple[str, ...] = ()
+    keeps_scale: bool = False
 
     def times(self, expr: Expr, divides: bool = False) -> "Term":
         match expr:
             case Const(value=value) if not divides:
                 return replace(self, scale=apply_to_numbers("mul", [self.scale, value]))
+            case Const(value=int(value) | float(value)) if abs(math.frexp(value)[0]) == 0.5:
+                return self.times(Const(1 / value))
             case Apply(op="mul" | "div" as op, args=(left, right)) if not divides:
                 return self.times(left).times(right, op == "div")
         return replace(self, factors=(*self.factors, Factor(expr, divides)))
@@ -69,9 +73,7 @@ class Term:
         factors = list(self.factors)
         first = next((n for n, factor in enumerate(factors) if not factor.divides), None)
         product: Expr = Const(self.scale)
-        # A sum of integers must not be taken for several terms, which would not wrap as it does.
-        alone = len(factors) == 1 and _adds(factors[0].expr)
-        if first is not None and self.scale == 1 and not alone:
+        if first is not None and self.scale == 1 and not self.keeps_scale:
             product = factors.pop(first).expr
         for expr, divides in factors:
             product = Apply("div" if divides else "mul", (product, expr))
@@ -88,12 +90,6 @@ class Term:
             expr = guard.around(expr)
         summed = tuple(index for index in self.indices if index in used)
         return Reduce("sum", summed, expr) if summed else expr
-
-
-def _adds(expr: Expr) -> bool:
-    if isinstance(expr, Reduce) or (isinstance(expr, Apply) and expr.op in ("where", "conj")):
-        return any(_adds(expr.children[place]) for place in term_places(expr))
-    return bool(term_places(expr))
 
 
 def collected(terms: Iterable[Term]) -> list[Term]:
@@ -131,7 +127,11 @@ def filled(template: Expr, args: Mapping[str, Expr]) -> Expr:
     """A formula with expressions for its names, simplified where they are literals."""
     if isinstance(template, Access):
         return args[template.name]
-    match expr := map_children(template, lambda child: filled(child, args)):
+    return _simplified(map_children(template, lambda child: filled(child, args)))
+
+
+def _simplified(expr: Expr) -> Expr:
+    match expr:
         case Apply() if all(isinstance(arg, Const) for arg in expr.args):
             values = [arg.value for arg in expr.args if isinstance(arg, Const)]
             return Const(apply_to_numbers(expr.op, values))
@@ -144,3 +144,23 @@ def filled(template: Expr, args: Mapping[str, Expr]) -> Expr:
         case Apply(op="conj", args=(Apply(op="conj", args=(inner,)),)):
             return inner
     return expr
+
+
+def at_zero(expr: Expr, name: str) -> Expr:
+    """An elementwise expression where the scalar `name` is zero, and annihilates products."""
+    if isinstance(expr, Access):
+        return ZERO if expr.name == name else expr
+    expr = map_children(expr, lambda child: at_zero(child, name))
+    match expr:
+        case (
+            Apply(op="mul" | "div", args=(Const(value=0), _))
+            | Apply(op="mul", args=(_, Const(value=0)))
+        ):
+            return ZERO
+        case Apply(op="add" | "sub", args=(left, Const(value=0))):
+            return left
+        case Apply(op="add" | "sub" as op, args=(Const(value=0), right)):
+            return right if op == "add" else _simplified(Apply("neg", (right,)))
+        case Apply(op="mul", args=(Const(value=1), other) | (other, Const(value=1))):
+            return other
+    return _simplified(expr)

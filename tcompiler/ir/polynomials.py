@@ -37,7 +37,8 @@ def is_arithmetic(expr: Expr, place: int) -> bool:
             return place == 0 and (expr.op == "div" or as_power(expr)[0] is not expr)
         return expr.op in ("add", "sub", "neg", "mul", "square", "abs", "conj")
     if isinstance(expr, Cast):
-        return np.can_cast(type_of(expr.arg), expr.dtype)
+        inexact = type_of(expr.arg).kind in "fc"
+        return np.can_cast(type_of(expr.arg), expr.dtype, "same_kind" if inexact else "safe")
     return isinstance(expr, Reduce) and expr.op == "sum"
 
 

@@ -51,27 +51,29 @@ class GradientKernel(Kernel):
 
     def _request_for(self, operands: Mapping[str, Tensor | Type]) -> Request:
         for name in self._wrt:
-            require_differentiable(name, operands[name])
+            _require_differentiable(name, operands[name])
         # The user's own program is typed first, so that a mistake is shown in their text.
         typing = Typing(self._primal, operands, (self._value,))
-        for step in typing.assignments():
-            is_value = (
-                isinstance(step, Assignment) and step.target.name == typing.stored[self._value]
+        steps = {
+            step.target.name: step for step in typing.assignments() if isinstance(step, Assignment)
+        }
+        if (dtype := type_of(steps[typing.stored[self._value]].expr)).kind == "c":
+            raise InvalidType(
+                f"{self._value} is {dtype}, and a gradient needs a real result; "
+                "take its real(), imag() or abs()"
             )
-            if is_value and isinstance(step, Assignment) and type_of(step.expr).kind == "c":
-                raise InvalidType(
-                    f"{self._value} is {type_of(step.expr)}, and a gradient needs a real result; "
-                    "take its real(), imag() or abs()"
-                )
-        is_complex = any(_element_type(operand).kind == "c" for operand in operands.values())
-        return self._complex_request if is_complex else self._request
+        return self._complex_request if has_complex(operands) else self._request
+
+
+def has_complex(operands: Mapping[str, Tensor | Type]) -> bool:
+    return any(_element_type(operand).kind == "c" for operand in operands.values())
 
 
 def _element_type(operand: Tensor | Type) -> np.dtype[Any]:
     return operand.dtype if isinstance(operand, Tensor) else default_type(operand)
 
 
-def require_differentiable(name: str, operand: Tensor | Type) -> None:
+def _require_differentiable(name: str, operand: Tensor | Type) -> None:
     if (dtype := _element_type(operand)).kind not in "fc":
         what, cure = str(dtype), f"pass {name}.astype(float)"
         if not isinstance(operand, Tensor):

@@ -36,6 +36,14 @@ def collect(
     positional: tuple[Any, ...], keywords: dict[str, Any], expected: Collection[str]
 ) -> dict[str, Any]:
     """The operands of a call in the program's order, as tensors, `Copies`, numbers and `Spec`s."""
+    given = [*by_name(positional, keywords, expected).values()]
+    return dict(zip(expected, admit_each(_admit, expected, given), strict=True))
+
+
+def by_name(
+    positional: tuple[Any, ...], keywords: dict[str, Any], expected: Collection[str]
+) -> dict[str, Any]:
+    """The operands of a call in the program's order, as they were given."""
     if positional:
         if len(positional) > 1 or not isinstance(positional[0], Mapping):
             example = ", ".join(f"{name}=..." for name in expected)
@@ -47,8 +55,7 @@ def collect(
     if len(keywords) != len(expected) or not all(name in keywords for name in expected):
         keywords = {normal_name(name): value for name, value in keywords.items()}
         check_names(keywords, expected)
-    given = [keywords[name] for name in expected]
-    return dict(zip(expected, admit_each(_admit, expected, given), strict=True))
+    return {name: keywords[name] for name in expected}
 
 
 def admit_each(
