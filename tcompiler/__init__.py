@@ -34,6 +34,7 @@ _HOMES = {
     "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
     "evaluate": "kernel.kernel",
+    "gcp": "algorithms.gcp.decompose",
     "fold": "algorithms.tenalg.reshaping",
     "grad": "kernel.gradients",
     "hadamard": "algorithms.tenalg.products",
@@ -83,6 +84,7 @@ __all__ = [
     "cumulant",
     "einsum",
     "evaluate",
+    "gcp",
     "fold",
     "grad",
     "hadamard",
@@ -118,6 +120,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
     from tcompiler.algorithms.einsum import einsum
+    from tcompiler.algorithms.gcp.decompose import gcp
     from tcompiler.algorithms.files import read
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel

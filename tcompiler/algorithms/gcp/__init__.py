@@ -1,0 +1,1 @@
+"""Generalized CP: a CP model under any elementwise loss."""

@@ -1,0 +1,73 @@
+"""The programs of generalized CP, as text. Mode n has the factor An and the gradient Gn."""
+
+from collections.abc import Callable
+
+from tcompiler.algorithms.fitting.values import indices
+from tcompiler.algorithms.gcp.losses import DATUM, MODEL, Loss
+from tcompiler.frontends.derivatives.reverse import derivative
+from tcompiler.frontends.parser import parse
+from tcompiler.ir.expr import Access, Const, Expr, walk
+from tcompiler.ir.printing import show
+from tcompiler.ir.rewrites import replace
+
+
+def slope_of(expr: Expr) -> Expr:
+    """The derivative by `m`, with the statements that `grad` would write made one expression."""
+    if MODEL not in walk(expr):
+        return Const(0.0)
+    derived = derivative(parse(f"loss = {show(expr)}"), ["loss"], ["m"])
+    known: dict[Expr, Expr] = {}
+    for statement in derived.program.statements:
+        known[statement.target] = replace(statement.expr, known)
+    return known[Access(derived.gradients["m"], ())]
+
+
+def _at(expr: Expr, subscripts: list[str]) -> str:
+    elements = {scalar: Access(scalar.name, tuple(subscripts)) for scalar in (DATUM, MODEL)}
+    return f"({show(replace(expr, dict(elements.items())))})"
+
+
+def _rows(order: int) -> list[str]:
+    return [f"A{mode}[I{mode}[s],r]" for mode in range(order)]
+
+
+def _weighted(loss: Loss, corrected: bool, form: Callable[[Expr], Expr]) -> str:
+    """A sample's term, with `form` of the loss."""
+    anywhere, at_zero = (_at(form(expr), ["s"]) for expr in (loss.expr, loss.at_zero))
+    nonzero = f"({anywhere} - {at_zero})" if corrected else anywhere
+    return f"where(x[s] != 0, nonzero_weight * {nonzero}, zero_weight * {at_zero})"
+
+
+def sampled_loss(loss: Loss, order: int, corrected: bool) -> str:
+    term = _weighted(loss, corrected, lambda expr: expr)
+    return f"m[s] = sum[r]({' * '.join(_rows(order))})\nloss = sum[s]({term})"
+
+
+def sampled_gradient(loss: Loss, order: int, corrected: bool) -> str:
+    """Adds the gradient of `sampled_loss` to those of all modes."""
+    rows, slope = _rows(order), _weighted(loss, corrected, slope_of)
+    lines = [f"m[s] = sum[r]({' * '.join(rows)})", f"y[s] = {slope}"]
+    for mode in range(order):
+        others = " * ".join(rows[:mode] + rows[mode + 1 :])
+        lines.append(f"G{mode}[I{mode}[s],r] += y[s] * {others}")
+    return "\n".join(lines)
+
+
+def _over_cells(order: int, term: Callable[[list[str]], str]) -> str:
+    modes = indices(order)
+    cell, product = ",".join(modes), " * ".join(f"A{n}[{i},r]" for n, i in enumerate(modes))
+    return f"m[{cell}] = sum[r]({product})\nloss = sum[{cell}]({term(modes)})"
+
+
+def loss_of_zeros(loss: Loss, order: int) -> str:
+    """The loss if every cell were zero. The planner collapses it where it is a polynomial."""
+    unused = "" if MODEL in walk(loss.at_zero) else f" + 0 * m[{','.join(indices(order))}]"
+    return _over_cells(order, lambda modes: _at(loss.at_zero, modes) + unused)
+
+
+def dense_loss(loss: Loss, order: int, has_zeros: bool) -> str:
+    def term(modes: list[str]) -> str:
+        anywhere, at_zero = _at(loss.expr, modes), _at(loss.at_zero, modes)
+        return f"where(x[{','.join(modes)}] != 0, {anywhere}, {at_zero})" if has_zeros else anywhere
+
+    return _over_cells(order, term)
