@@ -135,7 +135,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
-    from tcompiler.io import read, write
+    from tcompiler.io import write
     from tcompiler.kernel.autograd import torch_function
     from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan
