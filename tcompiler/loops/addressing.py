@@ -65,6 +65,7 @@ class Addressing:
         self.nest, self.tensors, self.code, self.strip = nest, tensors, builder, strip
         nests = strip.nests if strip else [nest]
         self.names, self._place = neutral_names(nests), nests.index(nest)
+        self._written = {other.target.name for other in nests}
         first = sum(len(_indices(earlier)) for earlier in nests[: self._place])
         self.index_names = {index: f"i{n}" for n, index in enumerate(_indices(nest), first)}
         self.tuples = Tuples(nest, builder, self.subscript)
@@ -121,11 +122,11 @@ class Addressing:
     def buffer(self, name: str) -> Var:
         if self.strip and name in self.strip.buffers:
             return self.strip.buffers[name]
-        role = Role.OUT if name == self.nest.target.name else Role.VALUES
+        role = Role.OUT if name in self._written else Role.VALUES
         return self.code.parameter(self.names[name], Type(self.tensors[name].dtype), role, name)
 
     def strides(self, name: str) -> list[Value]:
-        role = Role.OUT_STRIDE if name == self.nest.target.name else Role.STRIDE
+        role = Role.OUT_STRIDE if name in self._written else Role.STRIDE
         short = self.names[name]
         return [
             ONE if stride == 1 else self.code.parameter(f"{short}_s{axis}", INDEX, role, name, axis)

@@ -183,6 +183,7 @@ class Iteration:
         counter = self._index(loop.indices[0]) if single else self.code.variable("cell", INDEX)
         with self.code.inside(Scope(ascending=single)) as scope:
             if single:
+                self._prefetch_gathers(loop.indices[0], counter)
                 scope.indices[loop.indices[0]] = counter
             else:
                 self.where.bind_cell(loop.indices, counter)
@@ -274,14 +275,36 @@ class Iteration:
 
     def _prefetch_rows(self, loop: Loop, place: Value) -> None:
         nest, code = self.where.nest, self.code
-        if not nest.prefetched or loop.drivers != (nest.split.access,):
+        walked = [access for access in nest.prefetched if not access.children]
+        if not walked or loop.drivers != (nest.split.access,):
             return
         bound = {index for scope in code.scopes for index in scope.indices}.union(loop.indices)
         with code.inside(Scope()) as scope:
             self._enter_node(scope, loop, self._ahead(loop, place, _LOOK_AHEAD), "_soon")
-            rows = [self.where.dense_element(a) for a in nest.prefetched if a.free <= bound]
+            rows = [self.where.dense_element(a) for a in walked if a.free <= bound]
             scope.statements += [Prefetch(row) for row in rows if row.step is None]
         code.emit(*scope.statements)
+
+    def _prefetch_gathers(self, index: str, counter: Value) -> None:
+        """Ask for the start of each row that an index operand selects some trips later."""
+        code, nest = self.code, self.where.nest
+        bound = {name for scope in code.scopes for name in scope.indices} | {index}
+        for access in nest.prefetched:
+            selecting = frozenset[str]().union(*(gather.free for gather in access.children))
+            later = access.free - bound
+            if index not in selecting or later & selecting or not all(map(nest.extents.get, later)):
+                continue
+            if "soon" not in (known := code.scopes[-1].known):
+                last = op("sub", self.where.extent(index), ONE)
+                known["soon"] = code.let(
+                    "soon", op("min", op("add", counter, number(_LOOK_AHEAD)), last)
+                )
+            with code.inside(Scope({index: known["soon"]} | dict.fromkeys(later, ZERO))) as scope:
+                for inner in (x for x in nest.loops if x.widths and x.indices[0] in later):
+                    scope.widths[inner.indices[0]] = inner.widths[0]
+                if (row := self.where.dense_element(access)).step is None:
+                    code.emit(Prefetch(row))
+            code.emit(*scope.statements)
 
     def _prefetch_leaves(self, place: Value) -> None:
         nest = self.where.nest

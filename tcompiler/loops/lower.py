@@ -1,6 +1,6 @@
 """From a nest, or a pass of several, to a function."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
@@ -65,11 +65,11 @@ def _fused(step: Fused, tensors: Mapping[str, Tensor]) -> Function:
             for name, pitch in step.passing.items()
         }
         strip = Strip(step.nests, (first, last), buffers)
-        for nest in step.nests:
+        for run in step.runs:
+            leader, *others = (_Lowering(Addressing(nest, tensors, code, strip)) for nest in run)
             with code.apart():
-                lowering = _Lowering(Addressing(nest, tensors, code, strip))
-                lowering.emit(None)
-            summaries.append(lowering.summary())
+                leader.emit(None, others)
+            summaries += [lowering.summary() for lowering in (leader, *others)]
         code.emit(Assign(first, last))
     code.emit(While(test("lt", first, high), tuple(scope.statements)))
     return _function(code, "; ".join(summaries))
@@ -82,8 +82,13 @@ class _Lowering:
         self.loops = Iteration(self.code, self.where)
         self.expressions = Expressions(self.code, self.where, self.loops)
 
-    def emit(self, listing: Pass | None) -> Value:
-        """Write the nest, and give what its function returns."""
+    def emit(self, listing: Pass | None, others: Sequence["_Lowering"] = ()) -> Value:
+        """Write the nest, with `others` in its loops, and give what its function returns."""
+
+        def write_all() -> None:
+            for lowering in (self, *others):
+                lowering.write()
+
         top = self.code.scopes[0]
         for loop in self.nest.loops:
             if loop.whole:
@@ -98,7 +103,7 @@ class _Lowering:
             elif isinstance(self.where, Tables):
                 Tiling(self.expressions, self.where).emit()
         else:
-            self.loops.nested(self.nest.outer, self.write)
+            self.loops.nested(self.nest.outer, write_all)
             self.skip_in_place()
         return result
 

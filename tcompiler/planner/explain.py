@@ -122,7 +122,9 @@ def _step_lines(plan: Plan) -> list[str]:
         if isinstance(step, Fused):
             (cut,) = step.split.loops
             lines.append(f"     for each strip of {step.width:,}, of {cut.trips:,.0f} in all")
-            lines += [f"       {line}" for n in step.nests for line in _nest_lines(n, plan, True)]
+            for first, *others in step.runs:
+                lines += [f"       {line}" for line in _nest_lines(first, plan, True)]
+                lines += [f"       {_nest_lines(nest, plan, True)[-1]}" for nest in others]
         if isinstance(step, Delegating):
             lines += [
                 f"     {name}: {describe_tensor(step.plan.tensors[name])}, a view of {view.source}"

@@ -1,22 +1,40 @@
-"""A sparse operand that is gathered in several modes, as in `A[I[s],I[t]]`, one mode at a time.
-
-A loop over a gather takes every one of its indices' values, so two would take every pair.
-"""
+"""What index operands need: stages for sparse tensors, and early requests for dense rows."""
 
 from dataclasses import replace
 
 from tcompiler.ir import rewrites
-from tcompiler.ir.expr import Access
+from tcompiler.ir.expr import Access, accesses
 from tcompiler.ir.rewrites import fresh_name
-from tcompiler.planner.problem import Destination, Problem
+from tcompiler.planner import traffic
+from tcompiler.planner.plan import Nest
+from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.storage.statistics import count_cells
 
 # Looking up this many cells for each entry is no slower than listing and sorting the entries.
 _LOOKUPS_AN_ENTRY = 4
 
 
+def far_gathers(nest: Nest, setting: Setting) -> tuple[Access, ...]:
+    """The gathers and scatters of dense tensors that outgrow the second-level cache."""
+    room = traffic.usable_caches(setting.machine.processor)[1]
+    return tuple(
+        access
+        for access in dict.fromkeys([nest.target, *accesses(nest.body)])
+        # A gather within a gather would be a load, which must not run ahead of its task.
+        if access.depth == 2 and not nest.contraction
+        if not any(
+            setting.tensors[a.name].format or setting.tensors[a.name].packed
+            for a in accesses(access)
+        )
+        if traffic.tensor_bytes(setting.tensors[access.name]) > room
+    )
+
+
 def staged_gather(problem: Problem) -> tuple[Problem, Problem] | None:
-    """The problem of gathering along one mode first, and what is then left."""
+    """For `A[I[s],I[t]]`, the problem of gathering along one mode first, and what is then left.
+
+    A loop over a gather takes every one of its indices' values, so two would take every pair.
+    """
     for access in problem.sparse:
         gathers, statistics = access.children, problem.tensor(access).statistics
         assert statistics is not None

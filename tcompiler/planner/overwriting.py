@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tcompiler.ir.expr import accesses
 from tcompiler.planner.plan import (
     Convert,
+    Fused,
     Native,
     Nest,
     Plan,
@@ -35,9 +36,11 @@ def may_overwrite(plan: Plan, result: str, operand: str) -> bool:
     shares_rows = writer.split.threads > 1 and writer.split.owned < len(writer.split.loops)
     if not writer.fills_result or writer.contraction or shares_rows:
         return False
+    runs = step.runs if isinstance(step, Fused) else [nests]
+    same_loops = next(run for run in runs if writer in run)
     return all(
         access.subscripts == target.subscripts
-        if nest is writer
+        if nest in same_loops
         else same_strip(writer, target, nest, access)
         for nest in nests[: turn + 1]
         for access in accesses(nest.body) + accesses(nest.target)[1:]

@@ -219,7 +219,7 @@ class Nest:
     continues: bool = False
     # The nest only copies an operand into aligned rows, for a later one.
     packs: bool = False
-    # Rows that the innermost walk of `split.access` gathers, and asks for well ahead.
+    # Rows that index operands, or the leaves of `split.access`, select. They are asked for early.
     prefetched: tuple[Access, ...] = ()
     # The leaves of `split.access` come from memory faster than the processor would guess.
     prefetches_leaves: bool = False
@@ -267,18 +267,23 @@ class Nest:
 
 @dataclass(frozen=True)
 class Fused:
-    """One pass: each of `nests` in turn takes a strip of `width` trips of its cut loop.
+    """One pass: each of `runs` in turn takes a strip of `width` trips of its cut loop.
 
-    Those loops are equally long. A nest that does not own its rows adds to its result. Of the
-    results in `passing` only a strip is stored, with so many elements for each trip.
+    Those loops are equally long, and the nests of one run share the outer loops of its first. A
+    nest that does not own its rows adds to its result. Of the results in `passing` only a strip is
+    stored, with so many elements for each trip.
     """
 
-    nests: tuple[Nest, ...]
+    runs: tuple[tuple[Nest, ...], ...]
     width: int
     passing: Mapping[str, int]
     split: Split
     cost: Cost = Cost()
     reasons: tuple[str, ...] = ()
+
+    @property
+    def nests(self) -> tuple[Nest, ...]:
+        return tuple(nest for run in self.runs for nest in run)
 
     @property
     def reads(self) -> list[str]:

@@ -9,7 +9,7 @@ from tcompiler.ir.symmetry import Groups
 from tcompiler.planner import reasons, traffic
 from tcompiler.planner.blocking import blocked_step
 from tcompiler.planner.fusion import plan_nests
-from tcompiler.planner.gathers import staged_gather
+from tcompiler.planner.gathers import far_gathers, staged_gather
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import (
     Blocked,
@@ -154,6 +154,8 @@ class Steps:
         nest = _reading(draft.nest, changes)
         nest = replace(nest, cost=cost, reasons=why, packs=bool(packing))
         destination, result = draft.problem.destination, draft.result
+        self.setting.tensors[nest.target.name] = result
+        nest = replace(nest, prefetched=nest.prefetched + far_gathers(nest, self.setting))
         if destination.sparse and destination.packed:
             result = self._add_mirrored(nest, result, destination.packed)
         else:

@@ -33,7 +33,7 @@ from tcompiler.planner.threads import share_among_threads
 _MOST_STEPS_BACK, _MOST_NESTS, _MOST_NODES = 24, 24, 600
 # The share of a nest's time that goes if all that it touches has just been touched.
 _SAVED = 0.6
-_FEWEST_TRIPS = 16
+_FEWEST_TRIPS = 32
 
 
 def fuse(steps: Sequence[Step], setting: Setting, results: Collection[str]) -> list[Step]:
@@ -186,7 +186,7 @@ class _Pass:
         loop = Loop((index,), widths=(grain,), trips=_trips(self.nests[0]))
         split = Split(threads, (loop,), owned=int(owned))
         nests = tuple(n if n.split.owned else replace(n, write=Write.ADD) for n in self.nests)
-        return Fused(nests, width, passing, split, cost, _reasons(split, passing))
+        return Fused(_runs(nests), width, passing, split, cost, _reasons(split, passing))
 
     def _pitch(self, nest: Nest) -> int:
         """The stride of the cut mode, if a strip of the result is all written, in one piece."""
@@ -196,6 +196,36 @@ class _Pass:
         steps = dict(zip(map(str, nest.target.subscripts), strides, strict=True))
         pitch = steps.pop(_cut(nest))
         return pitch * (sum(step * (nest.extents[i] - 1) for i, step in steps.items()) < pitch)
+
+
+def _runs(nests: Sequence[Nest]) -> tuple[tuple[Nest, ...], ...]:
+    """Neighbours with the same loops go in one body. The first to want a row asks for it."""
+    runs, asked = list[list[Nest]](), set[Access]()
+    for nest in nests:
+        if runs and not nest.inner and all(_can_share_loops(first, nest) for first in runs[-1]):
+            runs[-1].append(nest)
+        else:
+            runs.append([nest])
+    for run in runs:
+        rows = {_selection(row): row for nest in run for row in nest.prefetched}
+        run[0] = replace(run[0], prefetched=tuple(rows[row] for row in rows if row not in asked))
+        asked.update(rows)
+    return tuple(map(tuple, runs))
+
+
+def _selection(row: Access) -> Access:
+    return Access(row.name, tuple(s if isinstance(s, Access) else 0 for s in row.subscripts))
+
+
+def _can_share_loops(first: Nest, then: Nest) -> bool:
+    if (first.outer, first.split.loops) != (then.outer, then.split.loops):
+        return False
+    indices = (index for loop in then.outer for index in loop.indices)
+    reads = (access for access in _touched(then) if access.name == first.target.name)
+    return all(first.extents[index] == then.extents[index] for index in indices) and all(
+        first.write is Write.STORE and access.subscripts == first.target.subscripts
+        for access in reads
+    )
 
 
 def _reasons(split: Split, passing: Collection[str]) -> tuple[str, ...]:
