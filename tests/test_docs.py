@@ -33,3 +33,32 @@ def test_the_poisson_example_lowers_its_loss(capsys):
     losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert len(losses) == 5
     assert losses == sorted(set(losses), reverse=True)
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        found = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+        assert (tmp_path / f"{name}.png").stat().st_size
+        return found
+
+    return run
+
+
+def test_the_fluorescence_example_finds_the_three_spectra(example):
+    found = example("fluorescence")
+    assert found["model"].fit == pytest.approx(0.97495148, abs=1e-7)
+    assert sorted(found["peaks"]) == pytest.approx([286, 305, 358], abs=4)
+
+
+def test_the_flights_example_finds_the_airlines(example, capsys):
+    found = example("flights")
+    assert found["flights"].sum() == pytest.approx(336_776, rel=0.03)
+    out = capsys.readouterr().out
+    assert all(network in out for network in ("by DL, to ATL", "by US, to CLT"))
+
+
+def test_the_custom_loss_restores_the_peaks(example):
+    errors = example("custom_loss")["errors"]
+    assert errors["censored loss"] < 0.03 < 0.15 < errors["least squares"]

@@ -1,73 +1,26 @@
 """The commands and their flags."""
 
 import argparse
-import csv
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from tcompiler import __version__
+from tcompiler.cli import values
+from tcompiler.cli.decomposition_flags import PURPOSES, add_decomposition
 
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
   tcompiler convert sales.csv sales.npz --columns shop,item,day --value amount
+  tcompiler gcp flights.tns.gz --rank 16 --loss poisson -o model.npz
   tcompiler moment samples.csv --order 4 --cumulant --standardize -o K.npz
 """
 _SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"tcompiler: error: {message} (see {self.prog} --help)\n")
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, sign, value = text.partition("=")
-    if not (sign and name.strip() and value):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    return name.strip(), value
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,19}\s*", text):
-        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
-    return int(text)
-
-
-def _sizes(text: str) -> list[tuple[str, int]]:
-    return [(name, _count(value)) for name, value in map(_pair, text.split(","))]
-
-
-def _extents(text: str) -> tuple[int, ...]:
-    return tuple(map(_count, re.split("[,x]", text)))
-
-
-def _named_extents(text: str) -> tuple[str, tuple[int, ...]]:
-    name, extents = _pair(text)
-    return name, _extents(extents)
-
-
-def _byte_count(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) ?([kmgt]?)b?", text.lower())
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected a size such as 500MB, not {text!r}")
-    return int(float(match[1]) * _UNITS[match[2]])
-
-
-def _bases(text: str) -> int | tuple[int, ...]:
-    if not re.fullmatch(r"[01](,[01])*", text):
-        raise argparse.ArgumentTypeError(f"expected 0 or 1, or one for each mode, not {text!r}")
-    return tuple(map(int, text.split(","))) if "," in text else int(text)
-
-
-def _names(text: str) -> list[str]:
-    """A list with commas, in which a name that holds one is quoted."""
-    try:
-        return next(csv.reader([text], skipinitialspace=True), [])
-    except csv.Error:
-        raise argparse.ArgumentTypeError(f"expected names and commas, not {text!r}") from None
 
 
 class _FileFlag(NamedTuple):
@@ -78,15 +31,17 @@ class _FileFlag(NamedTuple):
 
 # The options of `read` that can differ from file to file.
 FILE_FLAGS = {
-    "index_base": _FileFlag("0|1", "the first coordinate; or one a mode, as 1,1,0", _bases),
+    "index_base": _FileFlag("0|1", "the first coordinate; or one a mode, as 1,1,0", values.bases),
     "order": _FileFlag("C|F", "the order of a matrix file with one value a line"),
     "variable": _FileFlag("ARRAY", "the array to take from a .npz or .mat file"),
     "encoding": _FileFlag("CODEC", "of text that is not UTF-8, such as cp1252"),
     "labels": _FileFlag("FILE", "the labels of the modes, from a JSON or .npz file"),
-    "columns": _FileFlag("A,B", "the columns of a table that become modes (default all)", _names),
+    "columns": _FileFlag(
+        "A,B", "the columns of a table that become modes (default all)", values.names
+    ),
     "value": _FileFlag("COLUMN", "the column of a table to sum; without it, rows are counted"),
-    "names": _FileFlag("A,B", "names for a table that has no row of them", _names),
-    "same_labels": _FileFlag("A,B", "columns that share one list of labels", _names),
+    "names": _FileFlag("A,B", "names for a table that has no row of them", values.names),
+    "same_labels": _FileFlag("A,B", "columns that share one list of labels", values.names),
     "separator": _FileFlag(
         "CHARACTER",
         "between the cells of a table, or 'tab'",
@@ -102,7 +57,7 @@ SAMPLE_FLAGS = ("separator", "decimal", "missing", "encoding", "variable", "inde
 def _add_reading(parser: argparse.ArgumentParser, note: str | None = None) -> None:
     add = parser.add_argument_group("reading files", note).add_argument
     if note is None:
-        add("--shape", metavar="IxJxK", type=_extents, help="if the file does not state it")
+        add("--shape", metavar="IxJxK", type=values.extents, help="if the file does not state it")
     for option, flag in FILE_FLAGS.items():
         spelled = "--" + option.replace("_", "-")
         add(spelled, metavar=flag.metavar, help=flag.help, action="append", default=[])
@@ -114,7 +69,7 @@ def _add_progress(add: Callable[..., object]) -> None:
     add(
         "--progress",
         action=argparse.BooleanOptionalAction,
-        help="show a bar during a long read; by default, on a terminal",
+        help="show a bar during long work; by default, on a terminal",
     )
 
 
@@ -132,13 +87,13 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
 
 def _add_target(add: Callable[..., object]) -> None:
     add("--target", choices=("cpu",), default="cpu", help="where to run")
-    add("--threads", metavar="N", type=_count, help="by default, all usable cores")
+    add("--threads", metavar="N", type=values.count, help="by default, all usable cores")
 
 
 def _order(text: str) -> int:
     if text in ("C", "F"):
         raise argparse.ArgumentTypeError("for the order of a matrix file, write --matrix-order")
-    return _count(text)
+    return values.count(text)
 
 
 def _add_moment(parser: argparse.ArgumentParser) -> None:
@@ -156,7 +111,7 @@ def _add_moment(parser: argparse.ArgumentParser) -> None:
     add(
         "--columns",
         metavar="A,B",
-        type=_names,
+        type=values.names,
         help="names, numbers from 0, or ranges such as 0:11, which ends at 10",
     )
     add(
@@ -176,7 +131,12 @@ def _add_moment(parser: argparse.ArgumentParser) -> None:
         flag = FILE_FLAGS[option]
         add("--" + option.replace("_", "-"), metavar=flag.metavar, help=flag.help, type=flag.parse)
     add("--matrix-order", choices=("C", "F"), help=FILE_FLAGS["order"].help)
-    add("--shape", metavar="IxJ", type=_extents, help="of a list of entries that does not state it")
+    add(
+        "--shape",
+        metavar="IxJ",
+        type=values.extents,
+        help="of a list of entries that does not state it",
+    )
     _add_progress(add)
 
 
@@ -184,12 +144,16 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="PROGRAM", help="statements in the tensor language")
     add(
-        "operands", metavar="NAME=VALUE", nargs="*", type=_pair, help="a file, a number or 'random'"
+        "operands",
+        metavar="NAME=VALUE",
+        nargs="*",
+        type=values.pair,
+        help="a file, a number or 'random'",
     )
     add(
         "--size",
         metavar="INDEX=N",
-        type=_sizes,
+        type=values.sizes,
         action="extend",
         default=[],
         help="an extent that no file gives",
@@ -197,7 +161,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add(
         "--shape",
         metavar="NAME=IxJxK",
-        type=_named_extents,
+        type=values.named_extents,
         action="append",
         default=[],
         help="the shape of a file that does not state it",
@@ -205,7 +169,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add(
         "--format",
         metavar="NAME=FORMAT",
-        type=_pair,
+        type=values.pair,
         action="append",
         default=[],
         help="overrule the planner, as in X=csf",
@@ -222,8 +186,10 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         help="the type of random operands and of real files",
     )
     _add_target(add)
-    add("--memory-limit", metavar="BYTES", type=_byte_count, help="for temporaries and copies")
-    add("--seed", metavar="N", type=_count, default=0, help="for random operands (default 0)")
+    add(
+        "--memory-limit", metavar="BYTES", type=values.byte_count, help="for temporaries and copies"
+    )
+    add("--seed", metavar="N", type=values.count, default=0, help="for random operands (default 0)")
     _add_reading(parser, "A value may start with NAME=, to apply to one operand.")
 
 
@@ -256,7 +222,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     run.add_argument(
         "--repeat",
         metavar="N",
-        type=_count,
+        type=values.count,
         default=1,
         help="call N times, and report the first call and the fastest",
     )
@@ -270,9 +236,14 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--source", dest="code", action="store_true", help="print the generated code"
     )
 
+    for name, purpose in PURPOSES.items():
+        add_decomposition(fit := command(name, purpose), name)
+        _add_target(fit.add_argument)
+        _add_reading(fit)
+
     _add_moment(command("moment", "compute a moment or cumulant tensor of samples"))
 
-    info = command("info", "describe tensor files, or with none, this machine")
+    info = command("info", "describe tensor and model files, or with none, this machine")
     info.add_argument("files", metavar="FILE", nargs="*")
     _add_reading(info)
 

@@ -7,9 +7,12 @@ import sys
 import time
 
 from tcompiler import __version__
+from tcompiler.algorithms.models.model import Model
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.cli import report
+from tcompiler.cli.decompositions import decompose
 from tcompiler.cli.files import file_options, in_type, read_file
+from tcompiler.cli.model_report import describe_model, model_heading
 from tcompiler.cli.moments import moment as moment
 from tcompiler.cli.operands import by_name, load_operands
 from tcompiler.errors import Error, InvalidValue
@@ -25,6 +28,8 @@ from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import available_bytes, format_bytes
 from tcompiler.storage.elements import ELEMENT_TYPES
 from tcompiler.storage.tensor import SparseTensor
+
+cp = gcp = tucker = decompose
 
 
 def _kernel(arguments: argparse.Namespace, reproducible: bool = False) -> Kernel:
@@ -126,6 +131,12 @@ def convert(arguments: argparse.Namespace) -> None:
             raise InvalidValue(f"{source} has no labels; leave out --save-labels")
         if arguments.format == "dense" or not (kind and kind.holds_labels):
             tensor = tensor.with_labels(None)
+    if isinstance(tensor, Model) and arguments.format is not None:
+        tensor = tensor.to_dense()
+    elif isinstance(tensor, Model) and (
+        arguments.dtype or not (kind and tensor._KIND in kind.write_saved)
+    ):
+        raise InvalidValue(f"{source} is a model; to multiply it out, add --format dense")
     if arguments.dtype is not None:
         tensor = in_type(tensor, arguments.dtype)
     if arguments.format is not None:
@@ -133,13 +144,15 @@ def convert(arguments: argparse.Namespace) -> None:
     write(path, tensor, layout=arguments.layout)
     if arguments.save_labels is not None and labels is not None:
         write_labels(arguments.save_labels, labels)
-    print(f"{path}: {report.heading(tensor)}", file=sys.stderr)
+    heading = model_heading if isinstance(tensor, Model) else report.heading
+    print(f"{path}: {heading(tensor)}", file=sys.stderr)
 
 
 def info(arguments: argparse.Namespace) -> None:
     options = file_options(arguments, {path: path for path in arguments.files})
     for path in arguments.files:
-        print(report.describe_file(path, read_file(path, options[path], arguments.shape)))
+        found = read_file(path, options[path], arguments.shape)
+        print((describe_model if isinstance(found, Model) else report.describe_file)(path, found))
     if not arguments.files:
         cpu = processor()
         print(f"tcompiler {__version__}")

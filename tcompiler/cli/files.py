@@ -13,6 +13,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.file_formats import FILE_FORMATS, named_by
 from tcompiler.io.label_files import read_labels
+from tcompiler.io.saved import Saveable
 from tcompiler.ir.checks import normal_name
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
@@ -51,8 +52,17 @@ def file_options(
 
 
 def read_file(path: str, options: Mapping[str, Any], shape: tuple[int, ...] | None) -> Any:
-    labels = read_labels(options["labels"]) if "labels" in options else None
+    labels = read_labels(options["labels"]) if options.get("labels") is not None else None
     return read(path, **{**options, "labels": labels, "shape": shape})
+
+
+def read_tensor(path: str, options: Mapping[str, Any], shape: tuple[int, ...] | None) -> Any:
+    if isinstance(tensor := read_file(path, options, shape), Saveable):
+        raise InvalidValue(
+            f"{path} is a model; take a part of it with --variable factor_0, "
+            "or multiply it out with: tcompiler convert --format dense"
+        )
+    return tensor
 
 
 def _takes(path: str, option: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tcompiler.cli.files import file_options, in_type, read_file
+from tcompiler.cli.files import file_options, in_type, read_tensor
 from tcompiler.cli.labels import result_labels
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
@@ -52,7 +52,7 @@ def load_operands(
     for name, text in texts.items():
         if name in paths:
             start = time.perf_counter()
-            tensor = read_file(text, options[name], shapes.get(name))
+            tensor = read_tensor(text, options[name], shapes.get(name))
             is_real = arguments.dtype and tensor.dtype.kind == "f"
             operands[name] = in_type(tensor, arguments.dtype) if is_real else tensor
             seconds[f"read {name}"] = time.perf_counter() - start

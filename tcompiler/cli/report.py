@@ -129,17 +129,21 @@ def describe_file(path: str, tensor: Any) -> str:
             f"the fullest with {counts.max(initial=0):,} entries"
         )
         if labels:
-            lines.append(f"    {quoted(labels[mode][0])}: {_some_labels(labels[mode][1])}")
+            lines.append(f"    {quoted(labels[mode][0])}: {some_labels(labels[mode][1])}")
     return "\n".join(lines)
 
 
-def _some_labels(labels: Array) -> str:
+def some_labels(labels: Array) -> str:
     """The first few and the last."""
     shown = labels if len(labels) <= _LABELS_SHOWN else labels[[*range(_LABELS_SHOWN - 2), -1]]
-    texts = [str(label) if labels.dtype.kind in "biufM" else quoted(str(label)) for label in shown]
+    texts = [label_text(label) for label in shown]
     if len(shown) < len(labels):
         texts.insert(-1, "...")
     return ", ".join(texts)
+
+
+def label_text(label: Any) -> str:
+    return str(label) if np.asarray(label).dtype.kind in "biufM" else quoted(str(label))
 
 
 def describe_times(title: str, seconds: Mapping[str, float]) -> str:

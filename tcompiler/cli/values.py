@@ -1,0 +1,61 @@
+"""The values of flags, from their text."""
+
+import argparse
+import csv
+import re
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (sign and name.strip() and value):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name.strip(), value
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,19}\s*", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def sizes(text: str) -> list[tuple[str, int]]:
+    return [(name, count(value)) for name, value in map(pair, text.split(","))]
+
+
+def extents(text: str) -> tuple[int, ...]:
+    return tuple(map(count, re.split("[,x]", text)))
+
+
+def named_extents(text: str) -> tuple[str, tuple[int, ...]]:
+    name, shape = pair(text)
+    return name, extents(shape)
+
+
+def byte_count(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) ?([kmgt]?)b?", text.lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500MB, not {text!r}")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def bases(text: str) -> int | tuple[int, ...]:
+    if not re.fullmatch(r"[01](,[01])*", text):
+        raise argparse.ArgumentTypeError(f"expected 0 or 1, or one for each mode, not {text!r}")
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
+def names(text: str) -> list[str]:
+    """A list with commas, in which a name that holds one is quoted."""
+    try:
+        return next(csv.reader([text], skipinitialspace=True), [])
+    except csv.Error:
+        raise argparse.ArgumentTypeError(f"expected names and commas, not {text!r}") from None
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, not {text!r}") from None
