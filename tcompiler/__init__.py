@@ -84,8 +84,8 @@ __all__ = [
     "cumulant",
     "einsum",
     "evaluate",
-    "gcp",
     "fold",
+    "gcp",
     "grad",
     "hadamard",
     "inner",
@@ -120,8 +120,8 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
     from tcompiler.algorithms.einsum import einsum
-    from tcompiler.algorithms.gcp.decompose import gcp
     from tcompiler.algorithms.files import read
+    from tcompiler.algorithms.gcp.decompose import gcp
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel
     from tcompiler.algorithms.models.tucker import TuckerModel

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import os
 import sys
 import time
@@ -45,6 +46,10 @@ def decompose(arguments: argparse.Namespace) -> None:
     paths = {"X": arguments.input}
     if options.get("mask") not in (None, *_MASKS):
         paths["mask"] = arguments.mask
+    for flag in ("labels", "value"):
+        # These are not for the mask, unless they say so.
+        texts = getattr(arguments, flag)
+        texts[:] = [text if text.startswith(("X=", "mask=")) else f"X={text}" for text in texts]
     reading = file_options(arguments, paths)
     X, labels = _labelled_tensor(arguments, reading["X"])
     if "mask" in paths:
@@ -111,15 +116,12 @@ def _mask_in_file(
     arguments: argparse.Namespace, options: dict[str, Any], shape: tuple[int, ...], labels: _Labels
 ) -> Any:
     """A table lists the observed cells, by the labels of the data."""
-    options = options | {"labels": None}
     if not _is_table(arguments.mask, options):
         mask = read_tensor(arguments.mask, options, shape)
         _check_same_labels(getattr(mask, "labels", None), labels, "--mask")
         return mask
     if labels is None:
         raise InvalidValue("--mask is a table, and the data has no labels; give --labels FILE")
-    if not any(text.startswith("mask=") for text in arguments.value):
-        options["value"] = None
     options |= {"labels": labels, "columns": options.get("columns") or list(labels)}
     table = tcompiler.read(arguments.mask, **options)
     return sparse(table.coords, table.values != 0, table.shape)
@@ -137,7 +139,7 @@ def _finite(X: Any) -> Array | None:
         return mask
     if not (gaps := ~np.isfinite(X.values)).any():
         return None
-    require(int(np.prod(X.shape, dtype=object)), "a mask of every cell")
+    require(math.prod(X.shape), "a mask of every cell")
     mask = np.ones(X.shape, bool)
     mask[tuple(column[gaps] for column in X.coords)] = False
     return mask
