@@ -49,7 +49,10 @@ _HOMES = {
     "outer": "algorithms.tenalg.products",
     "procrustes": "algorithms.tenalg.proximal",
     "read": "algorithms.files",
+    "power_method": "algorithms.tucker.power",
+    "read": "io",
     "reference": "kernel.oracle",
+    "robust_pca": "algorithms.tucker.robust",
     "soft_thresholding": "algorithms.tenalg.proximal",
     "sparse": "storage.tensor",
     "svd_thresholding": "algorithms.tenalg.proximal",
@@ -97,9 +100,11 @@ __all__ = [
     "mttkrp",
     "multi_mode_dot",
     "outer",
+    "power_method",
     "procrustes",
     "read",
     "reference",
+    "robust_pca",
     "soft_thresholding",
     "sparse",
     "svd_thresholding",
@@ -133,6 +138,8 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
     from tcompiler.algorithms.tenalg.reshaping import fold, unfold, vectorize
     from tcompiler.algorithms.tucker.decomposition import tucker
+    from tcompiler.algorithms.tucker.power import power_method
+    from tcompiler.algorithms.tucker.robust import robust_pca
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.errors import Error
     from tcompiler.io import write

@@ -19,6 +19,7 @@ from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.modes import checked_mode
 from tcompiler.algorithms.tucker.hooi import HOOI
+from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue, OutOfMemory
@@ -55,9 +56,7 @@ def tucker(
     run = Programs(checked_target(target))
     limit, tol = checked_count(max_iters, "max_iters", 0), checked_number(tol, "tol")
     seed, nonnegative = checked_seed(seed), checked_flag(nonnegative, "nonnegative")
-    if nonnegative:
-        raise InvalidValue("nonnegative is not available yet")
-    data = checked_data(X, target=target)
+    data = checked_data(X, target=target, dtype=np.dtype(np.float64) if nonnegative else None)
     by_mode = _checked_ranks(ranks, _checked_modes(modes, len(data.shape)), data)
     if isinstance(init, str):
         init = checked_choice(init, "init", ("svd", "random"))
@@ -73,7 +72,7 @@ def tucker(
         "nonnegative": nonnegative,
     }
     return loop.run(
-        lambda: HOOI(run, data, by_mode, tol, start),
+        lambda: (NonNegative if nonnegative else HOOI)(run, data, by_mode, tol, start),
         data,
         name="tucker",
         options=options,

@@ -32,22 +32,15 @@ class HOOI(Sweeps):
         self.factors = serially(lambda: completed(run, data, {n: ranks[n] for n in later}, start))
 
     def sweep(self) -> float:
-        run, tensor, factors = self.run, self.data.tensor, self.factors
+        factors = self.factors
         for mode, rank in self.ranks.items():
             # Let go of one product before the next is made.
-            product = matrix = None
-            product = self.products.without(mode, self.sweeps, factors)
-            if product is None:
-                others = {n: factors[n] for n in self.ranks if n != mode}
-                matrix = Unfolding(run, tensor, (mode,), others)
-            else:
-                matrix = Unfolding(run, product, (mode,))
+            matrix = None
+            matrix = self.unfolding(mode)
             factors[mode] = left_vectors(matrix, rank, factors[mode] if self.sweeps else None)
-        if product is None:
-            self.core = run.contracted(tensor, {n: factors[n] for n in self.ranks})
-        else:
-            self.core = run.contracted(product, {mode: factors[mode]})
-        return self.fit_of(self.core, factors, run.squared_norm(self.core))
+        assert matrix is not None
+        self.core = matrix.projected(factors[mode])
+        return self.fit_of(self.core, factors, self.run.squared_norm(self.core))
 
     def model(self) -> TuckerModel:
         core, factors, fit = (self.core, self.factors, self.fit) if self.sweeps else self._start()

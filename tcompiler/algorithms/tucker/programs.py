@@ -15,7 +15,7 @@ from tcompiler.kernel.kernel import Kernel
 from tcompiler.native import blas
 
 # Widens a product to double precision.
-ONE = np.float64(1)
+_ONE = np.float64(1)
 
 T = TypeVar("T")
 
@@ -42,13 +42,22 @@ class Programs:
         """The planner's price of a call."""
         return self.kernel(source).plan(**operands)._plan.seconds
 
+    def cellwise(self, expression: str, /, **operands: Any) -> Any:
+        """In `expression`, `X[]` is a cell of X. The first operand has the shape of the result."""
+        return self(_with_subscripts(f"Y[] = {expression}", operands), **operands)
+
+    def total(self, expression: str, /, **operands: Any) -> float:
+        """The sum of a `cellwise` expression, in double precision."""
+        source = _with_subscripts(f"Y = sum[](one * ({expression}))", operands)
+        return float(local(self(source, one=_ONE, **operands)))
+
     def squared_norm(self, X: Any) -> float:
-        """Summed in double precision."""
-        every = subscripts(len(X.shape))
-        return float(local(self(f"Y = sum[{every}]((X[{every}] * one)^2)", X=X, one=ONE)))
+        return self.total("(X[] * one)^2", X=X)
 
     def contracted(self, X: Any, factors: Mapping[int, Any]) -> Any:
         """`X` times the transpose of each factor, along its mode."""
+        if not factors:
+            return X
         return self(contraction(len(X.shape), tuple(factors)), X=X, **named(factors))
 
     def expanded(self, G: Any, factors: Mapping[int, Any]) -> Any:
@@ -56,6 +65,10 @@ class Programs:
         order = len(G.shape)
         source = f"Y[{subscripts(order)}] = {expansion('G', order, factors)}"
         return self(source, G=G, **named(factors))
+
+
+def _with_subscripts(source: str, operands: Mapping[str, Any]) -> str:
+    return source.replace("[]", f"[{subscripts(len(next(iter(operands.values())).shape))}]")
 
 
 def subscripts(order: int, ranked: Iterable[int] = ()) -> str:

@@ -46,13 +46,13 @@ def left_vectors(matrix: Unfolding, count: int, guess: Any = None) -> Any:
         return lanczos_vectors(matrix, count, guess)
     require(4 * 8 * side**2, f"the singular vectors of a mode of extent {height:,}")
     if side == height:
-        return matrix.block(_eigenpairs(matrix, count)[1])
+        return matrix.block(eigenpairs(matrix, count)[1])
     return _from_right_vectors(matrix, count)
 
 
 def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
     other, epsilon = matrix.transposed(), float(np.finfo(matrix.dtype).eps)
-    values, vectors = _eigenpairs(other, min(count, other.height))
+    values, vectors = eigenpairs(other, min(count, other.height))
     known = int(np.count_nonzero(values > values[0] * epsilon**2))
     scaled = np.zeros((other.height, count))
     scaled[:, :known] = vectors[:, :known] / np.sqrt(values[:known])
@@ -62,8 +62,8 @@ def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
     return orthonormal(matrix.run, left)
 
 
-def _eigenpairs(matrix: Unfolding, count: int) -> tuple[Array, Array]:
-    """The largest of the Gram matrix.
+def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array, Array]:
+    """The largest of the Gram matrix, which are accurate if their values are above `least`.
 
     Squaring loses the values that are small beside the largest. If those are wanted, the Gram
     matrix is taken again in the space that is left, where they are the large ones.
@@ -71,8 +71,9 @@ def _eigenpairs(matrix: Unfolding, count: int) -> tuple[Array, Array]:
     epsilon, done = float(np.finfo(matrix.dtype).eps), 0
     values, vectors = _descending(matrix.gram())
     while values[done] > epsilon**2 * values[0]:
-        done += int(np.count_nonzero(values[done:] > epsilon**0.5 * values[done]))
-        if done >= count:
+        resolved = epsilon**0.5 * values[done]
+        done += int(np.count_nonzero(values[done:] > resolved))
+        if done >= count or resolved <= least:
             break
         values[done:], turn = _descending(matrix.gram_in(vectors)[done:, done:])
         vectors[:, done:] = vectors[:, done:] @ turn

@@ -9,9 +9,9 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
-from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.tucker.products import Products
-from tcompiler.algorithms.tucker.programs import ONE, Programs, serially, subscripts
+from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.unfolding import Unfolding
 
 
 class Sweeps(abc.ABC):
@@ -27,6 +27,14 @@ class Sweeps(abc.ABC):
     @abc.abstractmethod
     def sweep(self) -> float:
         """Update each factor and the core, and give the fit."""
+
+    def unfolding(self, mode: int) -> Unfolding:
+        """Of the data times the other modes' factors."""
+        product = self.products.without(mode, self.sweeps, self.factors)
+        if product is not None:
+            return Unfolding(self.run, product, (mode,))
+        others = {n: self.factors[n] for n in self.ranks if n != mode}
+        return Unfolding(self.run, self.data.tensor, (mode,), others)
 
     def step(self) -> Record:
         fit = serially(self.sweep)
@@ -57,8 +65,6 @@ class Sweeps(abc.ABC):
         left = 1 - explained / data.squared_norm
         if not data.is_sparse and left < np.finfo(data.dtype).eps ** 0.5:
             # Too few digits survive that subtraction.
-            every = subscripts(len(data.shape))
-            source = f"Y = sum[{every}](((X[{every}] - M[{every}]) * one)^2)"
-            M = self.run.expanded(core, factors)
-            left = float(local(self.run(source, X=data.tensor, M=M, one=ONE))) / data.squared_norm
+            M = self.run.expanded(core, {mode: factors[mode] for mode in self.ranks})
+            left = self.run.total("((X[] - M[]) * one)^2", X=data.tensor, M=M) / data.squared_norm
         return 1 - math.sqrt(max(left, 0))

@@ -74,6 +74,25 @@ class Unfolding:
         source = f"Y[{_listed('i', self.rows)},s] = {self._entry} * V[{inner},s]"
         return self.run(source, X=self.tensor, V=block, **named(self.factors))
 
+    def times_slices(self, other: Any) -> Any:
+        """A times the transposed unfolding of `other`, which differs in that one mode alone."""
+        (mode,) = self.rows
+        slices = subscripts(len(other.shape), [*self.factors, mode])
+        source = f"Y[i{mode},r{mode}] = {self._entry} * G[{slices}]"
+        return self.run(source, X=self.tensor, G=other, **named(self.factors))
+
+    def projected(self, factor: Any) -> Any:
+        """The transpose of `factor` times A, as a tensor."""
+        (mode,) = self.rows
+        return self.run.contracted(self.tensor, {**self.factors, mode: factor})
+
+    def rows_mixed(self, square: Array) -> Any:
+        """A square matrix times A, as a tensor."""
+        order, shape = len(self.tensor.shape), self.row_shape * 2
+        mixer = f"W[{_listed('r', self.rows)},{_listed('i', self.rows)}]"
+        source = f"Y[{subscripts(order, self.rows)}] = {mixer} * {self._entry}"
+        return self.run(source, X=self.tensor, W=square.astype(self.dtype).reshape(shape))
+
     def squared_times(self, block: Any) -> Any:
         """A times its transpose times a block."""
         order, rows = len(self.tensor.shape), _listed("i", self.rows)
