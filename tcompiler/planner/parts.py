@@ -80,6 +80,7 @@ def computing(problem: Problem, expr: Expr, room: float = 0.0) -> Problem:
         (index for index in problem.owners if index in expr.free),
         key=lambda index: results.index(index) if index in results else -1,
     )
+    indices = _as_in_largest(problem, expr, indices)
     reserved = problem.reserved | {problem.destination.target.name}
     name = fresh_name("T'", [*problem.setting.tensors, *reserved])
     target = Access(name, tuple(indices), type_of(expr))
@@ -88,6 +89,25 @@ def computing(problem: Problem, expr: Expr, room: float = 0.0) -> Problem:
     part = replace(problem, destination=Destination(target, shape, symmetry=symmetry), expr=expr)
     room = max(room, stored_cells(whole) if whole.symmetry else 0.0)
     return temporary(replace(part, reserved=reserved), room)
+
+
+def _as_in_largest(problem: Problem, expr: Expr, indices: list[str]) -> list[str]:
+    """Indices that a later step sums keep their places among those of the largest dense operand.
+
+    Neighbours can then be flattened in both tensors.
+    """
+    read = [access for access in accesses(expr) if access.is_plain]
+    if problem.can_be_absent or problem.destination.symmetry or len(indices) < 3 or not read:
+        return indices
+    largest = max(read, key=lambda access: count_cells(problem.tensor(access).shape))
+    steps = dict(zip(largest.subscripts, map(abs, problem.tensor(largest).strides), strict=False))
+    moved = [i for i in indices if i in steps and i not in problem.destination.target.free]
+    order = [index for index in indices if index not in moved]
+    for index in moved:
+        outside = [n + 1 for n, other in enumerate(order) if steps.get(other, -1) > steps[index]]
+        inside = [n for n, other in enumerate(order) if steps.get(other, math.inf) <= steps[index]]
+        order.insert((inside or outside[-1:] or [0])[0], index)
+    return order
 
 
 def remainder(problem: Problem, part: Part, value: Access) -> Problem:
