@@ -50,7 +50,6 @@ _HOMES = {
     "procrustes": "algorithms.tenalg.proximal",
     "read": "algorithms.files",
     "power_method": "algorithms.tucker.power",
-    "read": "io",
     "reference": "kernel.oracle",
     "robust_pca": "algorithms.tucker.robust",
     "soft_thresholding": "algorithms.tenalg.proximal",

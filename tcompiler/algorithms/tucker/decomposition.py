@@ -56,7 +56,8 @@ def tucker(
     run = Programs(checked_target(target))
     limit, tol = checked_count(max_iters, "max_iters", 0), checked_number(tol, "tol")
     seed, nonnegative = checked_seed(seed), checked_flag(nonnegative, "nonnegative")
-    data = checked_data(X, target=target, dtype=np.dtype(np.float64) if nonnegative else None)
+    dtype = np.dtype(np.float64) if nonnegative else None
+    data = checked_data(X, target=target, dtype=dtype, rescale=True)
     by_mode = _checked_ranks(ranks, _checked_modes(modes, len(data.shape)), data)
     if isinstance(init, str):
         init = checked_choice(init, "init", ("svd", "random"))
@@ -132,6 +133,9 @@ def _given(init: Any, data: Data, ranks: Mapping[int, int], nonnegative: bool) -
     """A factor that is None is left to the higher-order SVD."""
     if isinstance(init, TuckerModel) and init.modes != tuple(ranks):
         raise InvalidValue(f"init reduces the modes {init.modes}, not {tuple(ranks)}")
+    if isinstance(init, tuple) and len(init) == 2 and isinstance(init[1], list):
+        # A core and factors, as TensorLy gives them.
+        init = init[1]
     factors = getattr(init, "factor_matrices", getattr(init, "factors", init))
     shapes = [(data.shape[mode], rank) for mode, rank in ranks.items()]
     missing = []

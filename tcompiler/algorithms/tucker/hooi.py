@@ -52,7 +52,7 @@ class HOOI(Sweeps):
             signs = np.where(flipped, -1, 1).astype(factor.dtype)
             matrices.append(factor * signs)
             core = core * signs.reshape(-1, *[1] * (core.ndim - mode - 1))
-        return TuckerModel(core, matrices, tuple(self.ranks), fit=fit)
+        return TuckerModel(core * self.data.scale, matrices, tuple(self.ranks), fit=fit)
 
     def _start(self) -> tuple[Any, dict[int, Any], float]:
         def projected() -> tuple[Any, dict[int, Any], float]:

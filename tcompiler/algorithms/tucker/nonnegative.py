@@ -13,7 +13,7 @@ from tcompiler.algorithms.cp.updates import Hals
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
-from tcompiler.algorithms.tucker.blocks import inner, mixed
+from tcompiler.algorithms.tucker.blocks import inner
 from tcompiler.algorithms.tucker.hooi import completed
 from tcompiler.algorithms.tucker.programs import Programs, serially
 from tcompiler.algorithms.tucker.sweeps import Sweeps
@@ -61,13 +61,8 @@ class NonNegative(Sweeps):
         for mode in self.ranks:
             matrix = self.unfolding(mode)
             weighted = run.contracted(core, {n: grams[n] for n in self.ranks if n != mode})
-            # With the core's slices scaled down, squares of large data do not overflow.
-            gram = (
-                local(Unfolding(run, weighted, (mode,)).times_slices(core)) / self.data.squared_norm
-            )
-            wanted = mixed(
-                run, matrix.times_slices(core), np.eye(len(gram)) / self.data.squared_norm
-            )
+            gram = local(Unfolding(run, weighted, (mode,)).times_slices(core))
+            wanted = matrix.times_slices(core)
             updated = self._updates[mode](0, [factors[mode]], wanted, gram)
             factors[mode], lengths = self._normalised(updated, factors[mode])
             core = run.contracted(core, {mode: np.diag(lengths)})
@@ -86,7 +81,9 @@ class NonNegative(Sweeps):
 
     def model(self) -> TuckerModel:
         factors = [self.factors[mode] for mode in self.ranks]
-        return TuckerModel(self.core, factors, tuple(self.ranks), fit=self.fit)
+        return TuckerModel(
+            local(self.core) * self.data.scale, factors, tuple(self.ranks), fit=self.fit
+        )
 
 
 class _CoreProblem:

@@ -65,7 +65,7 @@ def power_method(
         data = checked_data(packed_of(X).reshape(-1), target=target, least_modes=1)
         tensor, norm = X, math.sqrt(run.once.squared_norm(X))
     else:
-        data = checked_data(X, target=target)
+        data = checked_data(X, target=target, rescale=True)
         tensor, norm = data.tensor, data.norm
     rank = checked_rank(rank, tensor.shape)
     require(4 * restarts * sum(tensor.shape) * data.dtype.itemsize, f"{restarts:,} restarts")
@@ -85,7 +85,7 @@ def power_method(
         "seed": seed,
     }
     return loop.run(
-        lambda: _Deflation(run, tensor, data.dtype, norm, options),
+        lambda: _Deflation(run, tensor, data, norm, options),
         data,
         name="power_method",
         options=options,
@@ -126,9 +126,10 @@ class _Deflation:
     """
 
     def __init__(
-        self, run: Programs, tensor: Any, dtype: Any, norm: float, options: dict[str, Any]
+        self, run: Programs, tensor: Any, data: Data, norm: float, options: dict[str, Any]
     ) -> None:
-        self.run, self.tensor, self.dtype, self.norm = run, tensor, dtype, norm
+        self.run, self.tensor, self.dtype, self.norm = run, tensor, data.dtype, norm
+        self.scale, dtype = data.scale, data.dtype
         self.restarts, self.iterations = options["restarts"], options["max_iters"]
         self.rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
         self.tol = options["tol"] and max(options["tol"], self.rounding)
@@ -229,5 +230,5 @@ class _Deflation:
 
     def model(self) -> CPModel:
         factors = self.factors * (self.order if self.symmetric else 1)
-        weights = (self.weights * self.norm).astype(self.dtype)
+        weights = (self.weights * self.norm * self.scale).astype(self.dtype)
         return CPModel(weights, [local(factor).copy() for factor in factors], fit=self._fit())

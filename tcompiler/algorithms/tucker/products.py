@@ -14,11 +14,13 @@ Modes: TypeAlias = tuple[int, ...]
 Path: TypeAlias = tuple[Modes, ...]
 # A path for each update, over as many sweeps as it takes to repeat.
 Schedule: TypeAlias = tuple[Path, ...]
+# Of contracting a group of modes, once some others are done.
+Price: TypeAlias = Callable[[frozenset[int], Modes], float]
 
 # With fewer multiply-adds in a pass, asking the planner takes longer than a better choice saves.
 _WORTH_PRICING = 5e7
-# More sharing needs more kernels, and so must gain this much.
-_MARGIN = 0.95
+# Sharing across sweeps needs more plans, and so a pass of this size and a gain of this much.
+_WORTH_ROLLING, _MARGIN = 2e6, 0.95
 _MOST_CUTS = 3
 # A sparse tensor's product is formed if it has no more cells than this, or, if it has several whole
 # modes, than so many for each entry.
@@ -95,11 +97,12 @@ def _schedule(
 
     trees = [tuple(_tree(modes, cut)) for cut in range(1, len(modes))]
     trees = sorted(trees, key=lambda tree: _price(tree, counted))[:_MOST_CUTS]
-    if math.prod(shape) * min(ranks.values()) < _WORTH_PRICING:
-        return min(trees[0], apart, key=lambda schedule: _price(schedule, counted))
-    best = min(*trees, apart, key=lambda schedule: _price(schedule, priced))
+    work = math.prod(shape) * min(ranks.values())
+    price: Price = counted if work < _WORTH_PRICING else priced
+    best = min(*trees, apart, key=lambda schedule: _price(schedule, price))
     rolling = tuple(_rolling(modes))
-    return rolling if _price(rolling, priced) < _MARGIN * _price(best, priced) else best
+    rolls = work > _WORTH_ROLLING and _price(rolling, price) < _MARGIN * _price(best, price)
+    return rolling if rolls else best
 
 
 def _groups(modes: Any) -> Path:
@@ -123,7 +126,7 @@ def _rolling(modes: Modes) -> Iterator[Path]:
         yield from (((modes[newest],), *path) for path in _tree(others))
 
 
-def _price(schedule: Schedule, price: Callable[[frozenset[int], Modes], float]) -> float:
+def _price(schedule: Schedule, price: Price) -> float:
     """Of an average update."""
     total = 0.0
     for before, path in zip(((), *schedule), schedule, strict=False):

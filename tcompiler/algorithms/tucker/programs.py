@@ -15,7 +15,7 @@ from tcompiler.kernel.kernel import Kernel
 from tcompiler.native import blas
 
 # Widens a product to double precision.
-_ONE = np.float64(1)
+_ONE = np.ones(())
 
 T = TypeVar("T")
 
@@ -68,13 +68,16 @@ class Programs:
 
 
 def _with_subscripts(source: str, operands: Mapping[str, Any]) -> str:
-    return source.replace("[]", f"[{subscripts(len(next(iter(operands.values())).shape))}]")
+    return source.replace("[]", f"[{_every(len(next(iter(operands.values())).shape))}]")
 
 
 def subscripts(order: int, ranked: Iterable[int] = ()) -> str:
     """Mode n has the index i<n>, or r<n> once it is reduced to its rank."""
     reduced = set(ranked)
     return ",".join(f"{'r' if mode in reduced else 'i'}{mode}" for mode in range(order))
+
+
+_every = functools.cache(subscripts)
 
 
 def times_factors(modes: Iterable[int]) -> str:

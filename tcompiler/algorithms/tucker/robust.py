@@ -4,10 +4,11 @@ It minimises a weighted sum of the nuclear norms of the unfoldings of L, plus th
 L + S = X at the observed cells. ADMM keeps a copy of L for each unfolding.
 """
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from tcompiler.algorithms.fitting.arguments import checked_count, checked_number
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.algorithms.models.model import Model
 from tcompiler.algorithms.tucker.programs import Programs, serially
 from tcompiler.algorithms.tucker.singular import eigenpairs
 from tcompiler.algorithms.tucker.unfolding import Unfolding
@@ -26,6 +26,9 @@ from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.native.memory import Array, require
 
+# A matrix has the weight of principal component pursuit. A tensor's unfoldings, being long and thin,
+# recover planted parts most often with this share of it.
+_TENSOR_SHARE = 0.5
 # The step changes by a factor when one residual is so many times the other.
 _IMBALANCE, _STEP_FACTOR = 3.0, 1.5
 # ADMM is sure to converge once it has stopped changing.
@@ -34,11 +37,14 @@ _ROUNDINGS, _TINY = 32, 1e-300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustParts(Model):
+class RobustParts:
     """The result of `robust_pca`, which unpacks as `low_rank, outliers`."""
 
     low_rank: Array
     outliers: Array
+    history: list[Record] = field(default_factory=list)
+    stopped: str | None = None
+    labels: dict[str, Array] | None = None
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.low_rank, self.outliers))
@@ -68,15 +74,17 @@ def robust_pca(
     """
     run, limit = Programs(checked_target(target)), checked_count(max_iters, "max_iters", 0)
     penalty, tol = checked_number(penalty, "penalty", positive=True), checked_number(tol, "tol")
-    data = checked_data(X, mask, target=target)
+    data = checked_data(X, mask, target=target, rescale=True)
     if data.is_sparse:
         raise InvalidType(
             "robust_pca gives two dense tensors, and takes a dense X and mask; call to_dense()"
         )
     copies = 3 * len(data.shape) + 8
     require(copies * math.prod(data.shape) * data.dtype.itemsize, f"robust PCA of {data.shape}")
-    return loop.run(
-        lambda: _Splitting(run, data, penalty, tol),
+    # The loop takes any dataclass that has a place for the history.
+    start: Any = functools.partial(_Splitting, run, data, penalty, tol)
+    parts: Any = loop.run(
+        start,
         data,
         name="robust_pca",
         options={"penalty": penalty, "tol": tol},
@@ -84,6 +92,7 @@ def robust_pca(
         progress=progress,
         checkpoint=checkpoint,
     )
+    return cast(RobustParts, parts)
 
 
 class _Splitting:
@@ -97,7 +106,12 @@ class _Splitting:
         modes = [mode for mode, extent in enumerate(data.shape) if extent > 1] or [0]
         modes = modes[:1] if len(modes) == 2 else modes
         sides = {mode: max(data.shape[mode], cells // data.shape[mode]) for mode in modes}
-        share = _share(len(modes)) * math.sqrt(data.observed / cells) / penalty / len(modes)
+        share = (
+            (_TENSOR_SHARE if modes[1:] else 1)
+            * math.sqrt(data.observed / cells)
+            / penalty
+            / len(modes)
+        )
         self.weights = {mode: share * math.sqrt(side) for mode, side in sides.items()}
         zeros = run.cellwise("0 * abs(X[])", X=data.tensor)
         self.now: State = {
@@ -179,8 +193,4 @@ class _Splitting:
         L, S = self.now["L"], self.now["S"]
         if self.data.mask is not None:
             S = self.run.cellwise("where(M[], S[], 0)", S=S, M=self.data.mask)
-        return RobustParts(local(L), local(S).copy(), loss=self.now["residual"])
-
-
-def _share(unfoldings: int) -> float:
-    return 1.0 if unfoldings == 1 else 0.5
+        return RobustParts(local(L) * self.data.scale, local(S) * self.data.scale)

@@ -10,13 +10,14 @@ from tcompiler.algorithms.tucker.lanczos import has_room, lanczos_vectors
 from tcompiler.algorithms.tucker.programs import Programs, serially
 from tcompiler.algorithms.tucker.unfolding import Unfolding
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.native.lapack import largest_eigenpairs
 from tcompiler.native.memory import Array, require
 
 # A sparse tensor's Gram matrix costs a product with so many vectors as the mode is long.
 _LONGEST_SPARSE_GRAM = 128
 # In multiply-adds of a matrix product: an eigenproblem for each cube of its side, and the Lanczos
 # method for each cell and vector, and for each row and pair of vectors.
-_EIGEN, _LANCZOS_PRODUCTS, _LANCZOS_BASIS = 3, 60, 1000
+_EIGEN, _LANCZOS_PRODUCTS, _LANCZOS_BASIS = 2, 60, 1000
 _NOT_WORTH_LANCZOS = 1e8
 # Columns made from right singular vectors lose orthogonality by the ratio of their values.
 _WELL_CONDITIONED = {"float32": 1e-1, "float64": 1e-3}
@@ -69,17 +70,17 @@ def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array
     matrix is taken again in the space that is left, where they are the large ones.
     """
     epsilon, done = float(np.finfo(matrix.dtype).eps), 0
-    values, vectors = _descending(matrix.gram())
+    values, vectors = largest_eigenpairs(gram := matrix.gram(), count)
+    if values[count - 1] > epsilon**0.5 * values[0]:
+        return values[:count], vectors[:, :count]
+    if len(values) < len(gram):
+        values, vectors = largest_eigenpairs(gram, len(gram))
     while values[done] > epsilon**2 * values[0]:
         resolved = epsilon**0.5 * values[done]
         done += int(np.count_nonzero(values[done:] > resolved))
         if done >= count or resolved <= least:
             break
-        values[done:], turn = _descending(matrix.gram_in(vectors)[done:, done:])
+        rest = matrix.gram_in(vectors)[done:, done:]
+        values[done:], turn = largest_eigenpairs(rest, len(rest))
         vectors[:, done:] = vectors[:, done:] @ turn
     return values[:count], vectors[:, :count]
-
-
-def _descending(gram: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(gram)
-    return values[::-1], vectors[:, ::-1]

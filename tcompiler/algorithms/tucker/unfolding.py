@@ -1,8 +1,9 @@
 """A tensor seen as a matrix, with nothing moved."""
 
+import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Unfolding:
 
     def transposed(self) -> "Unfolding":
         others = (mode for mode in range(len(self.tensor.shape)) if mode not in self.rows)
-        return replace(self, rows=tuple(others))
+        return Unfolding(self.run, self.tensor, tuple(others))
 
     def block(self, matrix: Array) -> Array:
         return np.ascontiguousarray(matrix, self.dtype).reshape(*self.row_shape, -1)
@@ -54,12 +55,7 @@ class Unfolding:
         """A times its transpose."""
         if not self.is_dense:
             return self._matrix(self.squared_times(self.block(np.eye(self.height))))
-        order = len(self.tensor.shape)
-        source = (
-            f"Y[{_listed('i', self.rows)},{_listed('r', self.rows)}] = "
-            f"X[{subscripts(order)}] * X[{subscripts(order, self.rows)}]"
-        )
-        return self._matrix(self.run(source, X=self.tensor))
+        return self._matrix(self.run(_gram(len(self.tensor.shape), self.rows), X=self.tensor))
 
     def gram_in(self, basis: Array) -> Array:
         """The Gram matrix in a basis. Large rows do not round small ones away."""
@@ -115,6 +111,12 @@ class Unfolding:
 
     def _matrix(self, result: Any) -> Array:
         return local(result).reshape(self.height, -1).astype(np.float64, copy=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _gram(order: int, rows: tuple[int, ...]) -> str:
+    product = f"X[{subscripts(order)}] * X[{subscripts(order, rows)}]"
+    return f"Y[{_listed('i', rows)},{_listed('r', rows)}] = {product}"
 
 
 def _listed(letter: str, modes: tuple[int, ...]) -> str:
