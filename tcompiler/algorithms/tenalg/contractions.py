@@ -8,11 +8,21 @@ import numpy as np
 from tcompiler.algorithms.axes import paired_modes
 from tcompiler.algorithms.modes import access, checked_integer, checked_mode, indices_for
 from tcompiler.algorithms.operations import mode_product_source, mttkrp_source, other_factors
-from tcompiler.algorithms.tenalg.products import outer_terms, scales
-from tcompiler.algorithms.tenalg.runner import Runner, is_complex, listed, runner_for, skipping
+from tcompiler.algorithms.tenalg.products import common_extent, outer_terms, scales
+from tcompiler.algorithms.tenalg.runner import (
+    Runner,
+    is_complex,
+    is_sparse,
+    listed,
+    runner_for,
+    skipping,
+)
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
+from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES
+
+_RANK_STEP = 4
 
 
 def mode_dot(
@@ -81,8 +91,16 @@ def _mode_products(
     if not factors:
         return runner.unchanged(X)
     conjugate = adjoint and any(is_complex(operands[name]) for name, _, _ in factors)
-    source = mode_product_source("tensor", ndim, tuple(factors), adjoint, conjugate)
-    return runner.run(source, operands)
+    matrices = {mode: operands[name] for name, mode, order in factors if order == 2}
+    if len(matrices) < len(factors) or any(map(is_sparse, operands.values())):
+        source = mode_product_source("tensor", ndim, tuple(factors), adjoint, conjugate)
+        return runner.run(source, operands)
+    # Dense matrix products gain nothing by fusing, and one at a time they share their plans.
+    # This order takes the fewest multiplications.
+    for mode in sorted(matrices, key=lambda n: 1 / (X.shape[n] or 1) - 1 / (extents[n] or 1)):
+        source = mode_product_source("tensor", ndim, (("U", mode, 2),), adjoint, conjugate)
+        X = runner.run(source, {"tensor": X, "U": matrices[mode]})
+    return X
 
 
 def inner(
@@ -146,11 +164,23 @@ def unfolding_dot_khatri_rao(
     X = runner.admit("tensor", tensor)
     mode = checked_mode(mode, len(X.shape), "tensor")
     operands = runner.admit_all(other_factors(factors, len(X.shape), mode))
-    if weights is not None and (shape := next(iter(operands.values())).shape):
-        operands["weights"] = scales(runner, "weights", weights, shape[-1], "columns")
+    rank = common_extent(operands, 1, "columns")
+    if weights is not None:
+        operands["weights"] = scales(runner, "weights", weights, rank, "columns")
     conjugate = any(map(is_complex, operands.values()))
     source = mttkrp_source(len(X.shape), mode, "weights" in operands, conjugate)
-    return runner.run(source, operands | {"X": X})
+    if any(type(each) is not np.ndarray for each in operands.values()):
+        return runner.run(source, operands | {"X": X})
+    # Columns of zeros cost next to nothing in vector lanes, and let several ranks share a plan.
+    result = runner.run(source, {name: _padded(each) for name, each in operands.items()} | {"X": X})
+    return result[:, :rank].copy() if isinstance(result, np.ndarray) else result[:, :rank]
+
+
+def _padded(array: Array) -> Array:
+    *rows, rank = array.shape
+    padded = np.zeros((*rows, -(-rank // _RANK_STEP) * _RANK_STEP), array.dtype)
+    padded[..., :rank] = array
+    return padded
 
 
 def higher_order_moment(tensor: Any, order: int, *, target: CPU | None = None) -> Any:

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.algorithms.modes import access, indices_for
-from tcompiler.algorithms.tenalg.runner import Runner, listed, merged_shape, runner_for, skipping
+from tcompiler.algorithms.tenalg.runner import (
+    Runner,
+    is_sparse,
+    listed,
+    merged_shape,
+    runner_for,
+    skipping,
+)
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 
@@ -59,7 +66,7 @@ def khatri_rao(
         if len(factor.shape) not in (1, 2):
             raise InvalidValue(f"{name} must be a matrix, and it has shape {tuple(factor.shape)}")
     named = {n: f if len(f.shape) == 2 else runner.merged(f, [[0], []]) for n, f in named.items()}
-    rank = _common_extent(named, 1, "columns")
+    rank = common_extent(named, 1, "columns")
     (rows,) = merged_shape([[factor.shape[0] for factor in named.values()]])
     if weights is not None:
         weights = scales(runner, "weights", weights, rank, "columns")
@@ -68,9 +75,12 @@ def khatri_rao(
     result, *others = [*named.values()][:: -1 if reverse else 1]
     if weights is not None:
         result = runner.multiply("Y[i,r] = A[i,r] * w[r]", {"A": result, "w": weights})
-    for B in others:
-        product = runner.multiply("Y[i,j,r] = A[i,r] * B[j,r]", {"A": result, "B": B})
-        result = runner.merged(product, [[0, 1], [2]])
+    for number, B in enumerate(others, start=1):
+        source, operands = "Y[i,j,r] = A[i,r] * B[j,r]", {"A": result, "B": B}
+        if number == len(others) and mask is not None and not is_sparse(mask):
+            source += " * mask[i,j]"
+            operands["mask"], mask = mask.reshape(result.shape[0], B.shape[0]), None
+        result = runner.merged(runner.multiply(source, operands), [[0, 1], [2]])
     if mask is not None:
         result = runner.multiply("Y[i,r] = A[i,r] * mask[i]", {"A": result, "mask": mask})
     return runner.unchanged(result)
@@ -103,7 +113,7 @@ def batched_outer(tensors: Iterable[Any], *, target: CPU | None = None) -> Any:
     """`outer` for each coordinate of the first mode, which all the tensors share."""
     runner = runner_for(target)
     factors = _factors(runner, tensors, "tensors")
-    _common_extent(factors, 0, "samples")
+    common_extent(factors, 0, "samples")
     indices, product = outer_terms(factors, ["n"])
     return runner.multiply(f"{access('Y', ['n', *indices])} = {product}", factors)
 
@@ -134,7 +144,7 @@ def _factors(runner: Runner, given: Any, name: str, skip: Any = None) -> dict[st
     return runner.admit_all(dict(kept))
 
 
-def _common_extent(factors: dict[str, Any], mode: int, what: str) -> int:
+def common_extent(factors: dict[str, Any], mode: int, what: str) -> int:
     first = next(iter(factors))
     for name, factor in factors.items():
         if len(factor.shape) <= mode:

@@ -12,6 +12,7 @@ from tcompiler.algorithms.modes import access, checked_integer, indices_for
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
 from tcompiler.kernel.operands import admit_each, admit_tensor
 from tcompiler.native.memory import Array
@@ -19,6 +20,10 @@ from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries
+
+# A sweep over ranks meets each shape for one run, which must repay compiling for it.
+_CALLS = 100
+_SMALL = 1 << 14
 
 
 class Runner:
@@ -35,7 +40,13 @@ class Runner:
         return dict(zip(named, admit_each(self.admit, named, [*named.values()]), strict=True))
 
     def run(self, source: str, operands: dict[str, Any]) -> Any:
-        return cached_kernel(source, self.target)(operands)
+        return self.kernel(source, operands)(_with_plain_factors(operands))
+
+    def kernel(self, source: str, operands: dict[str, Any]) -> Kernel:
+        if any(map(is_sparse, operands.values())):
+            # This one sorts a copy only for a tensor that comes back.
+            return cached_kernel(source, self.target)
+        return driver_kernel(source, self.target, calls=_CALLS)
 
     def multiply(self, source: str, operands: dict[str, Any]) -> Any:
         """Run a product `Y` that has no sum, and so is sparse if any factor is."""
@@ -121,6 +132,18 @@ def skipping(members: list[Any], skip: Any, name: str) -> list[Any]:
 @functools.lru_cache(maxsize=64)
 def _sparse_kernel(source: str, target: CPU | None) -> Kernel:
     return compile(source, formats={"Y": "coo"}, target=target)
+
+
+def _with_plain_factors(operands: dict[str, Any]) -> dict[str, Any]:
+    """Small arrays in C order. They come transposed and sliced, and each layout is a new plan."""
+    plain = dict(operands)
+    copies: dict[int, Array] = {}
+    for name, value in operands.items():
+        if type(value) is np.ndarray and value.size <= _SMALL and not value.flags.c_contiguous:
+            if id(value) not in copies:
+                copies[id(value)] = value.copy()
+            plain[name] = copies[id(value)]
+    return plain
 
 
 def _flattened(columns: list[tuple[Array, int]], count: int, extent: int) -> Array:
