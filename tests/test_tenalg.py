@@ -91,6 +91,7 @@ def test_a_sparse_tensor(name):
         lambda on, X, U: on.kronecker([U[0][0], X, U[1]]),
         lambda on, X, U: on.kronecker([U[0][:2]] * 10),
         lambda on, X, U: on.kronecker(U[:1]),
+        lambda on, X, U: on.khatri_rao(X[:2]),
         lambda on, X, U: on.khatri_rao(U, skip_matrix=0),
         lambda on, X, U: on.mode_dot(X, X[0, 1], -1),
         lambda on, X, U: on.multi_mode_dot(X, [X[0, 1], U[0].T], modes=[2, 0]),

@@ -1,5 +1,7 @@
 """TensorLy's functions and algorithms, on our back end and on its own."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sparse
@@ -15,7 +17,7 @@ X = random_dense(3, 4, 5) ** 2
 U = [random_dense(n, 2, seed=n) for n in X.shape]
 MASK = 1.0 * (np.arange(60).reshape(X.shape) % 7 > 0)
 CUBE = np.einsum("ir,jr,kr->ijk", *[U[1]] * 3)
-SAMPLES, Y = random_dense(30, 4, 5), random_dense(30)
+SAMPLES, Y = random_dense(40, 3, 4, 5), random_dense(40)
 CORES = [random_dense(1, 2, 3, 2), random_dense(2, 3, 2, 2), random_dense(2, 2, 4, 1)]
 RUN = {"n_iter_max": 4, "random_state": 0}
 
@@ -71,7 +73,6 @@ FUNCTIONS = {
     "inner": lambda X, U: tenalg.inner(X, X),
     "outer": lambda X, U: tenalg.outer([U[0], X[0, 1]]),
     "batched_outer": lambda X, U: tenalg.batched_outer([X, U[0]]),
-    "moment": lambda X, U: tenalg.higher_order_moment(U[2], 3),
     "mttkrp": lambda X, U: tenalg.unfolding_dot_khatri_rao(X, (U[0][0], U), 1),
     "tensordot": lambda X, U: tenalg.tensordot(X, U[2], 1),
     "batched tensordot": lambda X, U: tenalg.tensordot(X, X[0], ([-1], [1]), batched_modes=(1, 0)),
@@ -84,6 +85,43 @@ def test_functions(name, library, kernel_calls):
     with tl.backend_context(library):
         operands = tl.tensor(X), [*map(tl.tensor, U)]
         assert_as_on_core(lambda: FUNCTIONS[name](*operands), kernel_calls)
+
+
+def test_moments():
+    # TensorLy's own fails, as it misuses batched_outer.
+    expected = np.einsum("na,nb,nc->abc", *[U[2]] * 3) / 5
+    np.testing.assert_allclose(tenalg.higher_order_moment(U[2], 3), expected)
+
+
+@pytest.mark.parametrize("name", ["multi_mode_dot", "khatri_rao", "mttkrp"])
+@pytest.mark.parametrize("of_tensor", [False, True])
+def test_gradients(name, of_tensor, kernel_calls):
+    def gradients():
+        tensor = torch.tensor(X, requires_grad=of_tensor)
+        factors = [torch.tensor(each, requires_grad=not of_tensor) for each in U]
+        loss = FUNCTIONS[name](tensor, factors).square().sum()
+        return torch.autograd.grad(loss, tensor if of_tensor else factors[2])
+
+    with tl.backend_context("pytorch"):
+        assert_as_on_core(gradients, kernel_calls)
+
+
+def test_derivatives_are_never_lost_or_stale():
+    tensor, factor = torch.tensor(X), torch.tensor(U[1], requires_grad=True)
+    with tl.backend_context("pytorch"):
+        loss = tenalg.mode_dot(tensor, factor, 1, True).sum()
+        tensor += 1
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+        with torch.no_grad():
+            assert not tenalg.mode_dot(tensor, factor, 1, True).requires_grad
+        with pytest.raises(tc.Error, match="keep its gradient"):
+            tenalg.kronecker([factor, tensor[0].to_sparse()])
+        # PyTorch warns of its own use of TorchScript.
+        with torch.autograd.forward_ad.dual_level(), warnings.catch_warnings(action="ignore"):
+            dual = torch.autograd.forward_ad.make_dual(tensor, tensor)
+            with pytest.raises(tc.Error, match="forward-mode"):
+                tenalg.inner(dual, tensor)
 
 
 def test_complex_mttkrp(kernel_calls):
@@ -111,7 +149,7 @@ ALGORITHMS = {
         regression.CPRegressor(2, verbose=0, **RUN).fit(SAMPLES, Y).predict(SAMPLES)
     ),
     "tucker regression": lambda: (
-        regression.TuckerRegressor([2, 2], verbose=0, **RUN).fit(SAMPLES, Y).predict(SAMPLES)
+        regression.TuckerRegressor([2, 2, 2], verbose=0, **RUN).fit(SAMPLES, Y).predict(SAMPLES)
     ),
     "plsr": lambda: regression.CP_PLSR(2).fit(SAMPLES, Y).predict(SAMPLES),
 }
@@ -144,6 +182,18 @@ def test_sparse_results_are_of_the_operands_library():
     with tl.backend_context("pytorch"):
         result = tenalg.mode_dot(tl.tensor(X * MASK).to_sparse(), tl.tensor(U[1]), 1, True)
     np.testing.assert_allclose(result.to_dense(), expected)
+
+
+def test_the_mttkrp_of_tensorlys_sparse_back_end():
+    weights, factors = sparse.ones(2), [*map(sparse.COO, U)]
+    result = tenalg.unfolding_dot_khatri_rao(sparse.COO(X), (weights, factors), 1)
+    assert isinstance(result, sparse.COO)
+    np.testing.assert_allclose(result.todense(), np.einsum("ijk,ir,kr->jr", X, U[0], U[2]))
+
+
+def test_a_matrix_keeps_its_weights():
+    result = tenalg.unfolding_dot_khatri_rao(X[0], (U[0][0], U[1:]), 0)
+    np.testing.assert_allclose(result, X[0] @ U[2] * U[0][0])
 
 
 def test_another_array_library_is_refused(monkeypatch):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
 from tcompiler.backends.cpu.target import CPU
@@ -35,11 +36,7 @@ def use_in_tensorly(*, target: CPU | None = None) -> None:
     `tensorly.tenalg.set_backend("core")` switches back.
     """
     checked_target(target)
-    try:
-        with no_fork():
-            from tensorly import tenalg
-    except ImportError as error:
-        raise InvalidValue(f"TensorLy is needed: pip install tensorly ({error})") from None
+    tenalg = imported("tensorly.tenalg", "use_in_tensorly")
     backend = _backend_class()
     for name, operation in _OPERATIONS.items():
         backend.register_method(name, _adapted(operation, target))
@@ -64,8 +61,6 @@ def _adapted(operation: Callable[..., Any], target: CPU | None) -> Callable[...,
 
 @functools.cache
 def _backend_class() -> Any:
-    with no_fork():
-        from tensorly.tenalg.base_tenalg import TenalgBackend
-
+    base = sys.modules["tensorly.tenalg.base_tenalg"].TenalgBackend
     # Defining a subclass is what registers it.
-    return type("TcompilerTenalgBackend", (TenalgBackend,), {}, backend_name=NAME)
+    return type("TcompilerTenalgBackend", (base,), {}, backend_name=NAME)

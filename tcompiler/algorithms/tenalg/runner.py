@@ -40,19 +40,19 @@ class Runner:
         return dict(zip(named, admit_each(self.admit, named, [*named.values()]), strict=True))
 
     def run(self, source: str, operands: dict[str, Any]) -> Any:
-        return self.kernel(source, operands)(_with_plain_factors(operands))
-
-    def kernel(self, source: str, operands: dict[str, Any]) -> Kernel:
         if any(map(is_sparse, operands.values())):
-            # This one sorts a copy only for a tensor that comes back.
-            return cached_kernel(source, self.target)
-        return driver_kernel(source, self.target, calls=_CALLS)
+            # This kernel sorts a copy only of a tensor that comes back.
+            return self.call(cached_kernel(source, self.target), operands)
+        return self.call(driver_kernel(source, self.target, calls=_CALLS), operands)
 
     def multiply(self, source: str, operands: dict[str, Any]) -> Any:
         """Run a product `Y` that has no sum, and so is sparse if any factor is."""
         if any(map(is_sparse, operands.values())):
-            return _sparse_kernel(source, self.target)(operands)
+            return self.call(_sparse_kernel(source, self.target), operands)
         return self.run(source, operands)
+
+    def call(self, kernel: Kernel, operands: dict[str, Any]) -> Any:
+        return kernel(_with_plain_factors(operands))
 
     def unchanged(self, tensor: Any) -> Any:
         """An operand as a result."""
@@ -112,10 +112,11 @@ def merged_shape(groups: Iterable[Sequence[int]]) -> tuple[int, ...]:
 
 
 def listed(tensors: Any, name: str) -> list[Any]:
-    """The members of a list. An array is refused, as its rows would be taken for them."""
+    """The members of a list, or of a stack. One matrix is not taken for a list of its rows."""
     if isinstance(tensors, list | tuple):
         return list(tensors)
-    if not isinstance(tensors, Iterable) or hasattr(tensors, "dtype") or isinstance(tensors, str):
+    too_flat = getattr(tensors, "ndim", 3) < (3 if name == "matrices" else 2)
+    if too_flat or not isinstance(tensors, Iterable) or isinstance(tensors, str):
         raise InvalidType(f"{name} is a list, not {type(tensors).__name__}")
     return list(tensors)
 
