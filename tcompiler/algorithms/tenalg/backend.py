@@ -9,8 +9,7 @@ from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.errors import InvalidType, InvalidValue
-from tcompiler.forking import no_fork
+from tcompiler.errors import InvalidType
 from tcompiler.kernel.kernel import checked_target
 
 NAME = "tcompiler"

@@ -12,10 +12,10 @@ import numpy as np
 from tcompiler.algorithms.einsum import einsum
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
+from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
-from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.native import blas
 from tcompiler.native.memory import Array
 
@@ -76,7 +76,7 @@ class Unfolded:
             # Any directions will do for the rest.
             noise = np.random.default_rng(0).standard_normal(Q.shape)
             source = f"{self._at('Y')} = {self._at('Q')} + free[a] * {self._at('noise')}"
-            Q = cached_kernel(source, self._target)(Q=Q, free=1.0 * ~known, noise=noise)
+            Q = self._run(source, Q=Q, free=1.0 * ~known, noise=noise)
         # Gram-Schmidt, twice. Going from the largest value down, it moves only what is uncertain.
         for basis in (np.eye(len(s)), U):
             Q = self._times(self._orthonormaliser(Q, basis), Q)
@@ -94,13 +94,16 @@ class Unfolded:
     def _rescale(self, name: str) -> None:
         x = access("X", self._indices)
         source = f"m = {access('max', self._indices)}(max(abs(real({x})), abs(imag({x}))))"
-        largest = float(cached_kernel(source, self._target)(X=self._tensor))
+        largest = float(self._run(source, X=self._tensor))
         if not math.isfinite(largest):
             raise InvalidValue(f"{name} holds NaN or infinity, so it has no singular values")
         self.scale = 2.0 ** min(max(-math.frexp(largest)[1], -1000), 1000)
         source = f"{self._at('Y')} = scale * {self._at('X')}"
-        self._tensor = cached_kernel(source, self._target)(X=self._tensor, scale=self.scale)
+        self._tensor = self._run(source, X=self._tensor, scale=self.scale)
         self._gram = self._gram_of(self._tensor)
+
+    def _run(self, source: str, **operands: Any) -> Any:
+        return Runner(self._target).run(source, operands)
 
     def _at(self, name: str, row: str = "a") -> str:
         return access(name, (row if n == self._mode else i for n, i in enumerate(self._indices)))
@@ -108,12 +111,12 @@ class Unfolded:
     def _gram_of(self, X: Any) -> Array:
         other = self._at("X", "b")
         other = f"conj({other})" if X.dtype.kind == "c" else other
-        gram = cached_kernel(f"G[a,b] = {self._at('X')} * {other}", self._target)(X=X)
+        gram = self._run(f"G[a,b] = {self._at('X')} * {other}", X=X)
         return local(gram)
 
     def _times(self, W: Array, X: Any) -> Any:
         source = f"{self._at('Y')} = W[a,b] * {self._at('X', 'b')}"
-        return cached_kernel(source, self._target)(W=np.ascontiguousarray(W), X=X)
+        return self._run(source, W=np.ascontiguousarray(W), X=X)
 
     def _cast(self, X: Any, dtype: Any) -> Any:
         if X.dtype == dtype:
