@@ -1,15 +1,10 @@
 """MTTKRP over all modes: against the CSF baseline and pygenten, on two threads, and by rank."""
 
 import functools
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import baseline
+import genten
 import numpy as np
 import workloads
 from timing import Report, Setup, ms, race, times
@@ -28,33 +23,6 @@ def _ours(
     call()
     call()
     return call
-
-
-def _genten(X: tc.SparseTensor, setup: Setup) -> dict[tuple[int, int], float]:
-    """Seconds by rank and threads; on more threads, the better of that and fewer.
-
-    It reads its thread count once, so each count needs a process of its own.
-    """
-    seconds: dict[tuple[int, int], float] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "tensor.npz")
-        np.savez(path, coords=X.coords, values=X.values, shape=X.shape)
-        for threads in setup.threads:
-            command = [
-                sys.executable,
-                Path(__file__).with_name("genten.py"),
-                path,
-                *map(str, setup.ranks),
-            ]
-            environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "false"}
-            done = subprocess.run(
-                command, env=environment, stdout=subprocess.PIPE, text=True, check=True
-            )
-            for rank, taken in zip(
-                setup.ranks, json.loads(done.stdout.splitlines()[-1]), strict=True
-            ):
-                seconds[rank, threads] = min(taken, seconds.get((rank, 1), taken))
-    return seconds
 
 
 def _all_modes(X: tc.SparseTensor, setup: Setup) -> dict[tuple[str, int, int], float]:
@@ -82,11 +50,11 @@ def run(setup: Setup, report: Report) -> None:
     for name in setup.tensors:
         X = workloads.load(setup.data, name)
         total = _all_modes(X, setup)
-        genten = _genten(X, setup) if report.installed("pygenten") else {}
+        timers = genten.measure(X, setup) if report.installed("pygenten") else {}
         for rank in setup.ranks:
             for threads in setup.threads:
                 ours, theirs = (total[who, rank, threads] for who in ("ours", "baseline"))
-                peer = genten.get((rank, threads))
+                peer = timers[rank, threads].mttkrps if timers else None
                 over_baseline.append(theirs / ours)
                 over_genten[threads] += [peer / ours] if peer else []
                 ratios = times(theirs / ours), times(peer and peer / ours)

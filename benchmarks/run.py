@@ -28,10 +28,12 @@ SUITES = {
     "moments": ("moments", "run"),
     "moment-orders": ("moments", "run_orders"),
     "moments-large": ("moments", "run_large"),
+    "cp": ("cp", "run"),
+    "dense-cp": ("cp", "run_dense"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),
-    *("opt_einsum", "pytblis", "pygenten", "pyttb", "pandas", "pyarrow"),
+    *("opt_einsum", "pytblis", "pygenten", "pyttb", "tensorly", "pandas", "pyarrow"),
 )
 
 
