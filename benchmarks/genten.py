@@ -66,16 +66,17 @@ def _timed(stored: np.lib.npyio.NpzFile, rank: int) -> Timed:
     import pygenten
     import pyttb
 
+    options = {"rank": rank, "maxiters": ITERATIONS, "tol": 0.0, "printitn": 0}
     if "dense" in stored:
         X = stored["dense"]
         tensor = pygenten.make_gt_tensor(pyttb.tensor(X))
+        # Its default for dense tensors is ten times slower on a CPU.
+        options["mttkrp_method"] = pygenten.MttkrpPhan
     else:
         X = tc.sparse(stored["coords"], stored["values"], stored["shape"])
         tensor = pygenten.Sptensor(X.shape, np.stack(X.coords, 1, dtype=np.int64), stored["values"])
     start = pygenten.make_gt_ktensor(pyttb.ktensor(workloads.factors(X.shape, rank)))
-    model, *_, history = pygenten.cp_als(
-        tensor, init=start, rank=rank, maxiters=ITERATIONS, tol=0.0, printitn=0
-    )
+    model, *_, history = pygenten.cp_als(tensor, init=start, **options)
 
     # Its last update solved these normal equations, whose right side is its MTTKRP of that mode.
     factors = [np.array(model[mode]) for mode in range(X.ndim)]

@@ -56,6 +56,8 @@ def cp(
     def start() -> Alternation:
         if not isinstance(init, str):
             factors = starts.given_factors(init, data.norm)
+        elif init == "svd":
+            factors = starts.singular_factors(data, rank, seed, nonnegative, target)
         else:
             factors = starts.random_factors(data.shape, rank, seed)
         return Alternation(_listed(data), factors, tol, nonnegative, target)

@@ -1,9 +1,14 @@
 """The factors that the iterations start from, as a model of the data divided by its norm."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.tucker.singular import leading_vectors
+from tcompiler.backends.cpu.target import CPU
 from tcompiler.native.memory import Array, allocate
 
 # A start that is further than this many powers of two from the data's scale is brought to it.
@@ -17,6 +22,20 @@ def random_factors(shape: Sequence[int], rank: int, seed: int | None) -> list[Ar
     for factor in factors:
         generator.random(out=factor)
         factor *= (3 / len(factor)) ** 0.5
+    return factors
+
+
+def singular_factors(
+    data: Data, rank: int, seed: int | None, nonnegative: bool, target: CPU | None
+) -> list[Array]:
+    """Each unfolding's leading singular vectors, and random columns past as many as it has."""
+    # So that this start is always the same, unless a seed says otherwise.
+    factors = random_factors(data.shape, rank, seed or 0)
+    cells = math.prod(data.shape)
+    for mode, (extent, factor) in enumerate(zip(data.shape, factors, strict=True)):
+        count = min(rank, extent, cells // extent)
+        vectors = local(leading_vectors(data.tensor, mode, count, target))
+        factor[:, :count] = np.abs(vectors) if nonnegative else vectors
     return factors
 
 
