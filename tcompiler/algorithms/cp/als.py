@@ -14,12 +14,15 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
 
 # A squared error below this share of the terms that it is the difference of has lost half its
 # digits, and is summed cell by cell: for sparse data, if there are not many more than it stores.
 _CANCELLED = 1e-9
 _FEW_CELLS, _CELLS_AN_ENTRY = 1 << 22, 30
+# Above this share, the rounding of the last solve does not show in the error.
+_FAR = 1e-2
 
 
 class Alternation:
@@ -40,14 +43,14 @@ class Alternation:
     ) -> None:
         self._data, self._tol, self._target = data, tol, target
         self._modes = range(len(factors))
-        self._gram = programs.kernel("G[r,s] = A[i,r] * A[i,s]", target)
-        self._dot = programs.kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
+        self._gram = driver_kernel("G[r,s] = A[i,r] * A[i,s]", target)
+        self._dot = driver_kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
         self._partials = Partials(data, factors, target)
         self._update: Update = LeastSquares(data.norm, target)
         if data.mask is not None:
             seen = shares_seen(data, target)
             self._update = RowWise(data, seen, nonnegative, target)
-            cleared = programs.kernel("N[i,r] = where(seen[i] > 0, A[i,r], 0)", target)
+            cleared = driver_kernel("N[i,r] = where(seen[i] > 0, A[i,r], 0)", target)
             factors = [cleared(A=A, seen=share) for A, share in zip(factors, seen, strict=True)]
         elif nonnegative:
             self._update = Hals(data.norm, factors[0].shape[1], self._partials.seconds, target)
@@ -84,7 +87,7 @@ class Alternation:
         fit = self._fits[-1] if self._fits else self._fit(factors[0], self._first_mttkrp())
         self._partials.forget()
         weights = np.full(len(self._grams[0]), self._data.norm)
-        return CPModel(weights, factors, fit=fit).sorted()
+        return _with_positive_sums(CPModel(weights, factors, fit=fit).sorted())
 
     def _gram_of(self, factor: Any) -> Array:
         return local(self._gram(A=factor))
@@ -104,18 +107,22 @@ class Alternation:
         else:
             squared_norm = self._squared_error(0.0)
         if inner > 0 and squared_norm > 0:
-            scaled = programs.kernel("N[i,r] = A[i,r] * scale", self._target)
+            scaled = driver_kernel("N[i,r] = A[i,r] * scale", self._target)
             self._factors[0] = scaled(A=self._factors[0], scale=inner / squared_norm)
 
     def _fit(self, factor: Any, mttkrp: Any) -> float:
+        """From any mode's factor and MTTKRP, in the cheapest way that is accurate."""
         data = self._data
         if data.mask is None:
             terms = np.asarray(math.prod(self._grams))
-            error = 1 + float(terms.sum()) - 2 * self._inner(factor, mttkrp)
-            most = (
-                max(_FEW_CELLS, _CELLS_AN_ENTRY * data.tensor.nnz) if data.is_sparse else math.inf
-            )
-            if error > _CANCELLED * np.abs(terms).sum() or data.observed > most:
+            squared_norm, rounding = float(terms.sum()), float(np.abs(terms).sum())
+            # A least-squares residual is orthogonal to the model.
+            is_projection = self._iterations and isinstance(self._update, LeastSquares)
+            if is_projection and 1 - squared_norm > _FAR * rounding:
+                return 1 - math.sqrt(1 - squared_norm)
+            error = 1 + squared_norm - 2 * self._inner(factor, mttkrp)
+            vast = data.is_sparse and data.observed > _FEW_CELLS + _CELLS_AN_ENTRY * data.tensor.nnz
+            if error > _CANCELLED * rounding or vast:
                 return 1 - math.sqrt(max(error, 0))
         return 1 - math.sqrt(self._squared_error(1 / data.norm))
 
@@ -128,5 +135,15 @@ class Alternation:
         term = f"max(({difference})^2, 0)"
         if mask is not None:
             term, operands["W"] = f"W[{cell}] * {term}", mask
-        kernel = programs.kernel(f"error = sum[{cell}]({term})", self._target)
+        kernel = driver_kernel(f"error = sum[{cell}]({term})", self._target)
         return float(local(kernel(operands, scale=np.float64(scale))))
+
+
+def _with_positive_sums(model: CPModel) -> CPModel:
+    """The same model, in place, with all the signs that are free in the last factor."""
+    for factor in model.factors[:-1]:
+        if (negative := factor.sum(0) < 0).any():
+            signs = np.where(negative, -1.0, 1.0)
+            factor *= signs
+            model.factors[-1] *= signs
+    return model

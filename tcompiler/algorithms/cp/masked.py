@@ -15,6 +15,7 @@ from tcompiler.algorithms.cp.equations import damped_inverse
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
 
 # The steps end when this share is left of what the error could fall by.
@@ -58,7 +59,7 @@ def shares_seen(data: Data, target: CPU | None) -> list[Any]:
     modes = range(len(data.shape))
     cells = np.prod(data.shape, dtype=np.float64)
     return [
-        programs.kernel(f"seen[i{mode}] = W[{programs.subscripts(modes)}] * share", target, "seen")(
+        driver_kernel(f"seen[i{mode}] = W[{programs.subscripts(modes)}] * share", target, "seen")(
             W=data.mask, share=extent / cells
         )
         for mode, extent in enumerate(data.shape)
@@ -80,7 +81,7 @@ class RowWise:
             f"H[i{mode},r] = W[{programs.subscripts(modes)}] * {programs.model(order)}"
             f" * {programs.rows(programs.without(modes, [mode]))}"
         )
-        equations = programs.kernel(source, self._target, "H")
+        equations = driver_kernel(source, self._target, "H")
         operands = {"W": self._data.mask, **programs.named(factors, modes)}
 
         def times(rows: Any) -> Any:
@@ -118,4 +119,4 @@ class RowWise:
             operands["F"] = free
         else:
             source = source.replace("F[i,r] * ", "").replace("F[i,s] * ", "")
-        return programs.kernel(source, self._target, *results.split())(operands)
+        return driver_kernel(source, self._target, *results.split())(operands)

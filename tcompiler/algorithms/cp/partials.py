@@ -9,6 +9,7 @@ from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
 
 
@@ -48,7 +49,7 @@ class Partials:
     def _contraction(self, held: Modes, kept: Modes) -> tuple[Kernel, Modes]:
         held, kept = tuple(sorted(held)), tuple(sorted(kept))
         source = programs.contraction(held, kept, has_rank=held != self._modes)
-        return programs.kernel(source, self._target, "K"), programs.without(held, kept)
+        return driver_kernel(source, self._target, "K"), programs.without(held, kept)
 
     def _path(
         self, run: Modes, mode: int, shape: Sequence[int]

@@ -3,23 +3,10 @@
 Mode n has the index `in` and the factor `An`. A partial result keeps some modes, and the rank.
 """
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from tcompiler.backends.cpu.target import CPU
-from tcompiler.kernel.kernel import Kernel, compile
-
 Modes: TypeAlias = tuple[int, ...]
-
-
-@functools.lru_cache(maxsize=256)
-def kernel(source: str, target: CPU | None, *results: str) -> Kernel:
-    """A kernel whose `results` are dense, and whose plans owe nothing to earlier calls."""
-    formats = dict.fromkeys(results, "dense")
-    return compile(
-        source, formats=formats, outputs=results or None, target=target, reproducible=True
-    )
 
 
 def named(factors: Sequence[Any], modes: Iterable[int]) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.equations import inverse_factors
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
 
 # The columns that one pass over a factor updates.
@@ -29,7 +29,7 @@ class Update(Protocol):
 class LeastSquares:
     def __init__(self, norm: float, target: CPU | None) -> None:
         self._norm = norm
-        self._product = programs.kernel("A[i,r] = K[i,s] * S[s,r]", target)
+        self._product = driver_kernel("A[i,r] = K[i,s] * S[s,r]", target)
 
     def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
         first, *rest = inverse_factors(gram)
@@ -45,7 +45,7 @@ class Hals:
 
     def __init__(self, norm: float, rank: int, seconds: float, target: CPU | None) -> None:
         self._norm, self._seconds, self._width = norm, seconds, min(rank, _BLOCK)
-        self._columns = programs.kernel(_columns_in_turn(self._width), target)
+        self._columns = driver_kernel(_columns_in_turn(self._width), target)
 
     def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
         factor, blocks = factors[mode], self._blocks(gram)
