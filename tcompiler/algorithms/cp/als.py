@@ -1,6 +1,7 @@
 """The iterations of alternating least squares, and the fit after each."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,16 @@ class Alternation:
     _fits: list[float]
 
     def __init__(
-        self, data: Data, factors: list[Any], tol: float, nonnegative: bool, target: CPU | None
+        self,
+        data: Data,
+        factors: list[Any],
+        target: CPU | None,
+        *,
+        tol: float,
+        nonnegative: bool,
+        is_guess: bool,
     ) -> None:
-        self._data, self._tol, self._target = data, tol, target
+        self._data, self._tol, self._target, self._is_guess = data, tol, target, is_guess
         self._modes = range(len(factors))
         self._gram = driver_kernel("G[r,s] = A[i,r] * A[i,s]", target)
         self._dot = driver_kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
@@ -60,6 +68,8 @@ class Alternation:
         factors, grams = self._factors, self._grams
         if not self._iterations and not isinstance(self._update, LeastSquares):
             self._scale_to_data()
+        if isinstance(self._update, RowWise) and self._is_guess:
+            self._update.restrain(self._iterations, self._fits[-1] if self._fits else 0.0)
         for mode in self._modes:
             mttkrp = self._partials.mttkrp(self._iterations * len(factors) + mode, factors)
             others = math.prod(grams[:mode] + grams[mode + 1 :])
@@ -86,8 +96,8 @@ class Alternation:
         factors = self._factors
         fit = self._fits[-1] if self._fits else self._fit(factors[0], self._first_mttkrp())
         self._partials.forget()
-        weights = np.full(len(self._grams[0]), self._data.norm)
-        return _with_positive_sums(CPModel(weights, factors, fit=fit).sorted())
+        model = CPModel(np.full(len(self._grams[0]), self._data.norm), factors, fit=fit).sorted()
+        return replace(model, weights=model.weights * self._data.scale)
 
     def _gram_of(self, factor: Any) -> Array:
         return local(self._gram(A=factor))
@@ -137,13 +147,3 @@ class Alternation:
             term, operands["W"] = f"W[{cell}] * {term}", mask
         kernel = driver_kernel(f"error = sum[{cell}]({term})", self._target)
         return float(local(kernel(operands, scale=np.float64(scale))))
-
-
-def _with_positive_sums(model: CPModel) -> CPModel:
-    """The same model, in place, with all the signs that are free in the last factor."""
-    for factor in model.factors[:-1]:
-        if (negative := factor.sum(0) < 0).any():
-            signs = np.where(negative, -1.0, 1.0)
-            factor *= signs
-            model.factors[-1] *= signs
-    return model

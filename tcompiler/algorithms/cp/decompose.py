@@ -15,10 +15,12 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.native.memory import Array, require
 from tcompiler.storage.tensor import sparse
 
 # A list of the observed cells is quicker than a dense mask, unless they are many and most of all.
 _FEW_CELLS, _LISTED_SHARE = 1 << 21, 0.3
+_SOLVER_MATRICES = 6
 
 
 def cp(
@@ -44,23 +46,26 @@ def cp(
     max_iters = arguments.checked_count(max_iters, "max_iters", 0)
     tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
     nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
-    data = checked_data(X, mask, target=target)
+    data = checked_data(X, mask, target=target, rescale=True)
     rank = arguments.checked_rank(rank, data.shape)
+    require(8 * (len(data.shape) + _SOLVER_MATRICES) * rank**2, f"solving at rank {rank:,}")
     if isinstance(init, str):
         arguments.checked_choice(init, "init", ("random", "svd"))
     else:
         init = starting_factors(init, data.shape, rank, np.dtype(np.float64))
-        if nonnegative and (negative := [n for n, factor in enumerate(init) if factor.min() < 0]):
-            raise InvalidValue(f"factor {negative[0]} of init is negative, and nonnegative is set")
+        _check_start(init, nonnegative)
 
     def start() -> Alternation:
         if not isinstance(init, str):
-            factors = starts.given_factors(init, data.norm)
+            factors = starts.given_factors(init, data)
         elif init == "svd":
             factors = starts.singular_factors(data, rank, seed, nonnegative, target)
         else:
             factors = starts.random_factors(data.shape, rank, seed)
-        return Alternation(_listed(data), factors, tol, nonnegative, target)
+        is_guess = isinstance(init, str)
+        return Alternation(
+            _listed(data), factors, target, tol=tol, nonnegative=nonnegative, is_guess=is_guess
+        )
 
     options = {"rank": rank, "init": init, "tol": tol, "seed": seed, "nonnegative": nonnegative}
     return run(
@@ -72,6 +77,17 @@ def cp(
         progress=progress,
         checkpoint=checkpoint,
     )
+
+
+def _check_start(factors: list[Array], nonnegative: bool) -> None:
+    for mode, factor in enumerate(factors):
+        if nonnegative and factor.min() < 0:
+            raise InvalidValue(
+                f"nonnegative is set, and factor {mode} of init has a negative entry"
+            )
+        # The first factor is the first to be replaced.
+        if mode and not factor.any():
+            raise InvalidValue(f"factor {mode} of init is all zero, which no iteration can mend")
 
 
 def _listed(data: Data) -> Data:

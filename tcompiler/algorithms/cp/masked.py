@@ -2,9 +2,10 @@
 
 Each row then has normal equations of its own. They are never formed: conjugate gradients run on
 all rows at once, each with its own step lengths, and a step is one pass over the observed cells.
-No step raises a row's error.
+No step raises a row's error, counting any ridge.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from tcompiler.native.memory import Array
 # The steps end when this share is left of what the error could fall by.
 _UNSOLVED = 1e-3
 _MOST_STEPS = 10
+# The first ridge, beside the relative squared error, and what each iteration leaves of it.
+_RIDGE, _FADING = 0.5, 0.87
 
 # R is what the normal equations lack. F is one for the entries that may move, and else zero.
 # seen[i] * v[r] is about the diagonal of a row's equations.
@@ -54,6 +57,17 @@ _BEST_ALONG = """
 """
 
 
+@functools.cache
+def _times_equations(order: int, mode: int) -> str:
+    """Each row of the mode's factor, times its own normal equations."""
+    modes, i = range(order), f"i{mode}"
+    others = programs.rows(programs.without(modes, [mode]))
+    return f"""
+        T[{i},r] = W[{programs.subscripts(modes)}] * {programs.model(order)} * {others}
+        H[{i},r] = T[{i},r] + ridge * seen[{i}] * (1 - seen[{i}]) * v[r] * A{mode}[{i},r]
+    """
+
+
 def shares_seen(data: Data, target: CPU | None) -> list[Any]:
     """For each mode, the share of each slice's cells that is observed."""
     modes = range(len(data.shape))
@@ -73,16 +87,17 @@ class RowWise:
         self, data: Data, seen: Sequence[Any], nonnegative: bool, target: CPU | None
     ) -> None:
         self._data, self._seen, self._nonnegative, self._target = data, seen, nonnegative, target
+        self._ridge = 0.0
+
+    def restrain(self, iteration: int, fit: float) -> None:
+        """Set a ridge that fades away. Without one, a poor start can grow in the unseen cells."""
+        self._ridge = _RIDGE * (1 - fit) ** 2 * _FADING**iteration
 
     def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
-        order, factor = len(factors), factors[mode]
-        modes = range(order)
-        source = (
-            f"H[i{mode},r] = W[{programs.subscripts(modes)}] * {programs.model(order)}"
-            f" * {programs.rows(programs.without(modes, [mode]))}"
-        )
-        equations = driver_kernel(source, self._target, "H")
-        operands = {"W": self._data.mask, **programs.named(factors, modes)}
+        factor, diagonal = factors[mode], {"seen": self._seen[mode], "v": gram.diagonal().copy()}
+        equations = driver_kernel(_times_equations(len(factors), mode), self._target, "H")
+        operands = programs.named(factors, range(len(factors))) | diagonal
+        operands |= {"W": self._data.mask, "ridge": self._ridge}
 
         def times(rows: Any) -> Any:
             return equations(operands | {f"A{mode}": rows})
@@ -103,7 +118,6 @@ class RowWise:
         def best_along(rows: Any, lack: Any, direction: Any) -> Any:
             return self._run(_BEST_ALONG, "A2 R2", A=rows, R=lack, P=direction, H=times(direction))
 
-        diagonal = {"seen": self._seen[mode], "v": gram.diagonal().copy()}
         lack = self._run(_LACK, "R", K=mttkrp, H=times(factor), scale=1 / self._data.norm)
         if not self._nonnegative:
             return solved(factor, lack, None)

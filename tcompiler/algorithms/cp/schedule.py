@@ -50,6 +50,9 @@ def cheapest_runs(
         guess = min(passes.values(), default=entries * rank * _ELEMENT / 4)
         seconds = {run: passes.get(run, guess) + tree for run, tree in trees.items()}
         cycle = _cheapest_cycle(seconds, order)
+        if all(run in passes for run in cycle) and any((n,) not in passes for n in range(order)):
+            # The guess may have hidden that passes with small results are much quicker.
+            cycle = [(mode,) for mode in range(order)]
         unpriced = [run for run in cycle if run not in passes]
         if best and (len(passes) + len(unpriced)) * _SECONDS_TO_PLAN > least * _PASSES_TO_PLAN:
             return best

@@ -39,15 +39,15 @@ def singular_factors(
     return factors
 
 
-def given_factors(factors: Sequence[Array], norm: float) -> list[Array]:
-    """The same model over `norm`. Its scale goes to the first factor."""
+def given_factors(factors: Sequence[Array], data: Data) -> list[Array]:
+    """The same model over the data's norm. Its scale goes to the first factor."""
     powers = [np.frexp(np.abs(factor).max(0))[1] for factor in factors]
     scaled = [
         np.ldexp(factor, -power, out=_room(*factor.shape))
         for factor, power in zip(factors, powers, strict=True)
     ]
-    fraction, power = np.frexp(norm)
-    total = np.sum(powers, 0) - power
+    fraction, power = math.frexp(data.norm)
+    total = np.sum(powers, 0) - power - round(math.log2(data.scale))
     if abs(total.max()) > _FURTHEST:
         total -= total.max()
     scaled[0] *= np.ldexp(1 / fraction, total)
