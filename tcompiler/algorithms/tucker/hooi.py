@@ -36,7 +36,7 @@ class HOOI(Sweeps):
         for mode, rank in self.ranks.items():
             # Let go of one product before the next is made.
             matrix = None
-            matrix = self.unfolding(mode)
+            matrix = self.products.without(mode, self.sweeps, factors)
             factors[mode] = left_vectors(matrix, rank, factors[mode] if self.sweeps else None)
         assert matrix is not None
         self.core = matrix.projected(factors[mode])

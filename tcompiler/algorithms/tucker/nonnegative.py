@@ -59,7 +59,7 @@ class NonNegative(Sweeps):
         run, factors, core = self.run, self.factors, self.core
         grams = {mode: inner(run, factors[mode], factors[mode]) for mode in self.ranks}
         for mode in self.ranks:
-            matrix = self.unfolding(mode)
+            matrix = self.products.without(mode, self.sweeps, factors)
             weighted = run.contracted(core, {n: grams[n] for n in self.ranks if n != mode})
             gram = local(Unfolding(run, weighted, (mode,)).times_slices(core))
             wanted = matrix.times_slices(core)

@@ -5,7 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from tcompiler.algorithms.tucker.programs import Programs, contraction, named
+from tcompiler.algorithms.tucker.programs import (
+    Programs,
+    contraction,
+    named,
+    subscripts,
+    times_factors,
+)
+from tcompiler.algorithms.tucker.unfolding import Unfolding
 from tcompiler.kernel.spec import Spec
 from tcompiler.storage.tensor import SparseTensor
 
@@ -33,35 +40,39 @@ class Products:
     def __init__(self, run: Programs, tensor: Any, ranks: Mapping[int, int]) -> None:
         self.run, self.tensor, self.ranks = run, tensor, ranks
         self.modes = tuple(ranks)
-        self.schedule = _schedule(
-            run, tensor.shape, tensor.dtype, (*ranks.items(),), isinstance(tensor, SparseTensor)
+        self.schedule = (
+            ()
+            if isinstance(tensor, SparseTensor)
+            else _schedule(run, tensor.shape, tensor.dtype, (*ranks.items(),))
         )
         self._held: list[tuple[Modes, Any]] = []
 
     def forget(self) -> None:
         self._held = []
 
-    def without(self, mode: int, sweep: int, factors: Mapping[int, Any]) -> Any:
-        """For the update of `mode` in that sweep; None if the product is too large to form."""
-        if not self._can_form(mode):
-            return None
+    def without(self, mode: int, sweep: int, factors: Mapping[int, Any]) -> Unfolding:
+        """The unfolded product, for the update of `mode` in that sweep."""
+        if not self.schedule:
+            return self._of_sparse(mode, {n: factors[n] for n in self.modes if n != mode})
         update = sweep * len(self.modes) + self.modes.index(mode)
         path = self.schedule[update % len(self.schedule)]
-        held = self._held[: _shared([group for group, _ in self._held], path)]
-        self._held = held
+        held = self._held = self._held[: _shared([group for group, _ in self._held], path)]
         for group in path[len(held) :]:
             source = held[-1][1] if held else self.tensor
             held.append((group, self.run.contracted(source, {n: factors[n] for n in group})))
-        return held.pop()[1] if held else self.tensor
+        return Unfolding(self.run, held.pop()[1] if held else self.tensor, (mode,))
 
-    def _can_form(self, mode: int) -> bool:
-        if not isinstance(self.tensor, SparseTensor):
-            return True
-        others = [n for n in self.modes if n != mode]
-        cells = math.prod(_reduced(self.tensor.shape, self.ranks, others))
-        if len(self.modes) < self.tensor.ndim:
-            return bool(others) and cells <= _CELLS_AN_ENTRY * self.tensor.nnz
-        return cells <= _MOST_CELLS
+    def _of_sparse(self, mode: int, others: Mapping[int, Any]) -> Unfolding:
+        """One nest, which shares products among the entries of a fibre and stores none."""
+        X, is_partial = self.tensor, len(self.modes) < self.tensor.ndim
+        most = _CELLS_AN_ENTRY * X.nnz if is_partial else _MOST_CELLS
+        if not others or math.prod(_reduced(X.shape, self.ranks, others)) > most:
+            return Unfolding(self.run, X, (mode,), others)
+        # With this mode first, each slice adds to one run of memory.
+        indices = subscripts(X.ndim, others).split(",")
+        result = ",".join([indices.pop(mode), *indices])
+        source = f"Y[{result}] = X[{subscripts(X.ndim)}]{times_factors(others)}"
+        return Unfolding(self.run, self.run(source, X=X, **named(others)), (0,), home=mode)
 
 
 def _reduced(shape: Modes, ranks: Mapping[int, int], modes: Any) -> Modes:
@@ -76,12 +87,11 @@ def _shared(held: Any, path: Path) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _schedule(
-    run: Programs, shape: Modes, dtype: Any, ranked: tuple[tuple[int, int], ...], is_sparse: bool
+    run: Programs, shape: Modes, dtype: Any, ranked: tuple[tuple[int, int], ...]
 ) -> Schedule:
     ranks, modes = dict(ranked), tuple(mode for mode, _ in ranked)
     apart = tuple(_groups(set(modes) - {mode}) for mode in modes)
-    # A sparse tensor's nest shares products among its entries, and stores none.
-    if is_sparse or len(modes) < 3:
+    if len(modes) < 3:
         return apart
 
     def counted(done: frozenset[int], group: Modes) -> float:

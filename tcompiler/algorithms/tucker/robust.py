@@ -26,7 +26,7 @@ from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.native.memory import Array, require
 
-# A matrix has the weight of principal component pursuit. A tensor's unfoldings, being long and thin,
+# A matrix has the weight of principal component pursuit. A tensor's unfoldings are thin, and
 # recover planted parts most often with this share of it.
 _TENSOR_SHARE = 0.5
 # The step changes by a factor when one residual is so many times the other.

@@ -11,7 +11,6 @@ from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.tucker.products import Products
 from tcompiler.algorithms.tucker.programs import Programs, serially
-from tcompiler.algorithms.tucker.unfolding import Unfolding
 
 
 class Sweeps(abc.ABC):
@@ -27,14 +26,6 @@ class Sweeps(abc.ABC):
     @abc.abstractmethod
     def sweep(self) -> float:
         """Update each factor and the core, and give the fit."""
-
-    def unfolding(self, mode: int) -> Unfolding:
-        """Of the data times the other modes' factors."""
-        product = self.products.without(mode, self.sweeps, self.factors)
-        if product is not None:
-            return Unfolding(self.run, product, (mode,))
-        others = {n: self.factors[n] for n in self.ranks if n != mode}
-        return Unfolding(self.run, self.data.tensor, (mode,), others)
 
     def step(self) -> Record:
         fit = serially(self.sweep)

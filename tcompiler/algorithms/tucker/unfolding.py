@@ -26,6 +26,8 @@ class Unfolding:
     tensor: Any
     rows: tuple[int, ...]
     factors: Mapping[int, Any] = field(default_factory=dict)
+    # If the row mode has been moved to the front of `tensor`, where it belongs.
+    home: int | None = None
 
     @property
     def dtype(self) -> DType:
@@ -73,14 +75,15 @@ class Unfolding:
     def times_slices(self, other: Any) -> Any:
         """A times the transposed unfolding of `other`, which differs in that one mode alone."""
         (mode,) = self.rows
-        slices = subscripts(len(other.shape), [*self.factors, mode])
-        source = f"Y[i{mode},r{mode}] = {self._entry} * G[{slices}]"
+        source = f"Y[i{mode},r{mode}] = {self._entry} * G[{self._reduced}]"
         return self.run(source, X=self.tensor, G=other, **named(self.factors))
 
     def projected(self, factor: Any) -> Any:
         """The transpose of `factor` times A, as a tensor."""
         (mode,) = self.rows
-        return self.run.contracted(self.tensor, {**self.factors, mode: factor})
+        if self.home is None:
+            return self.run.contracted(self.tensor, {**self.factors, mode: factor})
+        return self.run(f"Y[{self._reduced}] = {self._entry} * U[i0,r0]", X=self.tensor, U=factor)
 
     def rows_mixed(self, square: Array) -> Any:
         """A square matrix times A, as a tensor."""
@@ -108,6 +111,13 @@ class Unfolding:
     @property
     def _entry(self) -> str:
         return f"X[{subscripts(len(self.tensor.shape))}]{times_factors(self.factors)}"
+
+    @property
+    def _reduced(self) -> str:
+        """The subscripts of a core."""
+        indices = subscripts(len(self.tensor.shape), [*self.factors, *self.rows]).split(",")
+        indices.insert(self.home or 0, indices.pop(0))
+        return ",".join(indices)
 
     def _matrix(self, result: Any) -> Array:
         return local(result).reshape(self.height, -1).astype(np.float64, copy=False)
