@@ -1,5 +1,6 @@
 """The products that sum over modes: mode products, inner products and their relatives."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,8 @@ from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES
 
 _RANK_STEP = 4
+# Products with vectors have no rank to vary, and power iterations repeat them very often.
+_VECTOR_CALLS = 10_000
 
 
 def mode_dot(
@@ -94,11 +97,14 @@ def _mode_products(
     matrices = {mode: operands[name] for name, mode, order in factors if order == 2}
     if len(matrices) < len(factors) or any(map(is_sparse, operands.values())):
         source = mode_product_source("tensor", ndim, tuple(factors), adjoint, conjugate)
+        if not matrices:
+            return runner.run(source, operands, _VECTOR_CALLS)
         return runner.run(source, operands)
     # Dense matrix products gain nothing by fusing, and one at a time they share their plans.
     # This order takes the fewest multiplications.
     for mode in sorted(matrices, key=lambda n: 1 / (X.shape[n] or 1) - 1 / (extents[n] or 1)):
         source = mode_product_source("tensor", ndim, (("U", mode, 2),), adjoint, conjugate)
+        runner.expect(math.prod(X.shape) * extents[mode])
         X = runner.run(source, {"tensor": X, "U": matrices[mode]})
     return X
 

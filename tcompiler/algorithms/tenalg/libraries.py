@@ -15,6 +15,8 @@ from tcompiler.kernel.autograd import torch_function
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.storage.tensor import SparseTensor
 
+# Between our calls TensorLy uses BLAS, whose idle threads spin and hold up a brief job's helpers.
+_WORTH_THREADS, _ONE_THREAD = 2_000_000, CPU(1)
 # Each keeps its backward kernels.
 _differentiable = functools.lru_cache(maxsize=256)(torch_function)
 
@@ -24,6 +26,7 @@ class LibraryRunner(Runner):
 
     def __init__(self, target: CPU | None) -> None:
         super().__init__(target)
+        self._chooses_threads = target is None
         self._libraries: set[str] = set()
         # By the identity of each operand made from one of PyTorch's tensors: it, and that tensor.
         self._views: dict[int, tuple[Any, Any]] = {}
@@ -46,6 +49,10 @@ class LibraryRunner(Runner):
             return value
         self._views[id(operand)] = operand, value
         return operand
+
+    def expect(self, products: int) -> None:
+        if self._chooses_threads:
+            self.target = _ONE_THREAD if products < _WORTH_THREADS else None
 
     def call(self, kernel: Kernel, operands: dict[str, Any]) -> Any:
         if "torch" not in self._libraries or not any(map(_is_followed, operands.values())):

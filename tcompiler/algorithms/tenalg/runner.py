@@ -39,17 +39,20 @@ class Runner:
         """One object under several names stays one, so that the planner sees the symmetry."""
         return dict(zip(named, admit_each(self.admit, named, [*named.values()]), strict=True))
 
-    def run(self, source: str, operands: dict[str, Any]) -> Any:
+    def run(self, source: str, operands: dict[str, Any], calls: int = _CALLS) -> Any:
         if any(map(is_sparse, operands.values())):
             # This kernel sorts a copy only of a tensor that comes back.
             return self.call(cached_kernel(source, self.target), operands)
-        return self.call(driver_kernel(source, self.target, calls=_CALLS), operands)
+        return self.call(driver_kernel(source, self.target, calls=calls), operands)
 
     def multiply(self, source: str, operands: dict[str, Any]) -> Any:
         """Run a product `Y` that has no sum, and so is sparse if any factor is."""
         if any(map(is_sparse, operands.values())):
             return self.call(_sparse_kernel(source, self.target), operands)
         return self.run(source, operands)
+
+    def expect(self, products: int) -> None:
+        """Say how many multiplications the next programs take at most."""
 
     def call(self, kernel: Kernel, operands: dict[str, Any]) -> Any:
         return kernel(_with_plain_factors(operands))
