@@ -1,4 +1,4 @@
-"""`gcp`: its options, their defaults, and the driver that they select."""
+"""`gcp`: its checks, and the driver that its options select."""
 
 import math
 import numbers
@@ -23,8 +23,11 @@ from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.problem import Problem, check_domain
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
 from tcompiler.algorithms.gcp.sampling import SCHEMES, STRATIFIED, UNIFORM, sampler
-from tcompiler.algorithms.gcp.start import given_start, random_start
-from tcompiler.algorithms.gcp.stochastic import Epochs, Schedule, SerialStepper
+from tcompiler.algorithms.gcp.settings import Asked, Settings, settled
+from tcompiler.algorithms.gcp.contest import Contest
+from tcompiler.native.memory import Array
+from tcompiler.algorithms.gcp.start import Start, given_start, random_starts
+from tcompiler.algorithms.gcp.stochastic import Epochs, SerialStepper
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
@@ -34,10 +37,8 @@ from tcompiler.native.host import usable_cores
 
 METHODS = ("adam", "sgd", "lbfgsb")
 _FLOAT64 = np.dtype(np.float64)
-_RATES = {"adam": 0.03, "sgd": 0.03}
-_LEAST_BATCH, _LEAST_STEPS, _SOLVER_ITERATIONS = 2000, 200, 50
-# Cells that an estimate visits: at least, to compare epochs; and to size the start.
-_JUDGED_CELLS, _START_CELLS = 200_000, 50_000
+# The fewest cells by which epochs are compared.
+_JUDGED_CELLS = 200_000
 # A full gradient that visits more takes minutes, and hundreds are needed.
 MAX_FULL_CELLS = 10**10
 # Factors, gradient, scales, moments and saved copies; and SciPy's workspace.
@@ -56,6 +57,7 @@ def gcp(
     seed: int | None = None,
     mask: Any = None,
     init: Any = "random",
+    starts: int | None = None,
     bound: float | None = None,
     sampling: str | None = None,
     rate: float | None = None,
@@ -70,7 +72,8 @@ def gcp(
 
     `loss` is a name, such as "bernoulli-odds" or "huber(0.25)", or an expression in the datum `x`
     and the model's value `m`. `bound` is the least factor entry; a named loss has its own.
-    `mask` is true where `X` is observed. `init` is "random", a list of factors, or a model.
+    `mask` is true where `X` is observed. `init` is "random", a list of factors, or a model. Several
+    random `starts` run side by side for a few epochs, and the best goes on.
 
     "adam" and "sgd" take `epoch_iters` steps an epoch, each on `batch_size` samples, nonzero and
     zero together, by "uniform", "stratified" or "semi-stratified" `sampling`. A step moves an entry
@@ -83,64 +86,52 @@ def gcp(
     method, target = checked_choice(method, "method", METHODS), checked_target(target)
     chosen, seed = _bounded(checked_loss(loss), bound), checked_seed(seed)
     max_epochs = checked_count(max_epochs, "max_epochs", 0)
-    if method == "lbfgsb":
-        for name, value in {"batch_size": batch_size, "sampling": sampling, "rate": rate}.items():
-            if value is not None:
-                raise InvalidValue(f"{name} is for 'adam' and 'sgd'; 'lbfgsb' takes full gradients")
     data = checked_data(X, mask, target=target, dtype=_FLOAT64)
     rank = checked_rank(rank, data.shape, _COPIES[method])
     observed = Observations(data.tensor, data.mask)
     check_domain(observed, chosen)
+    given = None
     if isinstance(init, str):
         checked_choice(init, "init", ["random"])
-    given = None if isinstance(init, str) else starting_factors(init, data.shape, rank, _FLOAT64)
-
-    if sampling is None:
-        sampling = STRATIFIED if 2 * observed.nonzero_count < observed.count else UNIFORM
-    scheme = checked_choice(sampling, "sampling", SCHEMES)
-    size = _batch_size(observed) if batch_size is None else checked_count(batch_size, "batch_size")
-    if epoch_iters is None:
-        passes = max(_LEAST_STEPS, 2 * observed.nonzero_count // max(size, _batch_size(observed)))
-        epoch_iters = _SOLVER_ITERATIONS if method == "lbfgsb" else passes
-    schedule = Schedule(
-        checked_count(epoch_iters, "epoch_iters"),
-        checked_number(_RATES.get(method, 1) if rate is None else rate, "rate", positive=True),
-        checked_number(decay, "decay", positive=True),
-        checked_count(max_fails, "max_fails", 0),
-        checked_number(tol, "tol"),
-    )
-    if decay > 1:
-        raise InvalidValue(f"decay must be at most 1, not {decay}")
-    cells = max(_JUDGED_CELLS, size * schedule.epoch_iters // 4)
+    else:
+        given = starting_factors(init, data.shape, rank, _FLOAT64)
+    asked = Asked(sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol)
+    settings = settled(asked, method, observed, is_random=given is None)
+    checked_rank(rank, data.shape, _COPIES[method] * settings.starts)
     if method == "lbfgsb":
         cells = _full_gradient_cells(observed, chosen, rank)
+    else:
+        cells = max(_JUDGED_CELLS, settings.batch_size * settings.epoch_iters // 4)
     problem = Problem(data, observed, chosen, rank, cells, target)
-
-    def driver() -> Driver[CPModel]:
-        rng = np.random.default_rng(seed)
-        if given is None:
-            estimate = problem.estimate(_START_CELLS)
-            start = random_start(observed, rank, chosen.bound, estimate, rng, target)
-        else:
-            start = given_start(given, chosen.bound)
-        if method == "lbfgsb":
-            return QuasiNewton(problem, start, schedule.epoch_iters, schedule.tol)
-        threads = target.threads or usable_cores()
-        drawn = sampler(observed, scheme, size, int(rng.integers(1 << 62)), threads)
-        return Epochs(problem, SerialStepper(problem, start, drawn, method), schedule)
-
-    options = {"rank": rank, "loss": chosen.name, "bound": chosen.bound, "method": method}
-    options |= {"seed": seed, "init": given, "sampling": scheme, "batch_size": size}
+    options = {"rank": rank, "loss": chosen.name, "bound": chosen.bound, "seed": seed}
     return run(
-        driver,
+        lambda: _driver(problem, settings, given, np.random.default_rng(seed)),
         data,
         name="gcp",
-        options=options | asdict(schedule),
+        options=options | {"init": given} | asdict(settings),
         limit=max_epochs,
         unit="epoch",
         progress=progress,
         checkpoint=checkpoint,
     )
+
+
+def _driver(
+    problem: Problem, settings: Settings, given: list[Array] | None, rng: np.random.Generator
+) -> Driver[CPModel]:
+    if given is None:
+        starts = random_starts(problem, settings.starts, rng)
+    else:
+        starts = [given_start(given, problem.loss.bound)]
+
+    def driver(start: Start) -> Driver[CPModel]:
+        if settings.method == "lbfgsb":
+            return QuasiNewton(problem, start, settings)
+        seed, threads = int(rng.integers(1 << 62)), problem.target.threads or usable_cores()
+        drawn = sampler(problem.observed, settings.sampling, settings.batch_size, seed, threads)
+        return Epochs(problem, SerialStepper(problem, start, drawn, settings.method), settings)
+
+    return Contest([*map(driver, starts)])
 
 
 def _bounded(loss: Loss, bound: Any) -> Loss:
@@ -153,11 +144,6 @@ def _bounded(loss: Loss, bound: Any) -> Loss:
     if loss.bound is not None and float(bound) < loss.bound:
         raise InvalidValue(f"the {loss.name} loss needs a bound of at least 0, not {bound}")
     return replace(loss, bound=float(bound) if math.isfinite(bound) else None)
-
-
-def _batch_size(observed: Observations) -> int:
-    """An update costs as much as half a sample a factor row, and should not outweigh the batch."""
-    return max(_LEAST_BATCH, sum(observed.shape))
 
 
 def _full_gradient_cells(observed: Observations, loss: Loss, rank: int) -> int:

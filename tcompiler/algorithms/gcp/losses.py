@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.frontends.derivatives.terms import at_zero
 from tcompiler.frontends.parser import parse
-from tcompiler.ir.expr import Access, Apply, Const, Expr, map_children, walk
-from tcompiler.ir.limits import stack_room
-from tcompiler.ir.numbers import apply_to_numbers
+from tcompiler.ir.expr import Access, Apply, Const, Expr, walk
 from tcompiler.ir.printing import point_at
 from tcompiler.native.memory import Array
 
@@ -150,23 +149,4 @@ def _loss(name: str, text: str, domain: Domain, bound: float | None) -> Loss:
             f"a loss has at most {MAX_TERMS} operations and operands, {MAX_DEPTH} deep; "
             f"this has {expr.weight}, {expr.depth} deep"
         )
-    with stack_room():
-        return Loss(name, expr, _at_zero(expr) or Const(0.0), domain, bound)
-
-
-def _at_zero(expr: Expr) -> Expr | None:
-    """`expr` without `x`; None if nothing is left."""
-    if not isinstance(expr, Apply):
-        return None if expr == DATUM else expr
-    parts = {arg: _at_zero(arg) for arg in expr.args}
-    match expr.op, [parts[arg] for arg in expr.args]:
-        case ("mul" | "div", [None, _]) | ("mul", [_, None]) | ("neg", [None]):
-            return None
-        case ("add" | "sub", [rest, None]) | ("add", [None, rest]):
-            return rest
-    filled = map_children(expr, lambda arg: parts[arg] or Const(0.0))
-    numbers = [arg.value for arg in filled.children if isinstance(arg, Const)]
-    if len(numbers) < len(expr.args):
-        return filled
-    value = apply_to_numbers(expr.op, numbers)
-    return Const(float(value.real)) if value else None
+    return Loss(name, expr, at_zero(expr, DATUM.name), domain, bound)

@@ -4,22 +4,10 @@ from collections.abc import Callable
 
 from tcompiler.algorithms.fitting.values import indices
 from tcompiler.algorithms.gcp.losses import DATUM, MODEL, Loss
-from tcompiler.frontends.derivatives.reverse import derivative
-from tcompiler.frontends.parser import parse
-from tcompiler.ir.expr import Access, Const, Expr, walk
+from tcompiler.frontends.derivatives.reverse import slope
+from tcompiler.ir.expr import Access, Expr, walk
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import replace
-
-
-def slope_of(expr: Expr) -> Expr:
-    """The derivative by `m`, with the statements that `grad` would write made one expression."""
-    if MODEL not in walk(expr):
-        return Const(0.0)
-    derived = derivative(parse(f"loss = {show(expr)}"), ["loss"], ["m"])
-    known: dict[Expr, Expr] = {}
-    for statement in derived.program.statements:
-        known[statement.target] = replace(statement.expr, known)
-    return known[Access(derived.gradients["m"], ())]
 
 
 def _at(expr: Expr, subscripts: list[str]) -> str:
@@ -45,8 +33,8 @@ def sampled_loss(loss: Loss, order: int, corrected: bool) -> str:
 
 def sampled_gradient(loss: Loss, order: int, corrected: bool) -> str:
     """Adds the gradient of `sampled_loss` to those of all modes."""
-    rows, slope = _rows(order), _weighted(loss, corrected, slope_of)
-    lines = [f"m[s] = sum[r]({' * '.join(rows)})", f"y[s] = {slope}"]
+    rows, term = _rows(order), _weighted(loss, corrected, lambda expr: slope(expr, MODEL.name))
+    lines = [f"m[s] = sum[r]({' * '.join(rows)})", f"y[s] = {term}"]
     for mode in range(order):
         others = " * ".join(rows[:mode] + rows[mode + 1 :])
         lines.append(f"G{mode}[I{mode}[s],r] += y[s] * {others}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.gcp.problem import Problem
+from tcompiler.algorithms.gcp.settings import Settings
 from tcompiler.algorithms.gcp.start import Start
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.forking import no_fork
@@ -19,8 +20,8 @@ class QuasiNewton:
     The solver sees each entry in units of its scale, and the loss in units of the first gradient.
     """
 
-    def __init__(self, problem: Problem, start: Start, iterations: int, tol: float) -> None:
-        self._problem, self._iterations, self._tol = problem, iterations, tol
+    def __init__(self, problem: Problem, start: Start, settings: Settings) -> None:
+        self._problem, self._iterations, self._tol = problem, settings.epoch_iters, settings.tol
         self._factors, self._gradient = start.factors, start.factors.like()
         loss = problem.starting_loss(start.factors)
         problem.judge.with_gradient(self._factors, self._gradient)

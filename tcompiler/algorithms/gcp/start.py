@@ -8,7 +8,7 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.objective import Objective
+from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
@@ -18,6 +18,7 @@ from tcompiler.native.memory import Array
 _STRIDE, _MOST_STRIDES = 2.0, 60
 # A gain or a cost of less than this part of the loss of a zero model counts as none.
 _SLIGHT = 0.1
+_SIZING_CELLS = 30_000
 # No row's scale is less than this part of the mean.
 _LEAST_ROW = 0.1
 
@@ -43,34 +44,33 @@ def _profiles(observed: Observations, target: CPU) -> tuple[list[Array], float]:
     return profiles, math.exp(math.log(sums.sum()) - math.log(observed.count))
 
 
-def random_start(
-    observed: Observations,
-    rank: int,
-    bound: float | None,
-    objective: Objective,
-    rng: np.random.Generator,
-    target: CPU,
-) -> Start:
+def random_starts(
+    problem: Problem, count: int, rng: np.random.Generator
+) -> list[Start]:
     """Uniform entries, in the size that suits the loss.
 
     Rows follow the weight of their slices if that lowers the loss, as it does for skewed counts.
     """
-    shape = observed.shape
-    profiles, mean = _profiles(observed, target)
-    drawn = [2 * rng.random((extent, rank)) for extent in shape]
+    shape, rank, bound = problem.observed.shape, problem.rank, problem.loss.bound
+    profiles, mean = _profiles(problem.observed, problem.target)
+    objective = problem.estimate(_SIZING_CELLS)
+    drawn, *others = ([2 * rng.random((extent, rank)) for extent in shape] for _ in range(count))
     factors, candidates = Factors(shape, rank), []
     for profile in (profiles, [np.ones((1, 1))] * len(shape)):
-        rows = [matrix * column for matrix, column in zip(drawn, profile, strict=True)]
+        rows = [*map(np.multiply, drawn, profile)]
 
         def loss_at(size: float, rows: list[Array] = rows) -> float:
             _fill(factors, rows, size, bound)
             return math.inf if math.isnan(loss := objective(factors)) else loss
 
         size, loss = _best_size(loss_at, mean, bound is None or bound < 0)
-        candidates.append((loss, size, rows, profile))
-    _, size, rows, profile = min(candidates, key=lambda candidate: candidate[0])
-    each = _fill(factors, rows, size, bound)
-    return Start(factors, factors.like([max(each, bound or 0) * column for column in profile]))
+        candidates.append((loss, size, profile))
+    _, size, profile = min(candidates, key=lambda candidate: candidate[0])
+    starts = [factors, *(factors.like() for _ in others)]
+    for start, matrices in zip(starts, [drawn, *others], strict=True):
+        each = _fill(start, [*map(np.multiply, matrices, profile)], size, bound)
+    scales = factors.like([max(each, bound or 0) * column for column in profile])
+    return [Start(start, scales) for start in starts]
 
 
 def _fill(factors: Factors, rows: list[Array], size: float, bound: float | None) -> float:

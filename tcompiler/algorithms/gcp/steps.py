@@ -59,7 +59,8 @@ class Update:
         self._bound = bound
         moved = f"A[e] - rate * S[e] * {self.direction}"
         kept = moved if bound is None else f"max({moved}, bound + margin * S[e])"
-        changes = (*self.moments, ("A", kept), ("G", "0.0"))
+        # As a product, the clearing reads what the others do, and so joins their pass.
+        changes = (*self.moments, ("A", kept), ("G", "0 * G[e]"))
         self._out = {
             f"{name}1": array for name, array in (self._changing | {"G": gradient}).items()
         }

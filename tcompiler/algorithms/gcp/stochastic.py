@@ -10,19 +10,11 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.sampling import Sampler
+from tcompiler.algorithms.gcp.settings import Settings
 from tcompiler.algorithms.gcp.start import Start
 from tcompiler.algorithms.gcp.steps import Adam, Descent, Gradient, Update
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.native.memory import Array
-
-
-@dataclass(frozen=True)
-class Schedule:
-    epoch_iters: int
-    rate: float
-    decay: float
-    max_fails: int
-    tol: float
 
 
 class Stepper(Protocol):
@@ -88,21 +80,21 @@ def _gains(gradient: Factors) -> Array:
 class Epochs:
     """An epoch fails if it raises the loss, and is then undone, or if it gains next to nothing."""
 
-    def __init__(self, problem: Problem, stepper: Stepper, schedule: Schedule) -> None:
-        self._problem, self._stepper, self._schedule = problem, stepper, schedule
+    def __init__(self, problem: Problem, stepper: Stepper, settings: Settings) -> None:
+        self._problem, self._stepper, self._settings = problem, stepper, settings
         loss = problem.starting_loss(stepper.factors)
         self._state: State = {"epochs": 0, "fails": 0, "first": loss, "loss": loss}
         self._state["stepper"] = stepper.state()
 
     def step(self) -> Record:
-        state, schedule = self._state, self._schedule
-        rate, steps = schedule.rate * schedule.decay ** state["fails"], schedule.epoch_iters
+        state, settings = self._state, self._settings
+        rate, steps = settings.rate * settings.decay ** state["fails"], settings.epoch_iters
         seconds = self._stepper.run(1 + state["epochs"] * steps, steps, rate)
         loss = self._problem.judge(self._stepper.factors)
         accepted = bool(
             -np.inf < loss <= state["loss"] and np.isfinite(self._stepper.factors.vector).all()
         )
-        gained = accepted and state["loss"] - loss > schedule.tol * (state["first"] - loss)
+        gained = accepted and state["loss"] - loss > settings.tol * (state["first"] - loss)
         state = state | {"epochs": state["epochs"] + 1, "fails": state["fails"] + (not gained)}
         if accepted:
             state |= {"loss": loss, "stepper": self._stepper.state()}
@@ -113,7 +105,7 @@ class Epochs:
 
     def stopped(self) -> str | None:
         state = self._state
-        if state["fails"] <= self._schedule.max_fails:
+        if state["fails"] <= self._settings.max_fails:
             return None
         return "converged" if state["loss"] < state["first"] else "no epoch lowered the loss"
 

@@ -1,0 +1,82 @@
+"""The options of a method, checked, and with defaults that follow the data."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tcompiler.algorithms.fitting.arguments import checked_choice, checked_count, checked_number
+from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
+from tcompiler.errors import InvalidValue
+
+_RATE, _LEAST_BATCH, _LEAST_STEPS, _SOLVER_ITERATIONS = 0.1, 2000, 200, 50
+_STARTS_IF_SMALL, MAX_STARTS = 4, 1000
+
+
+class Asked(NamedTuple):
+    """What the caller passed."""
+
+    sampling: Any
+    batch_size: Any
+    epoch_iters: Any
+    starts: Any
+    rate: Any
+    decay: Any
+    max_fails: Any
+    tol: Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    sampling: str
+    batch_size: int
+    epoch_iters: int
+    starts: int
+    rate: float
+    decay: float
+    max_fails: int
+    tol: float
+
+
+def settled(asked: Asked, method: str, observed: Observations, *, is_random: bool) -> Settings:
+    for name in ("batch_size", "sampling", "rate") if method == "lbfgsb" else ():
+        if getattr(asked, name) is not None:
+            raise InvalidValue(f"{name} is for 'adam' and 'sgd'; 'lbfgsb' takes full gradients")
+    # An update costs about half a sample for each factor row, and should not outweigh the batch.
+    usual = max(_LEAST_BATCH, sum(observed.shape))
+    size = checked_count(_or(asked.batch_size, usual), "batch_size")
+    steps = max(_LEAST_STEPS, 2 * observed.nonzero_count // max(size, usual))
+    is_small = usual * steps == _LEAST_BATCH * _LEAST_STEPS
+    is_untuned = is_random and asked.batch_size is None and asked.epoch_iters is None
+    steps = _SOLVER_ITERATIONS if method == "lbfgsb" else steps
+    starts = _STARTS_IF_SMALL if is_small and is_untuned and method != "lbfgsb" else 1
+    settings = Settings(
+        method,
+        checked_choice(_or(asked.sampling, _scheme(observed)), "sampling", SCHEMES),
+        size,
+        checked_count(_or(asked.epoch_iters, steps), "epoch_iters"),
+        checked_count(_or(asked.starts, starts), "starts"),
+        checked_number(_or(asked.rate, _RATE), "rate", positive=True),
+        checked_number(asked.decay, "decay", positive=True),
+        checked_count(asked.max_fails, "max_fails", 0),
+        checked_number(asked.tol, "tol"),
+    )
+    if settings.decay > 1:
+        raise InvalidValue(f"decay must be at most 1, not {asked.decay}")
+    if settings.starts > MAX_STARTS:
+        raise InvalidValue(f"starts must be at most {MAX_STARTS:,}, not {settings.starts:,}")
+    if settings.starts > 1 and not is_random:
+        raise InvalidValue(f"init gives one start, so starts cannot be {settings.starts}")
+    return settings
+
+
+def _or(given: Any, default: Any) -> Any:
+    return default if given is None else given
+
+
+def _scheme(observed: Observations) -> str:
+    """Among few nonzeros, to look them up costs more than the little variance that it saves."""
+    if 100 * observed.nonzero_count < observed.count:
+        return SEMI_STRATIFIED
+    is_sparse = not (observed.is_dense or observed.is_masked)
+    return STRATIFIED if is_sparse or 2 * observed.nonzero_count < observed.count else UNIFORM
