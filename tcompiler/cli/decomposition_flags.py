@@ -54,6 +54,7 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "max_fails": _count("the failed epochs that a run survives"),
         "tol": _number("an epoch fails if it adds less than this share to the gain so far"),
         "init": _start("random (the default)"),
+        "starts": _count("random starts, of which the best goes on"),
         "mask": _MASK,
     },
     "tucker": {

@@ -10,7 +10,6 @@ import numpy as np
 from tcompiler.algorithms.fitting.arguments import (
     checked_choice,
     checked_count,
-    checked_number,
     checked_rank,
     checked_seed,
 )
@@ -18,14 +17,13 @@ from tcompiler.algorithms.fitting.data import checked_data
 from tcompiler.algorithms.fitting.driver import Driver
 from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.gcp import objective
+from tcompiler.algorithms.gcp.contest import Contest
 from tcompiler.algorithms.gcp.losses import Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.problem import Problem, check_domain
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
-from tcompiler.algorithms.gcp.sampling import SCHEMES, STRATIFIED, UNIFORM, sampler
+from tcompiler.algorithms.gcp.sampling import sampler
 from tcompiler.algorithms.gcp.settings import Asked, Settings, settled
-from tcompiler.algorithms.gcp.contest import Contest
-from tcompiler.native.memory import Array
 from tcompiler.algorithms.gcp.start import Start, given_start, random_starts
 from tcompiler.algorithms.gcp.stochastic import Epochs, SerialStepper
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
@@ -34,13 +32,14 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.native.host import usable_cores
+from tcompiler.native.memory import Array
 
 METHODS = ("adam", "sgd", "lbfgsb")
 _FLOAT64 = np.dtype(np.float64)
 # The fewest cells by which epochs are compared.
 _JUDGED_CELLS = 200_000
-# A full gradient that visits more takes minutes, and hundreds are needed.
-MAX_FULL_CELLS = 10**10
+# A full gradient that visits more absent cells takes minutes, and hundreds are needed.
+MAX_FULL_CELLS = 2 * 10**9
 # Factors, gradient, scales, moments and saved copies; and SciPy's workspace.
 _COPIES = {"adam": 12, "sgd": 8, "lbfgsb": 40}
 
@@ -148,7 +147,7 @@ def _bounded(loss: Loss, bound: Any) -> Loss:
 
 def _full_gradient_cells(observed: Observations, loss: Loss, rank: int) -> int:
     cells = math.ceil(objective.work(observed, loss, rank))
-    if cells > MAX_FULL_CELLS:
+    if cells - observed.stored > MAX_FULL_CELLS:
         raise InvalidValue(
             f"the full gradient of {loss.name!r} visits all {observed.count:.1e} cells of X, "
             f"and the limit is {MAX_FULL_CELLS:.0e}; use method='adam', which samples them"

@@ -61,8 +61,10 @@ def _work_on_zeros(observed: Observations, loss: Loss, rank: int) -> float:
     shape = observed.shape
     factors = {f"A{mode}": Spec((extent, rank)) for mode, extent in enumerate(shape)}
     flops = _kernel(programs.loss_of_zeros(loss, len(shape)), CPU(1)).plan(factors).flops
-    # Its flops are those of matrix products, which are quicker than a gather's.
-    return min(observed.count, flops / (rank * len(shape) * 4))
+    if flops >= observed.count * rank:
+        return observed.count
+    # It has collapsed to sums and matrix products, whose flops are quicker than a gather's.
+    return flops / (rank * len(shape) * 4)
 
 
 def work(observed: Observations, loss: Loss, rank: int) -> float:

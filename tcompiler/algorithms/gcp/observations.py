@@ -36,6 +36,11 @@ class Observations:
     def count(self) -> int:
         return len(self.listed.values) if self.is_masked else math.prod(self.shape)
 
+    @property
+    def stored(self) -> int:
+        """How many of the cells are in memory."""
+        return self.count if self.is_dense else len(self.listed.values)
+
     @lazy
     def nonzero_count(self) -> int:
         return int(np.count_nonzero(self.tensor if self.is_dense else self.listed.values))

@@ -41,9 +41,8 @@ class Problem:
     @lazy
     def _final(self) -> objective.Objective:
         observed = self.observed
-        stored = observed.count if observed.is_dense else len(observed.listed.values)
         work = objective.work(observed, self.loss, self.rank)
-        if work <= max(_CHEAP_CELLS, 2 * stored, self._cells):
+        if work <= max(_CHEAP_CELLS, 2 * observed.stored, self._cells):
             return objective.exact(observed, self.loss, self.target)
         return self.estimate(max(_FINAL_SAMPLES, self._cells))
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
@@ -44,9 +44,7 @@ def _profiles(observed: Observations, target: CPU) -> tuple[list[Array], float]:
     return profiles, math.exp(math.log(sums.sum()) - math.log(observed.count))
 
 
-def random_starts(
-    problem: Problem, count: int, rng: np.random.Generator
-) -> list[Start]:
+def random_starts(problem: Problem, count: int, rng: np.random.Generator) -> list[Start]:
     """Uniform entries, in the size that suits the loss.
 
     Rows follow the weight of their slices if that lowers the loss, as it does for skewed counts.

@@ -1,7 +1,6 @@
 """Adam and SGD, in epochs that are undone if they raise the loss."""
 
 import time
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
