@@ -28,6 +28,7 @@ SUITES = {
     "moments": ("moments", "run"),
     "moment-orders": ("moments", "run_orders"),
     "moments-large": ("moments", "run_large"),
+    "gcp": ("gcp", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
 }

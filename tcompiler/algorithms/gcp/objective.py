@@ -12,8 +12,9 @@ from tcompiler.algorithms.gcp.losses import Loss
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.sampling import STRATIFIED, UNIFORM, Sampler, batch_of, sampler
 from tcompiler.backends.cpu.target import CPU
+from tcompiler.frontends.derivatives.reverse import derivative
+from tcompiler.frontends.parser import parse
 from tcompiler.kernel.drivers import driver_kernel
-from tcompiler.kernel.gradients import grad
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
@@ -22,7 +23,7 @@ from tcompiler.native.host import usable_cores
 Part = tuple[str, dict[str, Any]]
 # Every run judges by the same sample, so that their losses can be compared.
 _SEED = 0x6C0557
-_CALLS = 200
+_CALLS, _GRADIENT_CALLS = 200, 1000
 
 
 class Objective:
@@ -53,7 +54,9 @@ def _kernel(source: str, target: CPU) -> Kernel:
 
 @functools.lru_cache(maxsize=32)
 def _derived(source: str, order: int, target: CPU) -> Kernel:
-    return grad(source, [f"A{mode}" for mode in range(order)], target=target, reproducible=True)
+    derived = derivative(parse(source), ["loss"], [f"A{mode}" for mode in range(order)])
+    results = ("loss", *derived.gradients.values())
+    return driver_kernel(derived.program.source, target, *results, calls=_GRADIENT_CALLS)
 
 
 def _work_on_zeros(observed: Observations, loss: Loss, rank: int) -> float:

@@ -1,0 +1,181 @@
+"""Generalized CP against pygenten: samples a second, and time to the same loss.
+
+pygenten reads its thread count once, so it runs this file as a script, in a process of its own.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import workloads
+from timing import Report, Setup, ms, times
+
+import tcompiler as tc
+
+RANK, BATCH, STEPS, EPOCHS = 16, 100_000, 10, 6
+# Its rate is absolute, so it is tried at these multiples of the start's mean entry.
+_RATES = (0.1, 0.5, 2.5)
+_JUDGED = 100_000
+
+
+class Run(NamedTuple):
+    epochs: list[float]
+    loss: float
+    setup: float
+
+
+def poisson_loss(X: tc.SparseTensor, weights: np.ndarray, factors: list[np.ndarray]) -> float:
+    """Exact, and the same function for every contender's model."""
+    cell = ",".join(f"i{n}" for n in range(X.ndim))
+    product = " * ".join(f"A{n}[i{n},r]" for n in range(X.ndim))
+    source = f"total = sum[{cell}](X[{cell}] * log(sum[r](w[r] * {product}) + 1e-10))"
+    logs = tc.evaluate(source, {f"A{n}": f for n, f in enumerate(factors)}, X=X, w=weights)
+    return float(weights @ np.prod([factor.sum(0) for factor in factors], 0) - logs)
+
+
+def _ours(X: tc.SparseTensor, threads: int, epochs: int, **options: object) -> Run:
+    began = time.perf_counter()
+    model = tc.gcp(
+        X,
+        RANK,
+        batch_size=BATCH,
+        epoch_iters=STEPS,
+        max_epochs=epochs,
+        max_fails=epochs,
+        seed=1,
+        progress=False,
+        target=tc.CPU(threads),
+        **{"sampling": "semi-stratified"} | options,
+    )
+    taken, seconds = time.perf_counter() - began, [record["seconds"] for record in model.history]
+    loss = poisson_loss(X, model.weights, model.factors)
+    np.testing.assert_allclose(model.loss, loss, rtol=1e-8)
+    return Run(seconds, loss, taken - sum(seconds))
+
+
+def _time_to(loss: float, X: tc.SparseTensor, threads: int, start: list[np.ndarray]) -> Run | None:
+    """The shortest run that ends at or below `loss`."""
+    runs = (_ours(X, threads, epochs, init=start) for epochs in (*range(1, 7), 8, 12, 18))
+    return next((run for run in runs if run.loss <= loss), None)
+
+
+def _genten(path: Path, threads: int, rates: list[float]) -> list[Run]:
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "false"}
+    command = [sys.executable, __file__, path, *map(str, rates)]
+    subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+    return [Run(*fields) for fields in json.loads(path.with_suffix(".json").read_text())]
+
+
+def _genten_run(stored: np.lib.npyio.NpzFile, rate: float) -> Run:
+    import pygenten
+
+    shape, coords, values = tuple(stored["shape"].tolist()), stored["coords"], stored["values"]
+    start = [stored[f"arr_{mode}"] for mode in range(len(shape))]
+    began = time.perf_counter()
+    model, _, history = pygenten.gcp_sgd(
+        pygenten.Sptensor(shape, coords.T.astype(np.int64, order="C"), values),
+        init=pygenten.Ktensor(np.ones(RANK), start),
+        rank=RANK,
+        loss_function_type="poisson",
+        sampling_type=pygenten.SemiStratified,
+        fuse=True,
+        num_samples_nonzeros_grad=BATCH // 2,
+        num_samples_zeros_grad=BATCH // 2,
+        num_samples_nonzeros_value=_JUDGED,
+        num_samples_zeros_value=_JUDGED,
+        epoch_iters=STEPS,
+        maxiters=EPOCHS,
+        max_fails=EPOCHS,
+        rate=rate,
+        printitn=0,
+        gcp_seed=1,
+    )
+    taken = time.perf_counter() - began
+    seconds = np.diff([history.getEntry(n).cum_time for n in range(EPOCHS + 1)]).tolist()
+    factors = [np.array(model[mode]) for mode in range(len(shape))]
+    loss = poisson_loss(tc.sparse(coords, values, shape), np.array(model.weights), factors)
+    return Run(seconds, loss, taken - sum(seconds))
+
+
+def _peer_runs(X: tc.SparseTensor, start: list[np.ndarray], setup: Setup) -> dict[int, list[Run]]:
+    """By threads: the run at its best rate on so many, and those on fewer."""
+    runs: list[Run] = []
+    rates = [rate * float(np.concatenate(start).mean()) for rate in _RATES]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tensor.npz")
+        np.savez(path, *start, coords=X.coords, values=X.values, shape=X.shape)
+        for threads in setup.threads:
+            tried = zip(_genten(path, threads, rates), rates, strict=True)
+            best, rate = min(tried, key=lambda pair: pair[0].loss)
+            runs, rates = [*runs, best], [rate]
+    return {threads: runs[: n + 1] for n, threads in enumerate(setup.threads)}
+
+
+def _start(X: tc.SparseTensor) -> list[np.ndarray]:
+    """Our random start, with columns of equal length in all modes, as pygenten keeps them."""
+    model = tc.gcp(X, RANK, starts=1, max_epochs=0, seed=1)
+    return [factor * model.weights ** (1 / X.ndim) for factor in model.factors]
+
+
+def run(setup: Setup, report: Report) -> None:
+    if not report.installed("pygenten"):
+        return
+    speeds, races = [], []
+    ratios = {
+        (what, n): [] for what in ("samples a second", "time to its loss") for n in setup.threads
+    }
+    for name in setup.tensors:
+        X = workloads.load(setup.data, name)
+        start = _start(X)
+        first = poisson_loss(X, np.ones(RANK), start)
+        for threads, peers in _peer_runs(X, start, setup).items():
+            _ours(X, threads, 1)
+            ours = _ours(X, threads, EPOCHS, init=start)
+            stratified = _ours(X, threads, 3, sampling="stratified")
+            epoch, theirs = min(ours.epochs), min(min(peer.epochs) for peer in peers)
+            ratios["samples a second", threads].append(theirs / epoch)
+            shown = map(ms, (epoch, min(stratified.epochs), theirs))
+            speeds.append([name, threads, *shown, times(theirs / epoch), ms(ours.setup)])
+
+            peer = min(peers, key=lambda run: sum(run.epochs))
+            reached = _time_to(peer.loss, X, threads, start)
+            seconds = sum(reached.epochs) if reached else None
+            # A loss that is never reached counts as far slower.
+            ratio = sum(peer.epochs) / seconds if seconds else 0.01
+            ratios["time to its loss", threads].append(ratio)
+            losses = (f"{loss:.5g}" for loss in (first, peer.loss, ours.loss))
+            races.append([name, threads, *losses, ms(seconds), ms(sum(peer.epochs)), times(ratio)])
+    report.table(
+        "A million samples",
+        f"Milliseconds for the best epoch of {STEPS} Adam steps on {BATCH:,} semi-stratified "
+        f"samples, with its loss estimate; Poisson, rank {RANK}. pygenten is fused, and on two "
+        "threads has the better of its two times. Set-up is the rest of our call: checks, the "
+        "start, and the exact loss and fit.",
+        ["Tensor", "Threads", "Ours", "Stratified", "pygenten", "Against pygenten", "Our set-up"],
+        speeds,
+    )
+    report.table(
+        "Time to the same loss",
+        f"Both begin at our random start, with those batches. pygenten runs {EPOCHS} epochs at the "
+        f"best of {len(_RATES)} rates; we run at the default rate, until an epoch ends at or below "
+        "its loss. Losses are exact, by one function. Neither time includes set-up.",
+        [
+            *("Tensor", "Threads", "Loss at the start", "pygenten's", "Ours after as many epochs"),
+            *("Ours to reach it, ms", "pygenten, ms", "Against pygenten"),
+        ],
+        races,
+    )
+    for (what, threads), found in ratios.items():
+        report.at_least(f"GCP, {what}, {threads} thread{'s' * (threads > 1)}", 3, found)
+
+
+if __name__ == "__main__":
+    file = Path(sys.argv[1])
+    results = [_genten_run(np.load(file), float(rate)) for rate in sys.argv[2:]]
+    file.with_suffix(".json").write_text(json.dumps(results))
