@@ -14,13 +14,14 @@ from collections.abc import Callable, Sequence
 from tcompiler.algorithms.cp.programs import Modes
 
 # Seconds to write or read an element of a partial result, and to call a kernel.
-_ELEMENT, _CALL = 4e-10, 1e-5
+_ELEMENT, _CALL = 6e-10, 1e-5
+_MULTIPLY_ADD = 5e-11
 # A partial result may be this large, or as large as the data.
 _ALWAYS_AFFORDABLE = 1 << 18
 # Runs are priced for as long as that takes less time than so many passes over the data.
 _SECONDS_TO_PLAN, _PASSES_TO_PLAN = 0.1, 30
 # Each further run is more kernels to compile, and another sorted copy of sparse data.
-_SECONDS_A_RUN = 1e-4
+_SECONDS_A_RUN, _SHARE_A_RUN = 1e-4, 0.015
 
 
 def halves(run: Modes, shape: Sequence[int]) -> tuple[Modes, Modes]:
@@ -47,7 +48,7 @@ def cheapest_runs(
     best, least = list[Modes](), math.inf
     while True:
         # A pass that has no price yet is taken to be as quick as the quickest that has.
-        guess = min(passes.values(), default=entries * rank * _ELEMENT / 4)
+        guess = min(passes.values(), default=entries * rank * _MULTIPLY_ADD)
         seconds = {run: passes.get(run, guess) + tree for run, tree in trees.items()}
         cycle = _cheapest_cycle(seconds, order)
         if all(run in passes for run in cycle) and any((n,) not in passes for n in range(order)):
@@ -78,7 +79,8 @@ def _tree_seconds(run: Modes, shape: Sequence[int], rank: int) -> float:
 
 def _an_iteration(cycle: Sequence[Modes], seconds: dict[Modes, float], order: int) -> float:
     iterations = sum(map(len, cycle)) / order
-    return sum(seconds[run] for run in cycle) / iterations + _SECONDS_A_RUN * len(cycle)
+    taken = sum(seconds[run] for run in cycle) / iterations
+    return taken + (_SECONDS_A_RUN + _SHARE_A_RUN * taken) * len(cycle)
 
 
 def _cheapest_cycle(seconds: dict[Modes, float], order: int) -> list[Modes]:

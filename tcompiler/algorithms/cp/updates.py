@@ -11,7 +11,7 @@ import numpy as np
 
 from tcompiler.algorithms.cp.equations import inverse_factors
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.native.memory import Array
 
 # The columns that one pass over a factor updates.
@@ -19,6 +19,8 @@ _BLOCK = 4
 # Seconds for such a pass: to start, and for each element.
 _PASS, _ELEMENT = 3e-5, 1e-9
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 8
+# One compiled product serves every mode, of every tensor.
+_PRODUCTS = 10 * USUAL_CALLS
 
 
 class Update(Protocol):
@@ -29,7 +31,7 @@ class Update(Protocol):
 class LeastSquares:
     def __init__(self, norm: float, target: CPU | None) -> None:
         self._norm = norm
-        self._product = driver_kernel("A[i,r] = K[i,s] * S[s,r]", target)
+        self._product = driver_kernel("A[i,r] = K[i,s] * S[s,r]", target, calls=_PRODUCTS)
 
     def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
         first, *rest = inverse_factors(gram)
