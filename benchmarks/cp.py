@@ -44,7 +44,7 @@ def run(setup: Setup, report: Report) -> None:
         X = workloads.load(setup.data, name)
         theirs = genten.measure(X, setup) if report.installed("pygenten") else {}
         for rank, threads in itertools.product(setup.ranks, setup.threads):
-            ours = _ours(workloads.load(setup.data, name), rank, threads, 2 * setup.rounds)
+            ours = _ours(workloads.load(setup.data, name), rank, threads, 4 * setup.rounds)
             peer = ratio = None
             if timed := theirs.get((rank, threads)):
                 np.testing.assert_allclose(ours.fit, timed.fit, atol=_SAME_FIT)
@@ -116,7 +116,7 @@ def run_dense(setup: Setup, report: Report) -> None:
     for name, X in _dense_tensors(setup, report):
         by_genten = genten.measure(X, setup) if report.installed("pygenten") else {}
         for rank, threads in itertools.product(setup.ranks, setup.threads):
-            ours = _ours(X, rank, threads, 2 * setup.rounds)
+            ours = _ours(X, rank, threads, 4 * setup.rounds)
             with threadpoolctl.threadpool_limits(threads):
                 peers = _dense_peers(X, rank, report)
             if timed := by_genten.get((rank, threads)):

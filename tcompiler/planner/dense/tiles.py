@@ -131,6 +131,9 @@ def _completed(
     left_bytes = traffic.tensor_bytes(form.problem.tensor(prices.left))
     if packs_left:
         left_bytes = rows.block * depth.block * prices.itemsize / 2
+    # In a Gram matrix of one block, packing the right factor has just read the left one.
+    whole = prices.m <= prices.n <= columns.block
+    already_near = whole and not packs_left and prices.left.name == prices.right.name
     # A line is asked for in so many steps that all are by the end of the block.
     turns = panels = columns.block / columns.panel
     if ahead:
@@ -146,7 +149,7 @@ def _completed(
             _packing(prices, form.product.left, rows, depth) if packs_left else None,
             _packing(prices, form.product.right, columns, depth),
             ahead,
-            left_bytes > second / 4,
+            left_bytes > second / 4 and not already_near,
             4 if turns >= 3 else 2 if turns >= 2 else 1,
             prices.finishes_in_lanes,
             None if size <= 2 * second else (rows.panel, 0) if narrow else (0, 2 * columns.panel),
