@@ -19,7 +19,7 @@ X = np.minimum(truth, LIMIT)
 
 squares = tc.cp(X, 3, seed=0, max_iters=500, tol=1e-8)
 loss = f"where(x < {LIMIT}, (m - x)^2, min(m - x, 0)^2)"
-censored = tc.gcp(X, 3, loss=loss, method="lbfgsb", init=squares)
+censored = tc.gcp(X, 3, loss=loss, init=squares, seed=0)
 
 cut = np.nonzero(truth > LIMIT)
 sample, _, excitation = np.unravel_index(truth.argmax(), truth.shape)
