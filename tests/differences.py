@@ -41,7 +41,9 @@ class SmoothWriter(Writer):
         if kind < 7:
             return super().expr(indices, depth)
         template = self.pick(SMOOTH)
-        return template.format(*(self.expr(indices, depth - 1) for _ in range(template.count("{}"))))
+        return template.format(
+            *(self.expr(indices, depth - 1) for _ in range(template.count("{}")))
+        )
 
 
 def write_loss(random):

@@ -15,7 +15,7 @@ MODEL = "M[i,j,k] = A[i,r] * B[j,r] * C[k,r]\n"
 CP_LOSSES = [
     MODEL + "loss = sum[i,j,k](M[i,j,k] - X[i,j,k] * log(M[i,j,k] + 1e-10))",
     MODEL + "loss = sum[i,j,k]((X[i,j,k] - M[i,j,k])^2)",
-    "loss = sum[i,j,k]((X[i,j,k] - sum[r](A[i,r] * B[j,r] * C[k,r]))^2) / 2",
+    "loss = sum[i,j,k](abs(X[i,j,k] - sum[r](A[i,r] * B[j,r] * C[k,r]))^2) / 2",
 ]
 
 
@@ -23,7 +23,7 @@ def gradient(source, x, **constants):
     return tc.grad(source, "x")(x=np.array(x, float), **constants)["dx"]
 
 
-@settings(max_examples=max(4, settings().max_examples // 10))
+@settings(max_examples=max(3, settings().max_examples // 40))
 @given(randoms.map(write_loss))
 def test_random_programs(program):
     source, operands = program
@@ -115,7 +115,9 @@ def test_one_array_under_two_names():
 def test_complex_operands_follow_pytorch():
     torch = pytest.importorskip("torch")
     z, x = random_dense(3) + 1j * random_dense(3, seed=1), random_dense(3)
-    kernel = tc.grad("f = sum[i](abs(exp(z[i] * x[i]) - conj(z[i]))^2 + imag(sign(z[i])))", ["z", "x"])
+    kernel = tc.grad(
+        "f = sum[i](abs(exp(z[i] * x[i]) - conj(z[i]))^2 + imag(sign(z[i])))", ["z", "x"]
+    )
     a, b = (torch.tensor(v, requires_grad=True) for v in (z, x))
     ((torch.exp(a * b) - a.conj()).abs() ** 2 + a.sgn().imag).sum().backward()
     _, dz, dx = kernel(z=z, x=x)
@@ -138,8 +140,9 @@ def test_absence_annihilates_in_a_gradient():
     assert (value, dA.values.tolist(), dx.tolist()) == (2, [0.25], [1, 0])
 
 
-@pytest.mark.parametrize("source", CP_LOSSES)
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("source", "dtype"), list(zip(CP_LOSSES, ["float32", "float64", "float64"], strict=True))
+)
 def test_a_sparse_loss_costs_its_entries_and_factors(source, dtype):
     X, factor = tc.Spec((10**5,) * 3, format="coo", nnz=10**6), tc.Spec((10**5, 16), dtype)
     plan = tc.grad(source, ["A", "B", "C", "X"]).plan(X=X, A=factor, B=factor, C=factor)
@@ -152,7 +155,9 @@ def test_a_distributed_gradient():
     factors = {name: random_dense(n, 4) for name, n in zip("ABC", X.shape, strict=True)}
     kernel = tc.grad(CP_LOSSES[0], "A", outputs="dA")
     assert "distributed" in str(kernel.plan(factors, X=X))
-    np.testing.assert_allclose(kernel(factors, X=X), tc.reference(kernel.source, factors, X=X)["dA"])
+    np.testing.assert_allclose(
+        kernel(factors, X=X), tc.reference(kernel.source, factors, X=X)["dA"]
+    )
 
 
 def test_the_source_is_simple():

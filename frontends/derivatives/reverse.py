@@ -224,6 +224,11 @@ class _Backward:
         elif isinstance(expr, Reduce):
             term = replace(term, indices=term.indices + expr.indices)
             self.descend(expr.body, self.through_reduction(expr, term, target), target)
+        elif (inside := _in_squared_size(expr)) is not None:
+            # Without abs and sign, it is smooth at zero, and can be multiplied out.
+            if self.forward.is_complex:
+                term = self.through_operator(Apply("real", (expr,)), 0, term)
+            self.descend(inside, term.times(Const(2)).times(self.conjugated(inside)), target)
         else:
             assert isinstance(expr, Apply)
             for place in self.forward.smooth_places(expr):
@@ -283,6 +288,16 @@ def _at(adjoint: _Adjoint, subscripts: tuple[Subscript, ...]) -> Term:
     return (
         term.within(Guard(Access(adjoint.used, subscripts), lasts=True)) if adjoint.used else term
     )
+
+
+def _in_squared_size(expr: Expr) -> Expr | None:
+    """The `z` of `abs(z)^2`."""
+    match expr:
+        case Apply(op="pow", args=(Apply(op="abs") as size, Const(value=2))):
+            return size.args[0]
+        case Apply(op="square", args=(Apply(op="abs") as size,)):
+            return size.args[0]
+    return None
 
 
 def _indices(access: Access) -> tuple[str, ...]:

@@ -83,7 +83,9 @@ class _Function:
         # A sparse format would confine a dense operand's gradient to its nonzeros.
         formats = {n: f for n, f in request.formats.items() if n in operands and n not in wrt}
         gradients = tuple(derived.gradients.values())
-        backward = Request(derived.program, gradients, formats, request.memory_limit)
+        backward = Request(
+            derived.program, gradients, formats, request.memory_limit, lifetime=request.lifetime
+        )
         return _Function(Kernel(backward, kernel._target, kernel._identity is None)), derived.seeds
 
 
