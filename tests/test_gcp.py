@@ -104,8 +104,16 @@ def test_the_units_of_the_data_do_not_matter(unit):
 
 def test_an_expression_fits_as_its_name_does(counts):
     X = as_sparse(counts)
-    own = tc.gcp(X, RANK, loss="m - x * log(m + 1e-10)  # counts", bound=0, **BRIEF)
+    own = tc.gcp(X, RANK, loss="m - x * log(m + 1e-10)  # counts", **BRIEF)
     assert_same(own, tc.gcp(X, RANK, **BRIEF))
+
+
+def test_factors_are_free_unless_the_loss_or_the_caller_bounds_them(counts):
+    def least(**options):
+        return tc.gcp(counts - 2, RANK, loss="(m - x)^2", **BRIEF, **options).to_dense().min()
+
+    assert least() < -1
+    assert least(bound=0) >= 0
 
 
 def test_a_seed_fixes_the_run(counts):

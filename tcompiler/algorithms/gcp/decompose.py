@@ -20,7 +20,7 @@ from tcompiler.algorithms.gcp import objective
 from tcompiler.algorithms.gcp.contest import Contest
 from tcompiler.algorithms.gcp.losses import Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations
-from tcompiler.algorithms.gcp.problem import Problem, check_domain
+from tcompiler.algorithms.gcp.problem import Problem, check_domain, natural_bound
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
 from tcompiler.algorithms.gcp.sampling import sampler
 from tcompiler.algorithms.gcp.settings import Asked, Settings, settled
@@ -70,7 +70,8 @@ def gcp(
     """The CP model of this `rank` that minimizes the sum of `loss` over the observed cells of `X`.
 
     `loss` is a name, such as "bernoulli-odds" or "huber(0.25)", or an expression in the datum `x`
-    and the model's value `m`. `bound` is the least factor entry; a named loss has its own.
+    and the model's value `m`. `bound` is the least factor entry: by default 0 if the loss is
+    undefined for a negative `m`, and otherwise none.
     `mask` is true where `X` is observed. `init` is "random", a list of factors, or a model. Several
     random `starts` run side by side for a few epochs, and the best goes on.
 
@@ -89,6 +90,8 @@ def gcp(
     rank = checked_rank(rank, data.shape, _COPIES[method])
     observed = Observations(data.tensor, data.mask)
     check_domain(observed, chosen)
+    if bound is None:
+        chosen = replace(chosen, bound=natural_bound(observed, chosen, target))
     given = None
     if isinstance(init, str):
         checked_choice(init, "init", ["random"])

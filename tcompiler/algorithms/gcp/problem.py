@@ -6,20 +6,24 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.algorithms.gcp import objective
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.gcp import objective, programs
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.losses import REAL, Loss, checked_loss
+from tcompiler.algorithms.gcp.losses import NAMED, REAL, Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.sampling import Sampler
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.lazy import lazy
 
 # The returned model's loss is exact if that visits no more cells than this, or than twice the
 # stored entries; and is otherwise estimated from so many.
 _CHEAP_CELLS, _FINAL_SAMPLES = 10**8, 4 * 10**6
 _CHECKED_AT_ONCE = 1 << 16
+# None is so large that an exponential of it overflows.
+_PROBED_MODELS = (1e-3, 0.5, 2.0, 20.0)
 
 
 class Problem:
@@ -62,7 +66,7 @@ class Problem:
         raise InvalidValue(
             f"{what} {self.loss.name!r} is not finite on X at the start; it must be defined for "
             "every observed x, zeros too, and every m that the bound allows "
-            "(write log(m + 1e-10) with bound=0, for example)"
+            "(write log(m + 1e-10) for log(m), for example)"
         )
 
     def model(self, factors: Factors) -> CPModel:
@@ -74,6 +78,16 @@ class Problem:
             loss=self._final(factors),
             loss_is_exact=self._final.is_exact,
         ).sorted()
+
+
+def natural_bound(observed: Observations, loss: Loss, target: CPU) -> float | None:
+    """A named loss's own. For an expression, zero if a negative model makes it undefined."""
+    if loss.name.partition("(")[0] in NAMED:
+        return loss.bound
+    values = observed.tensor if observed.is_dense else observed.listed.values
+    x, m = np.meshgrid([values.min(), values.max()], _PROBED_MODELS)
+    kernel = driver_kernel(programs.undefined_below_zero(loss), target, calls=1)
+    return 0.0 if local(kernel(x=x.ravel(), m=m.ravel())) else None
 
 
 def check_domain(observed: Observations, loss: Loss) -> None:

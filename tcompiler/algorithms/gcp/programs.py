@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tcompiler.algorithms.fitting.values import indices
 from tcompiler.algorithms.gcp.losses import DATUM, MODEL, Loss
 from tcompiler.frontends.derivatives.reverse import slope
-from tcompiler.ir.expr import Access, Expr, walk
+from tcompiler.ir.expr import Access, Apply, Expr, walk
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import replace
 
@@ -39,6 +39,14 @@ def sampled_gradient(loss: Loss, order: int, corrected: bool) -> str:
         others = " * ".join(rows[:mode] + rows[mode + 1 :])
         lines.append(f"G{mode}[I{mode}[s],r] += y[s] * {others}")
     return "\n".join(lines)
+
+
+def undefined_below_zero(loss: Loss) -> str:
+    """Counts the samples at which the loss is defined for `m`, but not for `-m`."""
+    at: dict[Expr, Expr] = {DATUM: Access("x", ("s",)), MODEL: Access("m", ("s",))}
+    above = show(replace(loss.expr, at))
+    below = show(replace(loss.expr, {**at, MODEL: Apply("neg", (at[MODEL],))}))
+    return f"f[s] = {above}\ng[s] = {below}\ncount = sum[s]((f[s] == f[s]) * (g[s] != g[s]))"
 
 
 def _over_cells(order: int, term: Callable[[list[str]], str]) -> str:
