@@ -29,6 +29,7 @@ SUITES = {
     "moment-orders": ("moments", "run_orders"),
     "moments-large": ("moments", "run_large"),
     "gcp": ("gcp", "run"),
+    "tucker": ("tucker", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
 }
