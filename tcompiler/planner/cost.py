@@ -20,6 +20,8 @@ STEP_START = 5_000.0
 _STEP_PREPARATION = 1_000_000.0
 _THREAD_START = 5_000.0
 _STRIDED_ELEMENT = 0.5
+# To convert dense levels, each of their elements is listed with its coordinates.
+_RELISTED_ELEMENT = 8.0
 # A copy, in reading passes. One that writes parts of lines must first fetch them.
 _COPY_PASSES = {False: 2.5, True: 15.0}
 # With shrinking tasks, each thread runs about this many, and repeats what is outside the cut.
@@ -81,6 +83,8 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         tensor = problem.setting.tensors[name]
         converting, size = traffic.conversion(tensor, format)
         held = tensor.format or format
+        if converting and (held.block or format.block) and tensor.statistics:
+            converting += tensor.statistics.entries * _RELISTED_ELEMENT
         extra += converting / tensor.calls + size * byte_price
         extra += time * _ANOTHER_COPY * (len(draft.formats) > 1 and format.order != held.order)
         extra += time * _ANOTHER_COPY * (size > 0 and bool(problem.destination.packed))

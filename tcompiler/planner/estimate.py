@@ -253,6 +253,12 @@ class Estimate:
             return penalty * traffic.gathered(self.processor, lines, lambda n: min(1.0, n / rows))
         if not loop.drivers:
             step = row if loop.widths else steps[moving[-1]]
+            if (
+                index
+                and not loop.widths
+                and (block := self.touch_block(access, steps, scope, size))
+            ):
+                return floor + penalty * block
             if step <= max(row, CACHE_LINE):
                 # Strided lanes are so many streams, each of which moves on.
                 streams = width if index and steps[index] != itemsize and not loop.widths else 1
@@ -260,6 +266,26 @@ class Estimate:
             kept = min(rows, 4 * loop.trips + 1)
             return penalty * traffic.gathered(self.processor, lines, lambda n: min(0.5, n / kept))
         return floor + penalty * self.touch_by_pattern(access, loop, moving[-1], size, lines)
+
+    def touch_block(
+        self, access: Access, steps: dict[object, int], scope: _Scope, size: float
+    ) -> float | None:
+        """The price of a row of a contiguous block that a sparse operand's coordinates select."""
+        loops = {index: self.scopes[index].loop or Loop(()) for index in access.free}
+        outer = self.home(frozenset(index for index in loops if loops[index].drivers))
+        if outer.loop is None or not access.is_plain:
+            return None
+        inside = [i for i in loops if loops[i].whole or self.scopes[i].depth > outer.depth]
+        block = count_cells(self.nest.extents[i] for i in inside) * min(
+            map(steps.__getitem__, inside)
+        )
+        if not block or max(steps[i] * self.nest.extents[i] for i in inside) > block:
+            return None
+        moving = [index for index in outer.loop.indices if index in loops][-1]
+        fetching = self.touch_by_pattern(access, outer.loop, moving, size, block / CACHE_LINE)
+        rows = count_cells(self.nest.extents[i] for i in inside if not loops[i].widths)
+        walking = traffic.streamed(self.processor, block, block / max(rows, 1))
+        return walking + fetching * outer.runs / max(scope.runs, 1)
 
     def changes(self, loop: Loop, index: str) -> float:
         """The share of a sparse loop's trips on which one of its indices has a new value."""
