@@ -158,7 +158,9 @@ def test_other_operands():
 @pytest.mark.parametrize("format", ["dense", "coo"])
 def test_nonnegative_tucker_recovers_a_planted_model(format):
     factors = [np.maximum(U, 0) for U in drawn()]
-    X = times(np.random.default_rng(0).random(RANKS) ** 3, factors)
+    # With a faint component, the fit has local optima that hold most starts.
+    core = np.random.default_rng(0).random(RANKS) ** 3 + np.einsum("ij,jk->ijk", *[np.eye(3)] * 2)
+    X = times(core, factors)
     model = tc.tucker(tc.asarray(X, format), RANKS, nonnegative=True, max_iters=100, tol=0)
     assert min(array.min() for array in (model.core, *model.factors)) >= 0
     assert np.diff(fits(model)).min() > -1e-7

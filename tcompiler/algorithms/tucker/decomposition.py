@@ -123,7 +123,11 @@ def _random(
     data: Data, ranks: Mapping[int, int], seed: int | None, nonnegative: bool
 ) -> dict[int, Array]:
     generator = np.random.default_rng(seed)
-    draw: Any = generator.random if nonnegative else generator.standard_normal
+
+    def draw(shape: tuple[int, int], dtype: Any) -> Any:
+        # Uniform columns would be nearly parallel, and the fit would stall.
+        return generator.standard_normal(shape, dtype) ** (4 if nonnegative else 1)
+
     return {
         n: draw((data.shape[n], r), data.dtype) / data.shape[n] ** 0.5 for n, r in ranks.items()
     }

@@ -11,6 +11,7 @@ import numpy as np
 
 from tcompiler.algorithms.cp.updates import Hals
 from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.driver import State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.blocks import inner
@@ -27,7 +28,7 @@ _LEAST_EIGENVALUE = 1e-3
 
 
 class NonNegative(Sweeps):
-    """A factor that `start` lacks has the sizes of the HOSVD's entries."""
+    """A factor that `start` lacks is made from the HOSVD's."""
 
     def __init__(
         self,
@@ -43,12 +44,19 @@ class NonNegative(Sweeps):
             mode: Hals(1.0, rank, values * rank * _PRODUCT_SECONDS, run.target)
             for mode, rank in ranks.items()
         }
+        self._before: list[Any] = []
+        self._streak = 0
         self.fit = serially(lambda: self._start(start))
 
     def _start(self, start: Mapping[int, Any]) -> float:
         run = self.run
         for mode, factor in completed(run, self.data, self.ranks, start).items():
-            self.factors[mode] = self._normalised(run("Y[i,r] = abs(U[i,r])", U=factor))[0]
+            # The heavier sign's part keeps columns further apart than their absolute values would.
+            signs = np.where(
+                local(run("Y[r] = sum[i](U[i,r] * abs(U[i,r]))", U=factor)) < 0, -1.0, 1.0
+            )
+            part = run("Y[i,r] = max(U[i,r] * s[r], 0)", U=factor, s=signs)
+            self.factors[mode] = self._normalised(part)[0]
         grams = {mode: inner(run, self.factors[mode], self.factors[mode]) for mode in self.ranks}
         projected = run.once.contracted(self.data.tensor, {n: self.factors[n] for n in self.ranks})
         problem = _CoreProblem(run, projected, grams)
@@ -56,7 +64,30 @@ class NonNegative(Sweeps):
         return self.fit_of(self.core, self.factors, explained)
 
     def sweep(self) -> float:
-        run, factors, core = self.run, self.factors, self.core
+        """From a point beyond the model along its last change, unless that ends worse."""
+        factors, core, before = self.factors, self.core, self._before
+        self._before = [*(factors[mode] for mode in self.ranks), core]
+        if before and self.fit is not None:
+            source, reach = "max(A[] + reach * (A[] - B[]), 0)", self._streak / (self._streak + 3)
+            pairs = zip(self._before, before, strict=True)
+            *ahead, start = (self.run.cellwise(source, A=A, B=B, reach=reach) for A, B in pairs)
+            fit = self._swept(dict(zip(self.ranks, ahead, strict=True)), start)
+            if fit >= self.fit:
+                self._streak += 1
+                return fit
+        self._streak = 1
+        return self._swept(dict(factors), core)
+
+    def state(self) -> State:
+        return super().state() | {"before": self._before, "streak": self._streak}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._before, self._streak = state["before"], state["streak"]
+
+    def _swept(self, factors: dict[int, Any], core: Any) -> float:
+        run, self.factors = self.run, factors
+        self.products.forget()
         grams = {mode: inner(run, factors[mode], factors[mode]) for mode in self.ranks}
         for mode in self.ranks:
             matrix = self.products.without(mode, self.sweeps, factors)
