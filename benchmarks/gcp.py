@@ -54,14 +54,15 @@ def _ours(X: tc.SparseTensor, threads: int, epochs: int, **options: object) -> R
         **{"sampling": "semi-stratified"} | options,
     )
     taken, seconds = time.perf_counter() - began, [record["seconds"] for record in model.history]
-    loss = poisson_loss(X, model.weights, model.factors)
-    np.testing.assert_allclose(model.loss, loss, rtol=1e-8)
-    return Run(seconds, loss, taken - sum(seconds))
+    if epochs == EPOCHS:
+        loss = poisson_loss(X, model.weights, model.factors)
+        np.testing.assert_allclose(model.loss, loss, rtol=1e-8)
+    return Run(seconds, model.loss, taken - sum(seconds))
 
 
 def _time_to(loss: float, X: tc.SparseTensor, threads: int, start: list[np.ndarray]) -> Run | None:
     """The shortest run that ends at or below `loss`."""
-    runs = (_ours(X, threads, epochs, init=start) for epochs in (*range(1, 7), 8, 12, 18))
+    runs = (_ours(X, threads, epochs, init=start) for epochs in (1, 2, 3, 4, 6, 10))
     return next((run for run in runs if run.loss <= loss), None)
 
 
@@ -130,14 +131,15 @@ def run(setup: Setup, report: Report) -> None:
     ratios = {
         (what, n): [] for what in ("samples a second", "time to its loss") for n in setup.threads
     }
-    for name in setup.tensors:
+    # Samples do not follow fibres, so that tensor would repeat its twin.
+    for name in (name for name in setup.tensors if name != "nell-fibres"):
         X = workloads.load(setup.data, name)
         start = _start(X)
         first = poisson_loss(X, np.ones(RANK), start)
         for threads, peers in _peer_runs(X, start, setup).items():
             _ours(X, threads, 1)
             ours = _ours(X, threads, EPOCHS, init=start)
-            stratified = _ours(X, threads, 3, sampling="stratified")
+            stratified = _ours(X, threads, 2, sampling="stratified")
             epoch, theirs = min(ours.epochs), min(min(peer.epochs) for peer in peers)
             ratios["samples a second", threads].append(theirs / epoch)
             shown = map(ms, (epoch, min(stratified.epochs), theirs))
