@@ -36,6 +36,7 @@ SUITES = {
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),
     *("opt_einsum", "pytblis", "pygenten", "pyttb", "tensorly", "pandas", "pyarrow"),
+    *("mpi4py", "mpich"),
 )
 
 
@@ -108,6 +109,8 @@ def main() -> None:
         if arguments.output:
             arguments.output.mkdir(exist_ok=True)
             (arguments.output / f"{suite}.md").write_text(text)
+            for name, figure in report.figures.items():
+                figure.savefig(arguments.output / name)
         else:
             print(text)
 

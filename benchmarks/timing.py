@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 K = TypeVar("K")
 
@@ -69,6 +69,8 @@ class Report:
     sections: list[str] = field(default_factory=list)
     targets: list[tuple[str, ...]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    # Matplotlib figures, by the name of the file that each has beside the page.
+    figures: dict[str, Any] = field(default_factory=dict)
 
     def peer(self, module: str) -> ModuleType | None:
         try:
@@ -93,6 +95,15 @@ class Report:
     ) -> None:
         self.sections.append(f"## {title}\n\n{note}\n\n{_markdown(heads, rows)}")
         print(self.sections[-1], file=sys.stderr, flush=True)
+
+    def plot(self, name: str, title: str, note: str, panels: int = 1) -> list[Any]:
+        """Axes side by side, to draw on. They are saved as `name`.png, and shown on the page."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(max(3.6 * panels, 6), 3.4), dpi=100, layout="constrained")
+        self.figures[f"{name}.png"] = figure
+        self.sections.append(f"## {title}\n\n{note}\n\n![{title}]({name}.png)")
+        return [*figure.subplots(1, panels, squeeze=False)[0]]
 
     def at_least(
         self, what: str, wanted: float, cases: Sequence[float], *, every: bool = False
