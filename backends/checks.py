@@ -23,11 +23,19 @@ from tcompiler.planner.plan import (
 MAX_SECONDS = 1e6
 # The size of a sparse result is an estimate, which may be this far too high.
 _ESTIMATE_SLACK = 100
+# When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
+_MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 class Underestimated(OutOfMemory):
     """A sparse temporary has more entries than were planned, and than `memory_limit` allows."""
+
+    def more_caution(self, plan: Plan) -> float:
+        """What to plan with next. Once that is hopeless, this is raised."""
+        if (caution := plan.machine.caution * _MORE_CAUTION) > _MOST_CAUTION:
+            raise self
+        return caution
 
 
 def describe_result(step: Nest | Delegating, plan: Plan) -> str:

@@ -18,7 +18,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "CPModel": "algorithms.models.cp",
     "CPU": "backends.cpu.target",
+    "DistributedTensor": "backends.mpi.tensor",
     "Error": "errors",
+    "MPI": "kernel.ranks",
     "Kernel": "kernel.kernel",
     "MomentAccumulator": "algorithms.accumulator",
     "Plan": "kernel.explained",
@@ -69,7 +71,9 @@ _HOMES = {
 
 __all__ = [
     "CPU",
+    "MPI",
     "CPModel",
+    "DistributedTensor",
     "Error",
     "Kernel",
     "MomentAccumulator",
@@ -140,6 +144,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.tucker.power import power_method
     from tcompiler.algorithms.tucker.robust import robust_pca
     from tcompiler.backends.cpu.target import CPU
+    from tcompiler.backends.mpi.tensor import DistributedTensor
     from tcompiler.errors import Error
     from tcompiler.io import write
     from tcompiler.kernel.autograd import torch_function
@@ -148,6 +153,7 @@ if TYPE_CHECKING:
     from tcompiler.kernel.gradients import grad
     from tcompiler.kernel.kernel import Kernel, compile, evaluate
     from tcompiler.kernel.oracle import reference
+    from tcompiler.kernel.ranks import MPI
     from tcompiler.kernel.results import Profile, Results
     from tcompiler.kernel.spec import Spec
     from tcompiler.storage.symmetric import SymmetricTensor

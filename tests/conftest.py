@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from mpi_job import Job
 
 import tcompiler as tc
 from tcompiler.backends.cpu import launch, recording
@@ -81,6 +82,14 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no shared data beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def ranks():
+    """`ranks(count, function, *arguments)` runs a function on so many ranks of a real MPI job."""
+    job = Job()
+    yield job
+    job.close()
 
 
 @pytest.fixture

@@ -68,10 +68,13 @@ def dense(result):
 def assert_matches_reference(source, operands, **options):
     """Values, element type and, for a sparse result, the pattern. Gives the results."""
     results = tc.compile(source, **options)(operands)
-    expected = reference_values(source, operands)
-    for got, want in zip(
-        results if len(expected) > 1 else [results], expected.values(), strict=True
-    ):
+    listed = results if isinstance(results, tc.Results) else [results]
+    assert_are_the_reference(listed, source, operands, patterns=not options.get("formats"))
+    return results
+
+
+def assert_are_the_reference(results, source, operands, patterns=True):
+    for got, want in zip(results, reference_values(source, operands).values(), strict=True):
         data = np.asarray(want.data)
         assert (got.shape, got.dtype) == (data.shape, data.dtype)
         if data.dtype.kind in "fc":
@@ -84,11 +87,10 @@ def assert_matches_reference(source, operands, **options):
             np.testing.assert_allclose(dense(got), data, rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(dense(got), data)
-        if isinstance(got, tc.SparseTensor) and not options.get("formats"):
+        if isinstance(got, tc.SparseTensor) and patterns:
             stored = np.zeros(got.shape, bool)
             stored[got.coords] = True
             np.testing.assert_array_equal(stored, True if want.present is None else want.present)
-    return results
 
 
 @contextlib.contextmanager

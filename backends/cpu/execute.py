@@ -62,15 +62,16 @@ class Executable:
         operands: Mapping[str, Any],
         into: Mapping[str, Array],
         seconds: list[tuple[str, float]] | None = None,
-        masks: Mapping[str, Array] | None = None,
+        masks: dict[str, Array] | None = None,
     ) -> dict[str, Any]:
         """Each result, as an array or a layout.
 
         An operand is an array, a Python number or a sparse tensor's `Copies`. `into` has arrays
         to compute results in, laid out as planned. `seconds` receives each step's title and time.
+        `masks` has the flags of operands that can be absent, and receives those of results.
         """
         values = {n: v.primary if isinstance(v, Copies) else v for n, v in operands.items()}
-        memory = Memory(values, dict(masks or {}))
+        memory = Memory(values, {} if masks is None else masks)
         for step, launch, dead in self._steps:
             start = time.perf_counter()
             match step:
@@ -108,7 +109,7 @@ class Executable:
         if id(plan) not in self._inner:
             with stack_room():
                 self._inner[id(plan)] = Executable(plan)
-        (result,) = self._inner[id(plan)].run(operands, {}, masks=masks).values()
+        (result,) = self._inner[id(plan)].run(operands, {}, masks=dict(masks)).values()
         return result
 
     def _converted(self, step: Convert, source: Any, memory: Memory) -> Any:

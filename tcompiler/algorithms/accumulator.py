@@ -12,6 +12,7 @@ from tcompiler.algorithms.summaries import Point, Summary
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 
@@ -31,7 +32,7 @@ class MomentAccumulator:
         order: int,
         *,
         keep: Literal["both", "raw", "central"] = "both",
-        target: CPU | None = None,
+        target: Target | None = None,
     ) -> None:
         if not isinstance(keep, str) or keep not in _KINDS:
             raise InvalidValue(f'keep is "both", "raw" or "central", not {keep!r}')

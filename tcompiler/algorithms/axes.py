@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.einsum import einsum
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.ranks import Target
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import transposed
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2, *, target: CPU | None = None) -> Any:
+def tensordot(a: Any, b: Any, axes: Any = 2, *, target: Target | None = None) -> Any:
     """`numpy.tensordot`, for sparse operands too.
 
     `axes` is how many of the last modes of `a` meet the first of `b`, or the modes of each.

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue, UnknownName
 from tcompiler.frontends import einsum as frontend
 from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
@@ -18,6 +17,7 @@ from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
 from tcompiler.kernel.operands import admit_each, admit_tensor
+from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
@@ -63,7 +63,7 @@ def einsum(
     order: str | None = "K",
     casting: str = "safe",
     optimize: Any = False,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> Any:
     """`numpy.einsum`, for sparse operands too.
 
@@ -188,7 +188,7 @@ def _prepare(
     order: str | None,
     casting: str,
     path: str | None,
-    target: CPU | None,
+    target: Target | None,
 ) -> _Call:
     target, fortran = checked_target(target), _is_fortran(order, values)
     if isinstance(subscripts, str):
@@ -228,7 +228,7 @@ def _truncated(value: Array | Copies | SymmetricTensor, element: DType) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(program: Program, dense: bool, target: CPU) -> Kernel:
+def _kernel(program: Program, dense: bool, target: Target) -> Kernel:
     request = Request(program, (RESULT,), {RESULT: None} if dense else {})
     return Kernel(request, target, reproducible=False)
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.moment_programs import symmetric_result
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 
 
-def kurtosis_vectors(K: Any, *, target: CPU | None = None) -> tuple[Array, Array]:
+def kurtosis_vectors(K: Any, *, target: Target | None = None) -> tuple[Array, Array]:
     """The singular values and left singular vectors of the unfolding of a fourth cumulant.
 
     The values fall, and column `k` of the vectors belongs to value `k`. The largest entry of each

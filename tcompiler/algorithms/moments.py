@@ -8,15 +8,15 @@ import numpy as np
 from tcompiler.algorithms import summaries
 from tcompiler.algorithms.moment_programs import MAX_ORDER
 from tcompiler.algorithms.samples import Samples, checked_samples
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import DType
 from tcompiler.storage.symmetric import SymmetricTensor, in_type
 
 
 def moment(
-    X: Any, order: int, center: bool = False, *, target: CPU | None = None
+    X: Any, order: int, center: bool = False, *, target: Target | None = None
 ) -> SymmetricTensor:
     """The mean over the rows of `X` of their outer power, as in `X[n,a] * X[n,b] / size(n)`.
 
@@ -31,7 +31,7 @@ def moment(
     return in_type(found, result_type(samples))
 
 
-def cumulant(X: Any, order: int, *, target: CPU | None = None) -> SymmetricTensor:
+def cumulant(X: Any, order: int, *, target: Target | None = None) -> SymmetricTensor:
     """The joint cumulants of the columns of `X`, with no correction for the size of the sample.
 
     Order 2 is the covariance, and order 3 the third central moment. Otherwise as `moment`.

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.algorithms.modes import access, checked_mode, indices_for
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.ranks import Target
 
 
-def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: CPU | None = None) -> Any:
+def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: Target | None = None) -> Any:
     """`X` unfolded along `mode`, times the Khatri-Rao product of the other modes' factors.
 
     `factors` has a matrix for every mode. That of `mode` is not read, and may be None. It may
@@ -24,14 +24,14 @@ def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: CPU | None = No
     return cached_kernel(mttkrp_source(len(X.shape), mode), target)(matrices, X=X)
 
 
-def ttv(X: Any, v: Any, mode: int, *, target: CPU | None = None) -> Any:
+def ttv(X: Any, v: Any, mode: int, *, target: Target | None = None) -> Any:
     """`X` times the vector `v` along `mode`, which the result does not have."""
     X, mode = _with_mode(X, mode)
     source = mode_product_source("X", len(X.shape), (("v", mode, 1),))
     return cached_kernel(source, target)(X=X, v=v)
 
 
-def ttm(X: Any, U: Any, mode: int, *, target: CPU | None = None) -> Any:
+def ttm(X: Any, U: Any, mode: int, *, target: Target | None = None) -> Any:
     """`X` times the matrix `U` along `mode`. `U` is (new extent, old extent)."""
     X, mode = _with_mode(X, mode)
     source = mode_product_source("X", len(X.shape), (("U", mode, 2),))

@@ -10,8 +10,8 @@ import numpy as np
 
 from tcompiler.algorithms import moment_programs as programs
 from tcompiler.algorithms.samples import Samples, batches, integer_pivot, less_pivot
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import cached_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, allocate, require
 from tcompiler.storage.packing import packed_size
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
@@ -63,7 +63,7 @@ class Summary(NamedTuple):
 class Sums:
     """Running sums of the outer powers of rows."""
 
-    def __init__(self, orders: Collection[int], columns: int, target: CPU) -> None:
+    def __init__(self, orders: Collection[int], columns: int, target: Target) -> None:
         sizes = {order: packed_size(order, columns) for order in orders}
         self.size = sum(sizes.values())
         what = f"a moment of order {max(orders)} of {columns:,} columns"
@@ -89,7 +89,7 @@ class Sums:
         }
 
 
-def raw_moment(parts: Iterable[Samples], order: int, target: CPU) -> SymmetricTensor:
+def raw_moment(parts: Iterable[Samples], order: int, target: Target) -> SymmetricTensor:
     """The moment of the rows of one or more matrices together."""
     sums, rows = None, 0
     for X in parts:
@@ -100,7 +100,7 @@ def raw_moment(parts: Iterable[Samples], order: int, target: CPU) -> SymmetricTe
     return sums.means(rows)[order]
 
 
-def power_sums(X: Samples, orders: Collection[int], target: CPU) -> dict[int, Array]:
+def power_sums(X: Samples, orders: Collection[int], target: Target) -> dict[int, Array]:
     """The unique entries of the sums of the rows' outer powers, by their order."""
     sums = Sums(orders, X.shape[1], target)
     if isinstance(X, np.ndarray):
@@ -111,7 +111,7 @@ def power_sums(X: Samples, orders: Collection[int], target: CPU) -> dict[int, Ar
     return sums.totals
 
 
-def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
+def summarise(X: Samples, orders: Collection[int], target: Target) -> Summary:
     pivot = integer_pivot(X)
 
     def runs(**room: int) -> Iterator[Samples]:
@@ -126,7 +126,7 @@ def summarise(X: Samples, orders: Collection[int], target: CPU) -> Summary:
 
 
 def _summarise_dense(
-    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: CPU
+    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: Target
 ) -> Summary:
     rows, columns = shape
     sums, zero = Sums(orders, columns, target), np.zeros(columns)
@@ -159,7 +159,7 @@ def _padded(rows: int, size: int) -> int:
 
 
 def _summarise_sparse(
-    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: CPU
+    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: Target
 ) -> Summary:
     """Only the columns that are over half full are centred, which at most doubles their entries.
 
@@ -187,7 +187,7 @@ def _summarise_sparse(
 
 
 def shifted(
-    moments: Mapping[int, SymmetricTensor], order: int, step: Array, target: CPU, mean: int = 0
+    moments: Mapping[int, SymmetricTensor], order: int, step: Array, target: Target, mean: int = 0
 ) -> SymmetricTensor:
     """A moment of rows to which `step` is added. Before, their mean is `mean * step`."""
     operands = {f"M{lower}": moments[lower] for lower in range(2, order + 1)}
@@ -196,7 +196,7 @@ def shifted(
     return programs.symmetric_result(order, source, operands | scalars, target)
 
 
-def merged(first: Summary, second: Summary, target: CPU) -> Summary:
+def merged(first: Summary, second: Summary, target: Target) -> Summary:
     """Each part's moments are moved to the common mean, where they can be averaged."""
     rows = first.rows + second.rows
     with np.errstate(all="ignore"):
@@ -219,7 +219,7 @@ def cumulant_orders(order: int) -> list[int]:
     return [*range(2, order - 1), order]
 
 
-def cumulant_of(summary: Summary, order: int, target: CPU) -> SymmetricTensor:
+def cumulant_of(summary: Summary, order: int, target: Target) -> SymmetricTensor:
     operands = {f"M{lower}": summary.central[lower] for lower in cumulant_orders(order)}
     if len(operands) == 1:
         return summary.central[order]

@@ -213,3 +213,14 @@ FUNCTIONS = {name for name, op in OPERATORS.items() if op.symbol is None and not
 
 # Each reduction, and the operator that it folds with.
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def identity(reduction: str, dtype: np.dtype[Any]) -> float:
+    """What a reduction of no terms starts from."""
+    if reduction in ("sum", "prod"):
+        return int(reduction == "prod")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if reduction == "max" else np.iinfo(dtype).max
+    if dtype.kind == "b":
+        return reduction == "min"
+    return -np.inf if reduction == "max" else np.inf

@@ -3,10 +3,10 @@
 import functools
 from dataclasses import replace
 
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.frontends.parser import parse
 from tcompiler.kernel.kernel import Kernel, checked_target
 from tcompiler.kernel.options import make_request
+from tcompiler.kernel.ranks import Target
 
 # The iterations of some dozens of runs, as compiled code is kept on disk.
 USUAL_CALLS = 2000
@@ -14,7 +14,7 @@ USUAL_CALLS = 2000
 
 @functools.lru_cache(maxsize=512)
 def driver_kernel(
-    source: str, target: CPU | None, *results: str, calls: int = USUAL_CALLS
+    source: str, target: Target | None, *results: str, calls: int = USUAL_CALLS
 ) -> Kernel:
     """A shared, reproducible kernel, which spends on compiling what so many `calls` would repay.
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from tcompiler.backends.cpu.execute import generated_source
 from tcompiler.planner import explain, plan
+from tcompiler.planner.ranks import explain as explain_ranks
+from tcompiler.planner.ranks.explain import Figures
 
 
 class Plan:
@@ -32,6 +34,10 @@ class Plan:
         """The most memory that temporaries and new converted copies are estimated to take."""
         return self._plan.temporary_bytes
 
+    @property
+    def _seconds(self) -> float:
+        return self._plan.seconds
+
     def to_dict(self) -> dict[str, Any]:
         """The plan as data that `json.dumps` accepts."""
         return explain.as_data(self._plan)
@@ -39,4 +45,55 @@ class Plan:
     def __str__(self) -> str:
         return explain.as_text(self._plan)
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class DistributedPlan(Plan):
+    """A plan for MPI. Its code and temporaries are those of one rank."""
+
+    def __init__(self, figures: Figures, program: str) -> None:
+        self._figures, self._program = figures, program
+
+    @property
+    def words(self) -> int:
+        """The most elements that one rank sends."""
+        return self._figures.words
+
+    @property
+    def lower_bound(self) -> float:
+        """What no grid can bring `words` below; zero unless the program has dense products."""
+        return self._figures.lower_bound
+
+    @property
+    def grid(self) -> dict[str, int]:
+        """The parts that each index is cut into, in the statement with the most work."""
+        return self._figures.grid
+
+    @property
+    def bytes_per_rank(self) -> int:
+        """The estimated memory of a rank: its shares, the blocks that it gathers, temporaries."""
+        return self._figures.bytes_per_rank
+
+    @property
+    def source(self) -> str:
+        stages = enumerate(self._figures.plans, start=1)
+        return "\n\n".join(generated_source(local, f"{number}.") for number, local in stages)
+
+    @property
+    def flops(self) -> int:
+        return self._figures.flops
+
+    @property
+    def temporary_bytes(self) -> int:
+        return self._figures.temporary_bytes
+
+    @property
+    def _seconds(self) -> float:
+        return self._figures.seconds
+
+    def to_dict(self) -> dict[str, Any]:
+        return explain_ranks.as_data(self._figures)
+
+    def __str__(self) -> str:
+        return explain_ranks.as_text(self._figures)

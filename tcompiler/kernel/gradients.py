@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.frontends.parser import parse
@@ -17,6 +16,7 @@ from tcompiler.ir.printing import point_at, show
 from tcompiler.ir.promotion import Type, default_type
 from tcompiler.kernel.kernel import Kernel, checked_target
 from tcompiler.kernel.options import make_request, names_in
+from tcompiler.kernel.ranks import Target
 from tcompiler.lazy import lazy
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.plan import Tensor
@@ -125,7 +125,7 @@ def grad(
     *,
     formats: Mapping[str, str] | None = None,
     outputs: Iterable[str] | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
     memory_limit: int | None = None,
     reproducible: bool = False,
 ) -> Kernel:

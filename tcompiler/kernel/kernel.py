@@ -17,12 +17,14 @@ from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
+from tcompiler.kernel.distributed import OnRanks
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.operands import (
     borrowed_arrays,
     collect,
     describe,
     is_repeated,
+    refuse_distributed,
     refuse_specs,
     signature,
     unwrapped,
@@ -36,6 +38,7 @@ from tcompiler.kernel.out import (
     written_in_place,
 )
 from tcompiler.kernel.overlaps import Overlaps
+from tcompiler.kernel.ranks import MPI, Target
 from tcompiler.kernel.results import Profile, as_symmetric, returned
 from tcompiler.kernel.shortcuts import (
     Fork,
@@ -62,8 +65,6 @@ _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
 _BRIEF_SECONDS = 3e-5
 # In place of operands whose names the door has yet to check.
 _NO_SHORTCUT = (None,)
-# When a sparse temporary outgrows a memory limit, new patterns are taken to be so much larger.
-_MORE_CAUTION, _MOST_CAUTION = 6.0, 1e6
 
 
 @dataclass
@@ -85,7 +86,7 @@ class _Entry:
 class Kernel:
     """A program from `compile`. Call it with its operands by name; any thread may, at any time."""
 
-    def __init__(self, request: Request, target: CPU, reproducible: bool) -> None:
+    def __init__(self, request: Request, target: Target, reproducible: bool) -> None:
         if not isinstance(request, Request):
             raise InvalidType("make a Kernel with tcompiler.compile")
         program = request.program
@@ -98,6 +99,9 @@ class Kernel:
         self._entries: dict[Hashable, _Entry] = {}
         self._lookalikes: dict[Hashable, Lookalikes] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._on_ranks: OnRanks | None = None
+        if isinstance(target, MPI):
+            self._on_ranks = OnRanks(target, request, self._request_for, self._identity)
 
     @property
     def source(self) -> str:
@@ -115,6 +119,8 @@ class Kernel:
         shortcut = self._shortcuts.get(key)
         if shortcut and (result := shortcut.run(given, out)) is not None:
             return result
+        if self._on_ranks:
+            return self._on_ranks.call(lambda: collect(positional, named, self._operands), out)
         values = collect(positional, named, self._operands)
         result, shortcut = run_admitted(self, values, out)
         if shortcut and passed_as_given(given, values.values()):
@@ -125,11 +131,16 @@ class Kernel:
 
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
-        entry = self._entry_for(collect(operands, named, self._operands), out, True)
+        values = collect(operands, named, self._operands)
+        if self._on_ranks:
+            return self._on_ranks.plan(values)
+        entry = self._entry_for(values, out, True)
         return Plan(entry.plan, entry.program)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
+        if self._on_ranks:
+            return self._on_ranks.profile(lambda: collect(operands, named, self._operands), out)
         values = collect(operands, named, self._operands)
         start = time.perf_counter()
         entry = self._entry_for(values, out)
@@ -166,9 +177,10 @@ class Kernel:
 
     def _entry_for(self, values: Mapping[str, Any], out: Any, their_own: bool = False) -> _Entry:
         """The plan that writes to `out` as it lies, if there is one; or else the plain one."""
+        refuse_distributed(values)
         entry = self._entry(values, their_own)
         if out is not None:
-            arrays = checked_out(out, entry.plan, self._request.symmetric)
+            arrays = checked_out(out, entry.plan.returned, self._request.symmetric)
             if strides := strides_to_plan_for(
                 arrays, entry.plan, [*map(unwrapped, values.values())]
             ):
@@ -250,7 +262,7 @@ class Kernel:
     ) -> Any:
         assert entry.executable is not None
         symmetric, read = self._request.symmetric, {n: unwrapped(v) for n, v in values.items()}
-        arrays = {} if out is None else checked_out(out, entry.plan, symmetric)
+        arrays = {} if out is None else checked_out(out, entry.plan.returned, symmetric)
         into = written_in_place(arrays, entry.plan, read.values()) if arrays else {}
         recording = self._recorded(entry, read) if seconds is None else None
         results = recording.results([*read.values()], into) if recording else None
@@ -259,10 +271,8 @@ class Kernel:
                 entry.recording = None
             try:
                 results = entry.executable.run(read, into, seconds)
-            except Underestimated:
-                caution = entry.plan.machine.caution * _MORE_CAUTION
-                if caution > _MOST_CAUTION:
-                    raise
+            except Underestimated as error:
+                caution = error.more_caution(entry.plan)
         if results is None:
             entry = self._entry(values, caution=caution)
             return self._run(self._compiled(entry, values), values, out, seconds)
@@ -290,6 +300,8 @@ def run_admitted(
 
     Gives the results, and if there is one, a shortcut for further calls of this kind.
     """
+    if kernel._on_ranks:
+        return kernel._on_ranks.call(lambda: values, out), None
     entry = kernel._compiled(kernel._entry_for(values, out), values)
     results = kernel._run(entry, values, out)
     recording = entry.recording
@@ -323,9 +335,9 @@ def _merged(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Any
     return {None: None}
 
 
-def checked_target(target: CPU | None) -> CPU:
-    if not isinstance(target, CPU | None):
-        raise InvalidType(f"target is a tcompiler.CPU or None, not {target!r}")
+def checked_target(target: Target | None) -> Target:
+    if not isinstance(target, Target | None):
+        raise InvalidType(f"target is a tcompiler.CPU, a tcompiler.MPI or None, not {target!r}")
     return target or CPU()
 
 
@@ -339,7 +351,7 @@ def compile(
     *,
     formats: Mapping[str, str] | None = None,
     outputs: Iterable[str] | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
     memory_limit: int | None = None,
     reproducible: bool = False,
 ) -> Kernel:
@@ -354,13 +366,15 @@ def compile(
 
 
 @functools.lru_cache(maxsize=256)
-def _cached(source: str, target: CPU | None, reproducible: bool) -> Kernel:
+def _cached(source: str, target: Target | None, reproducible: bool) -> Kernel:
     return compile(source, target=target, reproducible=reproducible)
 
 
-def cached_kernel(source: str, target: CPU | None = None, *, reproducible: bool = False) -> Kernel:
+def cached_kernel(
+    source: str, target: Target | None = None, *, reproducible: bool = False
+) -> Kernel:
     """A kernel that is shared with other callers of the same text and target."""
-    hashable = isinstance(source, str) and isinstance(target, CPU | None)
+    hashable = isinstance(source, str) and isinstance(target, Target | None)
     return _cached(source, target, reproducible) if hashable else compile(source, target=target)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.ir.checks import normal_name
 from tcompiler.ir.numbers import is_number
@@ -98,7 +99,7 @@ def admit_tensor(name: str, value: Any) -> Array | Copies | SymmetricTensor:
 def _admit(name: str, value: Any) -> Any:
     if type(value) is np.ndarray:
         return admit_tensor(name, value)
-    if isinstance(value, Spec):
+    if isinstance(value, Spec | DistributedTensor):
         return value
     if is_number(value) and not isinstance(value, bool):
         if isinstance(value, int) and abs(value) > sys.float_info.max:
@@ -111,6 +112,7 @@ def _as_array(name: str, value: Any) -> Array:
     kind = type(value)
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidType(f"operand {name} is a masked array; say what its gaps are with .filled()")
+    refuse_distributed({name: value})
     if hasattr(value, "nnz") or getattr(value, "is_sparse", False):
         raise InvalidType(
             f"operand {name} is a {foreign.type_name(kind)}; "
@@ -145,6 +147,14 @@ def refuse_specs(operands: Mapping[str, Any]) -> None:
     for name, operand in operands.items():
         if isinstance(operand, Spec):
             raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
+
+
+def refuse_distributed(operands: Mapping[str, Any]) -> None:
+    for name, operand in operands.items():
+        if isinstance(operand, DistributedTensor):
+            raise InvalidType(
+                f"operand {name} is distributed; pass its MPI target as target=, or gather() it"
+            )
 
 
 def is_repeated(operand: Copies, program: int | None) -> bool:

@@ -10,7 +10,7 @@ from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.operands import borrowed_arrays
 from tcompiler.native.memory import Array, address
 from tcompiler.planner.overwriting import may_overwrite
-from tcompiler.planner.plan import Native, Nest, Plan, row_major, written_by
+from tcompiler.planner.plan import Native, Nest, Plan, Tensor, row_major, written_by
 
 # The strides of results, in elements, by name.
 Strides = tuple[tuple[str, tuple[int, ...]], ...]
@@ -18,19 +18,21 @@ Strides = tuple[tuple[str, tuple[int, ...]], ...]
 _CHEAP_COPY = 1 << 20
 
 
-def checked_out(out: Any, plan: Plan, symmetric: Collection[str]) -> dict[str, Array]:
+def checked_out(
+    out: Any, results: Mapping[str, Tensor], symmetric: Collection[str]
+) -> dict[str, Array]:
     """The caller's arrays, by result name."""
-    names = ", ".join(plan.results)
+    names = ", ".join(results)
     if isinstance(out, Mapping):
         arrays = {normal_name(str(name)): array for name, array in out.items()}
-    elif len(plan.results) == 1:
+    elif len(results) == 1:
         arrays = {names: out}
     else:
         raise InvalidType(f"the results are {names}, so out is a dict of arrays by name")
     for name, array in arrays.items():
-        if name not in plan.results:
+        if name not in results:
             raise InvalidValue(f"out names {name}, which is not a result; they are {names}")
-        result = plan.tensors[plan.results[name]]
+        result = results[name]
         if not isinstance(array, np.ndarray):
             raise InvalidType(f"out for {name} must be a NumPy array, not {type(array).__name__}")
         if result.format or name in symmetric:

@@ -23,7 +23,7 @@ class Overlaps:
     """For operands and an `out` of the kinds that it was made with."""
 
     def __init__(self, out: Any, plan: Plan, operands: Sequence[Any]) -> None:
-        arrays = checked_out(out, plan, ())
+        arrays = checked_out(out, plan.returned, ())
         self._dense = [n for n, operand in enumerate(operands) if type(operand) is np.ndarray]
         # For each array of `out`, the number of its result.
         self.results = [[*plan.results].index(name) for name in arrays]

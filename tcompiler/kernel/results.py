@@ -40,11 +40,13 @@ class Results(tuple[Any, ...]):
 class Profile:
     """A call's result, with the seconds that each step took.
 
-    `seconds` has "plan" and "compile", and then one entry for each step of the plan.
+    `seconds` has "plan" and "compile", and then one entry for each step of the plan. On MPI it
+    has this rank's times, and `words` is the most elements that one rank sent.
     """
 
     result: Any
     seconds: dict[str, float]
+    words: int = 0
 
 
 def returned(results: Mapping[str, Any]) -> Any:

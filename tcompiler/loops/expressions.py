@@ -6,7 +6,7 @@ import numpy as np
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Orderings, Reduce, type_of
-from tcompiler.ir.operators import REDUCTIONS
+from tcompiler.ir.operators import REDUCTIONS, identity
 from tcompiler.loops.addressing import Addressing
 from tcompiler.loops.builder import (
     ZERO,
@@ -24,7 +24,6 @@ from tcompiler.loops.builder import (
 )
 from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Type, Value, Var
 from tcompiler.loops.iteration import Iteration
-from tcompiler.native.memory import DType
 from tcompiler.planner.plan import absence_of
 
 _REAL = Type(np.dtype(np.float64))
@@ -151,11 +150,11 @@ class Expressions:
         """A maximum, minimum or product, for which an absent term is a zero, or is left out."""
         reduction = expr.op.removesuffix("_stored")
         code, loop, kind = self.code, self.where.nest.inner[expr.indices], self.type(expr)
-        combine, identity = REDUCTIONS[reduction], _identity(reduction, kind.dtype)
-        result = code.declare("total", constant(identity, kind))
+        combine, start = REDUCTIONS[reduction], identity(reduction, kind.dtype)
+        result = code.declare("total", constant(start, kind))
         count = code.declare("count", ZERO)
         rows = {
-            width: code.declare("total", constant(identity, Type(kind.dtype, width)))
+            width: code.declare("total", constant(start, Type(kind.dtype, width)))
             for width in loop.widths
         }
 
@@ -183,13 +182,3 @@ class Expressions:
 
 def _across(expr: Reduce, row: Value) -> Value:
     return Op(_ACROSS[expr.op.removesuffix("_stored")], (row,), Type(type_of(expr)))
-
-
-def _identity(reduction: str, dtype: DType) -> float:
-    if reduction == "prod":
-        return 1
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if reduction == "max" else np.iinfo(dtype).max
-    if dtype.kind == "b":
-        return reduction == "min"
-    return -np.inf if reduction == "max" else np.inf

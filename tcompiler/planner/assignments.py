@@ -1,6 +1,6 @@
 """A program as typed assignments, each to a name of its own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -77,6 +77,15 @@ class Typing:
             else step
             for step in steps
         ]
+
+    def adopted(self, steps: Sequence[Assignment | Scalar]) -> list[Assignment | Scalar]:
+        """Steps that are typed already, in place of the program's."""
+        self.shapes = {n: t.shape for n, t in self.operands.items() if isinstance(t, Tensor)}
+        for step in steps:
+            if isinstance(step, Assignment):
+                name = self.stored[step.target.name] = step.target.name
+                self.shapes[name] = step.shape
+        return list(steps)
 
     def _statement(
         self, statement: Statement, extents: dict[str, int]

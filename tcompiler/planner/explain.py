@@ -109,7 +109,7 @@ def _nest_lines(nest: Nest, plan: Plan, fused: bool = False) -> list[str]:
     return lines + [f"{indent}  over {_loop_line(loop, nest, fused)}" for loop in inner]
 
 
-def _step_lines(plan: Plan) -> list[str]:
+def step_lines(plan: Plan) -> list[str]:
     lines = []
     for number, step in enumerate(plan.steps, start=1):
         heading = f"{number}. {title(step, plan)}"
@@ -131,7 +131,7 @@ def _step_lines(plan: Plan) -> list[str]:
                 for name, view in step.views.items()
                 if any(view.widths)
             ]
-            lines += [f"     {line}" for line in _step_lines(step.plan)]
+            lines += [f"     {line}" for line in step_lines(step.plan)]
         for reason in step.reasons:
             lines += textwrap.wrap(
                 reason, _WIDTH, initial_indent="   - ", subsequent_indent="     "
@@ -181,7 +181,7 @@ def as_text(plan: Plan) -> str:
         lines.append(f"  {name} (result): {describe_tensor(plan.tensors[stored], estimated=True)}")
     for note in plan.notes:
         lines += textwrap.wrap(note, _WIDTH, initial_indent="Note: ", subsequent_indent="  ")
-    lines += _step_lines(plan)
+    lines += step_lines(plan)
     if traffic := [line for bound in bounds(plan) for line in _bound_lines(bound)]:
         lines += traffic + textwrap.wrap(_ASSUMED, _WIDTH)
     lines.append(

@@ -45,14 +45,19 @@ def stored_cells(destination: Destination) -> float:
     return count_cells(stored_shape(destination.shape, destination.packed))
 
 
+def suits_sparse(varying: Collection[int], read: float) -> bool:
+    """For a temporary whose absence varies along modes of these extents, from `read` elements."""
+    return len(varying) > 1 or count_cells(varying) > 8 * read + 1
+
+
 def temporary(problem: Problem, room: float = 0.0) -> Problem:
     """`problem` with a result that only later steps read, stored in whichever way suits it.
 
     `room` is the size of a symmetric result that it is a part of.
     """
     setting, varying = problem.setting, problem.varying_modes or ()
-    cells = count_cells(problem.destination.shape[mode] for mode in varying)
-    sparse = len(varying) > 1 or cells > 8 * stored_size(problem.expr, setting.tensors) + 1
+    extents = [problem.destination.shape[mode] for mode in varying]
+    sparse = suits_sparse(extents, stored_size(problem.expr, setting.tensors))
     plain = replace(problem.destination, sparse=sparse, masked=True, packed=())
     groups = tuple(group for group in plain.symmetry if plain.shape[group[0]] > 1)
     packed = replace(plain, sparse=False, packed=groups)

@@ -408,6 +408,11 @@ class Plan:
     statements: tuple[Computed, ...] = ()
 
     @property
+    def returned(self) -> dict[str, Tensor]:
+        """The results, by their names in the program."""
+        return {name: self.tensors[stored] for name, stored in self.results.items()}
+
+    @property
     def seconds(self) -> float:
         return sum(step.cost.seconds for step in self.steps if isinstance(step, Costed))
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from tcompiler.errors import InvalidType
 from tcompiler.ir.canonical import Key
-from tcompiler.ir.expr import Access, Expr, Program, Reduce, accesses, map_children, type_of, walk
+from tcompiler.ir.expr import Access, Expr, Program, accesses, type_of
 from tcompiler.ir.promotion import Type
 from tcompiler.ir.rewrites import (
     apply,
-    fresh_name,
     literal,
     rename_tensors,
-    substitute,
     with_new_indices,
 )
 from tcompiler.ir.symmetry import Groups
@@ -23,7 +21,8 @@ from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.centring import Centring
 from tcompiler.planner.distribution import Distribution, may_gain
 from tcompiler.planner.fitting import plan_within
-from tcompiler.planner.parts import separate, stored_cells, stored_size, temporary
+from tcompiler.planner.inlining import is_worth_inlining, needed, reads_of, written_out
+from tcompiler.planner.parts import separate, stored_cells, temporary
 from tcompiler.planner.plan import (
     CheckRange,
     Computed,
@@ -55,9 +54,6 @@ from tcompiler.storage.statistics import count_cells
 
 # A plan that is not for a first call is kept, and is worth this many calls' planning.
 _PLAN_REUSES = 2000
-_MOST_INLINED_NODES = 200
-# A statement with this many entries for each that it reads is written out at any number of uses.
-_VAST = 100
 _FEW_CELLS = 1 << 16
 _LONGEST_SWEEP = 1e11
 _NESTS_PRICED_A_STEP = 25
@@ -92,6 +88,11 @@ class Request:
     # Of the dense results that are not to be in C order, in elements.
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     lifetime: int | None = None
+    # In place of the program's statements: one rank's part of a stage, which is typed already.
+    typed: tuple[Assignment | Scalar, ...] = ()
+    # Its result keeps its absence, and has this symmetry though its expression may not show it.
+    masked: bool = False
+    symmetry: Groups = ()
 
 
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
@@ -156,7 +157,7 @@ class _Planner:
         request = self.request
         given = {name: self.operand(name) for name in self.operands}
         typing = Typing(request.program, given, request.results, dict(request.aliases))
-        work = typing.assignments()
+        work = typing.adopted(request.typed) if request.typed else typing.assignments()
         results = {name: typing.stored[name] for name in request.results}
         formats = self.formats = {
             stored: request.formats[name]
@@ -164,11 +165,11 @@ class _Planner:
             if name in request.formats
         }
         self.strides = {results[name]: strides for name, strides in request.strides.items()}
-        work = _needed(work, set(results.values()))
+        work = needed(work, set(results.values()))
         assignments = [step for step in work if isinstance(step, Assignment)]
         self.find_symmetry(typing, assignments)
-        read = [access for step in assignments for access in _reads(step)]
-        uses = Counter(access.name for access in read)
+        read = [access for step in assignments for access in reads_of(step)]
+        uses = Counter([*(access.name for access in read), *request.results * request.masked])
         targets = [step.target for step in assignments]
         indexing = {gather.name for access in read + targets for gather in accesses(access)[1:]}
         converted, computed, rows = {}, [], rows_of_moments(assignments, self.symmetry)
@@ -208,6 +209,8 @@ class _Planner:
     def find_symmetry(self, typing: Typing, assignments: list[Assignment]) -> None:
         request, stored = self.request, typing.stored
         self.symmetry = statement_symmetries(assignments, typing.operands, self.formats)
+        if request.symmetry:
+            self.symmetry[request.results[0]] = request.symmetry
         self.symmetric = {stored[name] for name in request.symmetric if name in stored}
         for name, first in request.aliases.items():
             self.notes[f"{name} is the same tensor as {first}."] = None
@@ -225,11 +228,7 @@ class _Planner:
     def operand(self, name: str) -> Tensor | Type:
         given = self.operands[name]
         if name in self.request.symmetric:
-            if not _is_packed(given):
-                raise InvalidType(
-                    f"formats says that {name} is symmetric, so it must be a SymmetricTensor; "
-                    f"make one with tcompiler.asarray({name}, 'symmetric')"
-                )
+            require_packed(name, given)
             return given
         if name not in self.request.formats or not isinstance(given, Tensor):
             return given
@@ -260,7 +259,7 @@ class _Planner:
         """The Python arithmetic and the range checks that come before an assignment."""
         self.define(step.scalars)
         # An inner gather is checked before the one that reads through it.
-        for access in sorted(dict.fromkeys([step.target, *_reads(step)]), key=lambda a: a.depth):
+        for access in sorted(dict.fromkeys([step.target, *reads_of(step)]), key=lambda a: a.depth):
             for mode, subscript in enumerate(access.subscripts):
                 if isinstance(subscript, Access):
                     entries = rename_tensors(subscript, self.aliases)
@@ -276,47 +275,11 @@ class _Planner:
                         self.steps.steps.append(CheckRange(entries, user, mode, extent))
 
     def expanded(self, step: Assignment) -> Assignment:
-        """`step` with inlined statements written out, and a new name for each bound index."""
-        extents = {index: step.extents[index] for index in step.target.free}
-
-        def unique(expr: Expr, within: Assignment, subscripts: Access | None = None) -> Expr:
-            def rename(index: str) -> str:
-                name = fresh_name(index.partition("'")[0], extents)
-                extents[name] = within.extents[index]
-                return name
-
-            values = zip(
-                within.target.subscripts, subscripts.subscripts if subscripts else (), strict=False
-            )
-            return substitute(expr, {str(index): value for index, value in values}, rename)
-
-        def inline(expr: Expr) -> Expr:
-            if isinstance(expr, Access) and (definition := self.inlined.get(expr.name)):
-                return unique(definition.expr, definition, expr)
-            return map_children(expr, inline)
-
-        expr = rename_tensors(inline(unique(step.expr, step)), self.aliases)
-        target = map_children(step.target, lambda gather: rename_tensors(gather, self.aliases))
-        assert isinstance(target, Access)
-        return replace(step, target=target, expr=expr, extents=extents)
+        return written_out(step, self.inlined, self.aliases)
 
     def worth_inlining(self, step: Assignment, uses: int) -> bool:
-        """Whether to leave a statement to its readers' nests, which may still store parts of it."""
-        if not accesses(step.expr):
-            return False
         cells = stored_cells(self.temporary(step).destination)
-        budget, written = self.setting.budget, uses * step.expr.weight
-        # Only whole assignments are sliced, so what is too large to store must be part of one.
-        too_large = budget is not None and cells * type_of(step.expr).itemsize > budget / 2
-        if too_large and written <= 10 * _MOST_INLINED_NODES:
-            return True
-        expands = cells > stored_size(step.expr, self.tensors)
-        elementwise = not any(isinstance(node, Reduce) for node in walk(step.expr))
-        if written <= _MOST_INLINED_NODES:
-            return expands or (elementwise and uses == 1)
-        entries = Workload(self.tensors, step.extents).entries(step.expr)
-        vast = entries > _VAST * max(stored_size(step.expr, self.tensors), _FEW_CELLS)
-        return vast and step.expr.weight <= _MOST_INLINED_NODES
+        return is_worth_inlining(step, uses, self.tensors, cells, self.setting.budget)
 
     def keep_diagonal(self, step: Assignment) -> None:
         """Store the diagonal alone. Readers add a zero, as the other elements are not absent."""
@@ -412,10 +375,12 @@ def _checks_first(steps: list[Step]) -> list[Step]:
     return sorted(steps, key=lambda s: isinstance(s, Costed) or not written.isdisjoint(read_by(s)))
 
 
-def _is_packed(operand: Tensor | Type) -> bool:
-    if not isinstance(operand, Tensor) or operand.format:
-        return False
-    return len(operand.stored_shape) == 1
+def require_packed(name: str, operand: Tensor | Type) -> None:
+    if not isinstance(operand, Tensor) or operand.format or len(operand.stored_shape) != 1:
+        raise InvalidType(
+            f"formats says that {name} is symmetric, so it must be a SymmetricTensor; "
+            f"make one with tcompiler.asarray({name}, 'symmetric')"
+        )
 
 
 def _prefers_sweep(problem: Problem) -> bool:
@@ -428,20 +393,3 @@ def _is_mostly_zeros(step: Assignment) -> bool:
     """Whether a dense result is a large one that is assigned along a diagonal alone."""
     diagonal = not (step.target.is_plain or step.initial or step.sparse)
     return diagonal and count_cells(step.shape) > _FEW_CELLS
-
-
-def _reads(step: Assignment) -> list[Access]:
-    initial = _reads(step.initial) if step.initial else []
-    return accesses(step.target)[1:] + accesses(step.expr) + initial
-
-
-def _needed(work: list[Assignment | Scalar], results: set[str]) -> list[Assignment | Scalar]:
-    """The steps that the results depend on."""
-    needed, kept = set(results), list[Assignment | Scalar]()
-    for step in reversed(work):
-        if isinstance(step, Scalar):
-            kept.append(step)
-        elif step.target.name in needed:
-            needed.update(access.name for access in _reads(step))
-            kept.append(step)
-    return kept[::-1]

@@ -74,8 +74,7 @@ class SparseTensor:
 
     def with_labels(self, labels: Mapping[str, ArrayLike] | None) -> "SparseTensor":
         """The same entries, not copied, with these `labels`."""
-        labelled = SparseTensor(self._copies.primary)
-        labelled._copies = self._copies
+        labelled = with_copies(self._copies)
         labelled._labels = None if labels is None else checked_labels(labels, self.shape)
         return labelled
 
@@ -134,6 +133,13 @@ class SparseTensor:
 def copies_of(tensor: SparseTensor) -> Copies:
     """A tensor's arrays, for the rest of the package."""
     return tensor._copies
+
+
+def with_copies(copies: Copies) -> SparseTensor:
+    """A tensor that shares these arrays, and the copies that are made of them."""
+    tensor = SparseTensor(copies.primary)
+    tensor._copies = copies
+    return tensor
 
 
 def transposed(tensor: SparseTensor, modes: Sequence[int]) -> SparseTensor:

@@ -14,8 +14,8 @@ from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # A squared error below this share of the terms that it is the difference of has lost half its
@@ -43,7 +43,7 @@ class Alternation:
         self,
         data: Data,
         factors: list[Any],
-        target: CPU | None,
+        target: Target | None,
         *,
         tol: float,
         nonnegative: bool,

@@ -11,10 +11,10 @@ from tcompiler.algorithms.fitting import arguments
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.tensor import sparse
 
@@ -35,7 +35,7 @@ def cp(
     mask: Any = None,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> CPModel:
     """Fit a sum of `rank` outer products to a dense or sparse tensor, by alternating least squares.
 

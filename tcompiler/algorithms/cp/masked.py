@@ -15,8 +15,8 @@ from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.equations import damped_inverse
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # The steps end when this share is left of what the error could fall by.
@@ -68,7 +68,7 @@ def _times_equations(order: int, mode: int) -> str:
     """
 
 
-def shares_seen(data: Data, target: CPU | None) -> list[Any]:
+def shares_seen(data: Data, target: Target | None) -> list[Any]:
     """For each mode, the share of each slice's cells that is observed."""
     modes = range(len(data.shape))
     cells = np.prod(data.shape, dtype=np.float64)
@@ -84,7 +84,7 @@ class RowWise:
     """Weighted least squares, or with `nonnegative`, a projected step towards its solution."""
 
     def __init__(
-        self, data: Data, seen: Sequence[Any], nonnegative: bool, target: CPU | None
+        self, data: Data, seen: Sequence[Any], nonnegative: bool, target: Target | None
     ) -> None:
         self._data, self._seen, self._nonnegative, self._target = data, seen, nonnegative, target
         self._ridge = 0.0

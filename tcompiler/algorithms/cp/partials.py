@@ -8,21 +8,21 @@ from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
+from tcompiler.kernel.ranks import Target
 
 
 class Partials:
     """Updates count from zero over the whole fit, so that a resumed one takes the same steps."""
 
-    def __init__(self, data: Data, factors: Sequence[Any], target: CPU | None) -> None:
+    def __init__(self, data: Data, factors: Sequence[Any], target: Target | None) -> None:
         self._tensor, self._target = data.tensor, target
         self._modes = tuple(range(len(data.shape)))
 
         def price(run: Modes) -> float:
             kernel, contracted = self._contraction(self._modes, run)
-            return kernel.plan(programs.named(factors, contracted), X=self._tensor)._plan.seconds
+            return kernel.plan(programs.named(factors, contracted), X=self._tensor)._seconds
 
         entries = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
         self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)

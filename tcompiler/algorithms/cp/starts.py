@@ -8,7 +8,7 @@ import numpy as np
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.tucker.singular import leading_vectors
-from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, allocate
 
 # A start that is further than this many powers of two from the data's scale is brought to it.
@@ -26,7 +26,7 @@ def random_factors(shape: Sequence[int], rank: int, seed: int | None) -> list[Ar
 
 
 def singular_factors(
-    data: Data, rank: int, seed: int | None, nonnegative: bool, target: CPU | None
+    data: Data, rank: int, seed: int | None, nonnegative: bool, target: Target | None
 ) -> list[Array]:
     """Each unfolding's leading singular vectors, and random columns past as many as it has."""
     # So that this start is always the same, unless a seed says otherwise.

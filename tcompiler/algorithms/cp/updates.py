@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tcompiler.algorithms.cp.equations import inverse_factors
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # The columns that one pass over a factor updates.
@@ -29,7 +29,7 @@ class Update(Protocol):
 
 
 class LeastSquares:
-    def __init__(self, norm: float, target: CPU | None) -> None:
+    def __init__(self, norm: float, target: Target | None) -> None:
         self._norm = norm
         self._product = driver_kernel("A[i,r] = K[i,s] * S[s,r]", target, calls=_PRODUCTS)
 
@@ -45,7 +45,7 @@ class Hals:
     A factor is swept several times if its MTTKRP, of so many `seconds`, is dear beside a sweep.
     """
 
-    def __init__(self, norm: float, rank: int, seconds: float, target: CPU | None) -> None:
+    def __init__(self, norm: float, rank: int, seconds: float, target: Target | None) -> None:
         self._norm, self._seconds, self._width = norm, seconds, min(rank, _BLOCK)
         self._columns = driver_kernel(_columns_in_turn(self._width), target)
 

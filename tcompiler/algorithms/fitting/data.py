@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.values import indices, local
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of, sparse
@@ -59,7 +59,7 @@ def checked_data(
     X: Any,
     mask: Any = None,
     *,
-    target: CPU | None = None,
+    target: Target | None = None,
     dtype: DType | None = None,
     least_modes: int = 2,
     rescale: bool = False,
@@ -100,7 +100,7 @@ def checked_data(
     return Data(tensor, mask, observed, squared_norm, labels, scale)
 
 
-def _squared_norm(tensor: Any, target: CPU | None) -> float:
+def _squared_norm(tensor: Any, target: Target | None) -> float:
     subscripts = ",".join(indices(tensor.ndim))
     source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
     kernel = cached_kernel(source, target, reproducible=True)

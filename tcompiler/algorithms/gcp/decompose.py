@@ -27,10 +27,10 @@ from tcompiler.algorithms.gcp.settings import Asked, Settings, settled
 from tcompiler.algorithms.gcp.start import Start, given_start, random_starts
 from tcompiler.algorithms.gcp.stochastic import Epochs, SerialStepper
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
 
@@ -65,7 +65,7 @@ def gcp(
     tol: float = 1e-4,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> CPModel:
     """The CP model of this `rank` that minimizes the sum of `loss` over the observed cells of `X`.
 

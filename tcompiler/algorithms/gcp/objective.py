@@ -16,6 +16,7 @@ from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.frontends.parser import parse
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 
@@ -29,7 +30,7 @@ _CALLS, _GRADIENT_CALLS = 200, 1000
 class Objective:
     """The sum of its parts."""
 
-    def __init__(self, parts: list[Part], target: CPU, *, is_exact: bool) -> None:
+    def __init__(self, parts: list[Part], target: Target, *, is_exact: bool) -> None:
         self.is_exact, self._parts, self._target = is_exact, parts, target
 
     def __call__(self, factors: Factors) -> float:
@@ -48,12 +49,12 @@ class Objective:
         return total
 
 
-def _kernel(source: str, target: CPU) -> Kernel:
+def _kernel(source: str, target: Target) -> Kernel:
     return driver_kernel(source, target, calls=_CALLS)
 
 
 @functools.lru_cache(maxsize=32)
-def _derived(source: str, order: int, target: CPU) -> Kernel:
+def _derived(source: str, order: int, target: Target) -> Kernel:
     derived = derivative(parse(source), ["loss"], [f"A{mode}" for mode in range(order)])
     results = ("loss", *derived.gradients.values())
     return driver_kernel(derived.program.source, target, *results, calls=_GRADIENT_CALLS)
@@ -77,7 +78,7 @@ def work(observed: Observations, loss: Loss, rank: int) -> float:
     return observed.nonzero_count + _work_on_zeros(observed, loss, rank)
 
 
-def exact(observed: Observations, loss: Loss, target: CPU) -> Objective:
+def exact(observed: Observations, loss: Loss, target: Target) -> Objective:
     order = len(observed.shape)
     if observed.is_dense:
         source = programs.dense_loss(loss, order, observed.nonzero_count < observed.count)
@@ -92,7 +93,7 @@ def exact(observed: Observations, loss: Loss, target: CPU) -> Objective:
     return Objective(parts, target, is_exact=True)
 
 
-def within(cells: int, observed: Observations, loss: Loss, rank: int, target: CPU) -> Objective:
+def within(cells: int, observed: Observations, loss: Loss, rank: int, target: Target) -> Objective:
     """The best estimate that visits about so many cells, which is exact if they are enough."""
     if work(observed, loss, rank) <= cells:
         return exact(observed, loss, target)

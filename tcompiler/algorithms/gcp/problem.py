@@ -13,9 +13,9 @@ from tcompiler.algorithms.gcp.losses import NAMED, REAL, Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.sampling import Sampler
 from tcompiler.algorithms.models.cp import CPModel
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.lazy import lazy
 
 # The returned model's loss is exact if that visits no more cells than this, or than twice the
@@ -30,7 +30,7 @@ class Problem:
     """`judge` compares epochs, and visits about `cells` cells."""
 
     def __init__(
-        self, data: Data, observed: Observations, loss: Loss, rank: int, cells: int, target: CPU
+        self, data: Data, observed: Observations, loss: Loss, rank: int, cells: int, target: Target
     ) -> None:
         self.data, self.observed, self.loss = data, observed, loss
         self.rank, self.target, self._cells = rank, target, cells
@@ -80,7 +80,7 @@ class Problem:
         ).sorted()
 
 
-def natural_bound(observed: Observations, loss: Loss, target: CPU) -> float | None:
+def natural_bound(observed: Observations, loss: Loss, target: Target) -> float | None:
     """A named loss's own. For an expression, zero if a negative model makes it undefined."""
     if loss.name.partition("(")[0] in NAMED:
         return loss.bound

@@ -10,8 +10,8 @@ from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.problem import Problem
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # Sizes of the model are tried in these steps, to so many times the data's or so small a part.
@@ -28,7 +28,7 @@ class Start(NamedTuple):
     scales: Factors
 
 
-def _profiles(observed: Observations, target: CPU) -> tuple[list[Array], float]:
+def _profiles(observed: Observations, target: Target) -> tuple[list[Array], float]:
     """Each slice's mean magnitude as a multiple of the tensor's, in columns; and the tensor's."""
     modes, profiles = indices(len(observed.shape)), []
     for n, mode in enumerate(modes):

@@ -7,8 +7,8 @@ from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
 from tcompiler.algorithms.gcp.sampling import Batch
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, allocate
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
@@ -26,7 +26,7 @@ _CALLS = 10**6
 class Gradient:
     """Adds a batch's estimate of the gradient at `factors` to `total`, in one pass."""
 
-    def __init__(self, loss: Loss, factors: Factors, corrected: bool, target: CPU) -> None:
+    def __init__(self, loss: Loss, factors: Factors, corrected: bool, target: Target) -> None:
         source = programs.sampled_gradient(loss, len(factors.shape), corrected)
         self.total = factors.like()
         self._kernel = driver_kernel(source, target, calls=_CALLS)
@@ -49,7 +49,7 @@ class Update:
     direction = ""
 
     def __init__(
-        self, values: Array, gradient: Array, scales: Array, bound: float | None, target: CPU
+        self, values: Array, gradient: Array, scales: Array, bound: float | None, target: Target
     ) -> None:
         self._steps, self._gradient = 0, gradient
         self._changing = {"A": values}
@@ -111,7 +111,7 @@ class Descent(Update):
         gradient: Array,
         scales: Array,
         bound: float | None,
-        target: CPU,
+        target: Target,
         gains: Array,
     ) -> None:
         super().__init__(values, gradient, scales, bound, target)

@@ -15,7 +15,6 @@ from tcompiler.algorithms.fitting.values import local, plain
 from tcompiler.algorithms.models import plotting
 from tcompiler.algorithms.models.columns import FEW_CALLS
 from tcompiler.algorithms.models.coordinates import checked_coordinates
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io import write
 from tcompiler.io.file_formats import recognise
@@ -25,6 +24,7 @@ from tcompiler.io.reading import opened, read_as
 from tcompiler.io.saved import CHECKPOINT, CP, TUCKER, VERSIONS, Saveable, Saved, named_factors
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.storage.elements import MAX_MODES
 from tcompiler.storage.labels import checked_labels
@@ -89,14 +89,14 @@ class Model(Saveable):
         """The same model, with each mode's name, in order, and the labels of its coordinates."""
         return replace(self, labels=None if labels is None else checked_labels(labels, self.shape))
 
-    def to_dense(self, *, target: CPU | None = None) -> Array:
+    def to_dense(self, *, target: Target | None = None) -> Array:
         """The full array, if memory can hold it."""
         require(math.prod(self.shape) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
         subscripts = [f"i{mode}" for mode in range(self.ndim)]
         source = f"M[{','.join(subscripts)}] = {self._entry(subscripts)}"
         return local(driver_kernel(source, checked_target(target), calls=FEW_CALLS)(self._arrays()))
 
-    def predict(self, coords: Any, *, target: CPU | None = None) -> Any:
+    def predict(self, coords: Any, *, target: Target | None = None) -> Any:
         """The model's values at some cells, at the cost of those alone.
 
         `coords` is one index array a mode, as `numpy.nonzero` gives, and the arrays broadcast. It

@@ -8,9 +8,9 @@ from typing import Any
 from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 
 NAME = "tcompiler"
 _LIBRARIES = ("numpy", "numpy.sparse", "pytorch")
@@ -29,7 +29,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def use_in_tensorly(*, target: CPU | None = None) -> None:
+def use_in_tensorly(*, target: Target | None = None) -> None:
     """Make "tcompiler" one of TensorLy's `tenalg` back ends, and switch to it.
 
     `tensorly.tenalg.set_backend("core")` switches back.
@@ -44,7 +44,7 @@ def use_in_tensorly(*, target: CPU | None = None) -> None:
     tenalg.set_backend(NAME)
 
 
-def _adapted(operation: Callable[..., Any], target: CPU | None) -> Callable[..., Any]:
+def _adapted(operation: Callable[..., Any], target: Target | None) -> Callable[..., Any]:
     @functools.wraps(operation)
     def adapted(*arguments: Any, **options: Any) -> Any:
         if (library := sys.modules["tensorly"].get_backend()) not in _LIBRARIES:

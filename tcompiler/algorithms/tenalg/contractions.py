@@ -18,8 +18,8 @@ from tcompiler.algorithms.tenalg.runner import (
     runner_for,
     skipping,
 )
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES
 
@@ -34,7 +34,7 @@ def mode_dot(
     mode: int,
     transpose: bool = False,
     *,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> Any:
     """`tensor` times a (new extent, old extent) matrix along `mode`, or a vector, which drops it.
 
@@ -53,7 +53,7 @@ def multi_mode_dot(
     skip: int | None = None,
     transpose: bool = False,
     *,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> Any:
     """`mode_dot` along several modes, by default the first ones, in the cheapest order.
 
@@ -110,7 +110,7 @@ def _mode_products(
 
 
 def inner(
-    tensor1: Any, tensor2: Any, n_modes: int | None = None, *, target: CPU | None = None
+    tensor1: Any, tensor2: Any, n_modes: int | None = None, *, target: Target | None = None
 ) -> Any:
     """The sum of products over all modes, or over the last `n_modes` of one and first of the other.
 
@@ -129,7 +129,7 @@ def inner(
 
 
 def tensordot(
-    tensor1: Any, tensor2: Any, modes: Any, batched_modes: Any = (), *, target: CPU | None = None
+    tensor1: Any, tensor2: Any, modes: Any, batched_modes: Any = (), *, target: Target | None = None
 ) -> Any:
     """The sum over `modes`, for each coordinate of `batched_modes`, which stay as in `tensor1`."""
     runner = runner_for(target)
@@ -163,7 +163,7 @@ def _contracted(
 
 
 def unfolding_dot_khatri_rao(
-    tensor: Any, cp_tensor: Any, mode: int, *, target: CPU | None = None
+    tensor: Any, cp_tensor: Any, mode: int, *, target: Target | None = None
 ) -> Any:
     """MTTKRP with the conjugates of a CP tensor's weights and factors."""
     runner, (weights, factors) = runner_for(target), cp_tensor
@@ -189,7 +189,7 @@ def _padded(array: Array) -> Array:
     return padded
 
 
-def higher_order_moment(tensor: Any, order: int, *, target: CPU | None = None) -> Any:
+def higher_order_moment(tensor: Any, order: int, *, target: Target | None = None) -> Any:
     """The mean outer power of the slices along the first mode, in full."""
     runner, order = runner_for(target), checked_integer(order, "order")
     X = runner.admit("tensor", tensor)
@@ -200,7 +200,7 @@ def higher_order_moment(tensor: Any, order: int, *, target: CPU | None = None) -
     return runner.run(f"{access('Y', indices)} = {product} / size(n)", factors)
 
 
-def tt_matrix_to_tensor(tt_matrix: Iterable[Any], *, target: CPU | None = None) -> Any:
+def tt_matrix_to_tensor(tt_matrix: Iterable[Any], *, target: Target | None = None) -> Any:
     """The tensor of a chain of (rank, rows, columns, rank) cores: all rows, then all columns."""
     runner = runner_for(target)
     cores = runner.admit_all({f"core{n}": core for n, core in enumerate(tt_matrix)}).values()

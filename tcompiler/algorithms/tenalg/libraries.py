@@ -13,6 +13,7 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.autograd import torch_function
 from tcompiler.kernel.kernel import Kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.storage.tensor import SparseTensor
 
 # Between our calls TensorLy uses BLAS, whose idle threads spin and hold up a brief job's helpers.
@@ -24,7 +25,7 @@ _differentiable = functools.lru_cache(maxsize=256)(torch_function)
 class LibraryRunner(Runner):
     """Only the tensors that autograd follows stay PyTorch's within a call."""
 
-    def __init__(self, target: CPU | None) -> None:
+    def __init__(self, target: Target | None) -> None:
         super().__init__(target)
         self._chooses_threads = target is None
         self._libraries: set[str] = set()

@@ -13,8 +13,8 @@ from tcompiler.algorithms.tenalg.runner import (
     runner_for,
     skipping,
 )
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
+from tcompiler.kernel.ranks import Target
 
 
 def kronecker(
@@ -22,7 +22,7 @@ def kronecker(
     skip_matrix: int | None = None,
     reverse: bool = False,
     *,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> Any:
     """The Kronecker product of a list, but for the one at position `skip_matrix`.
 
@@ -54,7 +54,7 @@ def khatri_rao(
     mask: Any = None,
     *,
     reverse: bool = False,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> Any:
     """The Kronecker products of the matching columns of a list of matrices.
 
@@ -87,7 +87,7 @@ def khatri_rao(
 
 
 def hadamard(
-    matrices: Iterable[Any], skip_matrix: int | None = None, *, target: CPU | None = None
+    matrices: Iterable[Any], skip_matrix: int | None = None, *, target: Target | None = None
 ) -> Any:
     """The elementwise product of a list of tensors of one shape, but for that at `skip_matrix`."""
     runner = runner_for(target)
@@ -101,7 +101,7 @@ def hadamard(
     return runner.multiply(source, factors)
 
 
-def outer(tensors: Iterable[Any], *, target: CPU | None = None) -> Any:
+def outer(tensors: Iterable[Any], *, target: Target | None = None) -> Any:
     """The outer product of a list of tensors, which has the modes of each in turn."""
     runner = runner_for(target)
     factors = _factors(runner, tensors, "tensors")
@@ -109,7 +109,7 @@ def outer(tensors: Iterable[Any], *, target: CPU | None = None) -> Any:
     return runner.multiply(f"{access('Y', indices)} = {product}", factors)
 
 
-def batched_outer(tensors: Iterable[Any], *, target: CPU | None = None) -> Any:
+def batched_outer(tensors: Iterable[Any], *, target: Target | None = None) -> Any:
     """`outer` for each coordinate of the first mode, which all the tensors share."""
     runner = runner_for(target)
     factors = _factors(runner, tensors, "tensors")

@@ -7,13 +7,13 @@ import numpy as np
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.ranks import Target
 
 
-def soft_thresholding(tensor: Any, threshold: Any, *, target: CPU | None = None) -> Any:
+def soft_thresholding(tensor: Any, threshold: Any, *, target: Target | None = None) -> Any:
     """`sign(tensor) * max(abs(tensor) - threshold, 0)`. A sparse tensor keeps its pattern.
 
     `threshold` is a number, or an array that broadcasts to the tensor's shape.
@@ -28,7 +28,7 @@ def soft_thresholding(tensor: Any, threshold: Any, *, target: CPU | None = None)
     return cached_kernel(source, target)(tensor=X, t=t)
 
 
-def svd_thresholding(matrix: Any, threshold: Any, *, target: CPU | None = None) -> Any:
+def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = None) -> Any:
     """The dense matrix whose singular values are those of `matrix`, soft-thresholded.
 
     `threshold` is a number, or one for each singular value, from the largest down.
@@ -38,7 +38,7 @@ def svd_thresholding(matrix: Any, threshold: Any, *, target: CPU | None = None) 
 
 
 def threshold_unfolding(
-    tensor: Any, mode: int, threshold: Any, target: CPU | None, name: str = "tensor"
+    tensor: Any, mode: int, threshold: Any, target: Target | None, name: str = "tensor"
 ) -> Any:
     """`svd_thresholding` of an unfolding, folded again. Neither step moves an entry."""
     t, count = _threshold(threshold, target), tensor.shape[mode]
@@ -52,7 +52,7 @@ def threshold_unfolding(
     return rows.finished(rows.mixed(U, kept / rows.scale, U))
 
 
-def procrustes(matrix: Any, *, target: CPU | None = None) -> Any:
+def procrustes(matrix: Any, *, target: Target | None = None) -> Any:
     """The nearest matrix with orthonormal columns, or rows if it is wide: `U @ Vh` of the SVD."""
     rows = Unfolded(*_matrix(matrix), target, "matrix")
     return rows.finished(rows.polar_factor())
@@ -66,7 +66,7 @@ def _matrix(matrix: Any) -> tuple[Any, int]:
     return M, int(M.shape[1] < M.shape[0])
 
 
-def _threshold(threshold: Any, target: CPU | None) -> Any:
+def _threshold(threshold: Any, target: Target | None) -> Any:
     """A tensor, or a Python number, which does not widen single precision."""
     t: Any = admit_tensor("threshold", threshold)
     if t.dtype.kind == "c":

@@ -8,13 +8,13 @@ import numpy as np
 
 from tcompiler.algorithms.modes import checked_mode
 from tcompiler.algorithms.tenalg.runner import Runner, entries, is_sparse
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
+from tcompiler.kernel.ranks import Target
 from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type
 from tcompiler.storage.tensor import from_entries
 
 
-def unfold(tensor: Any, mode: int, *, target: CPU | None = None) -> Any:
+def unfold(tensor: Any, mode: int, *, target: Target | None = None) -> Any:
     """The matrix whose rows are the slices along `mode`. An array gives a view where it can."""
     runner = Runner(target)
     X = runner.admit("tensor", tensor)
@@ -23,7 +23,7 @@ def unfold(tensor: Any, mode: int, *, target: CPU | None = None) -> Any:
 
 
 def fold(
-    unfolded_tensor: Any, mode: int, shape: Iterable[int], *, target: CPU | None = None
+    unfolded_tensor: Any, mode: int, shape: Iterable[int], *, target: Target | None = None
 ) -> Any:
     """The tensor of `shape` that has this unfolding along `mode`. An array gives a view."""
     M, extents = Runner(target).admit("unfolded_tensor", unfolded_tensor), checked_shape(shape)
@@ -48,7 +48,7 @@ def fold(
     return from_entries([*columns, values], extents)
 
 
-def vectorize(tensor: Any, *, target: CPU | None = None) -> Any:
+def vectorize(tensor: Any, *, target: Target | None = None) -> Any:
     """The vector of all entries, in row-major order. An array gives a view where it can."""
     runner = Runner(target)
     X = runner.admit("tensor", tensor)

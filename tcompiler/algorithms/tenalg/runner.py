@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.modes import access, checked_integer, indices_for
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
 from tcompiler.kernel.operands import admit_each, admit_tensor
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
@@ -29,7 +29,7 @@ _SMALL = 1 << 14
 class Runner:
     """Runs on NumPy arrays and our own tensors. TensorLy's back end has a runner of its own."""
 
-    def __init__(self, target: CPU | None) -> None:
+    def __init__(self, target: Target | None) -> None:
         self.target = None if target is None else checked_target(target)
 
     def admit(self, name: str, value: Any) -> Any:
@@ -81,7 +81,7 @@ class Runner:
         return self.run(source, {"X": tensor}).reshape(shape)
 
 
-def runner_for(target: CPU | Runner | None) -> Runner:
+def runner_for(target: Target | Runner | None) -> Runner:
     return target if isinstance(target, Runner) else Runner(target)
 
 
@@ -134,7 +134,7 @@ def skipping(members: list[Any], skip: Any, name: str) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _sparse_kernel(source: str, target: CPU | None) -> Kernel:
+def _sparse_kernel(source: str, target: Target | None) -> Kernel:
     return compile(source, formats={"Y": "coo"}, target=target)
 
 

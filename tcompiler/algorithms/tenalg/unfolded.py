@@ -13,9 +13,9 @@ from tcompiler.algorithms.einsum import einsum
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.runner import Runner
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
+from tcompiler.kernel.ranks import Target
 from tcompiler.native import blas
 from tcompiler.native.memory import Array
 
@@ -33,7 +33,7 @@ T = TypeVar("T")
 class Unfolded:
     """A tensor times `scale`, in double precision, seen as the matrix whose rows are one mode."""
 
-    def __init__(self, tensor: Any, mode: int, target: CPU | None, name: str) -> None:
+    def __init__(self, tensor: Any, mode: int, target: Target | None, name: str) -> None:
         self._mode, self._target, self._indices = mode, target, indices_for(len(tensor.shape))
         self._type = tensor.dtype if tensor.dtype.kind in "fc" else np.dtype(float)
         self._tensor = self._cast(tensor, np.result_type(self._type, float))

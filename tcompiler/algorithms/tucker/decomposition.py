@@ -21,10 +21,10 @@ from tcompiler.algorithms.modes import checked_mode
 from tcompiler.algorithms.tucker.hooi import HOOI
 from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, format_bytes, require
 
 # Past this, a dense core that keeps several modes of a sparse tensor whole is taken for a mistake.
@@ -44,7 +44,7 @@ def tucker(
     nonnegative: bool = False,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> TuckerModel:
     """A small core, times a factor along each of `modes`, that is near the dense or sparse `X`.
 

@@ -19,10 +19,10 @@ from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, serially, subscripts
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.symmetric import SymmetricTensor, packed_of
 
@@ -41,7 +41,7 @@ def power_method(
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> CPModel:
     """`rank` terms of rank one, each the best found for what the earlier ones leave of `X`.
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.forking import no_fork
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
+from tcompiler.kernel.ranks import Target
 from tcompiler.native import blas
 
 # Widens a product to double precision.
@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Programs:
     """Calls a program of one result, which is dense and is named Y."""
 
-    target: CPU | None
+    target: Target | None
     calls: int = USUAL_CALLS
 
     @property
@@ -40,7 +40,7 @@ class Programs:
 
     def seconds(self, source: str, /, **operands: Any) -> float:
         """The planner's price of a call."""
-        return self.kernel(source).plan(**operands)._plan.seconds
+        return self.kernel(source).plan(**operands)._seconds
 
     def cellwise(self, expression: str, /, **operands: Any) -> Any:
         """In `expression`, `X[]` is a cell of X. The first operand has the shape of the result."""

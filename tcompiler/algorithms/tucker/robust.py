@@ -20,10 +20,10 @@ from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.tucker.programs import Programs, serially
 from tcompiler.algorithms.tucker.singular import eigenpairs
 from tcompiler.algorithms.tucker.unfolding import Unfolding
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, require
 
 # A matrix has the weight of principal component pursuit. A tensor's unfoldings are thin, and
@@ -65,7 +65,7 @@ def robust_pca(
     tol: float = 1e-6,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: CPU | None = None,
+    target: Target | None = None,
 ) -> RobustParts:
     """Split a dense `X` into `.low_rank` and `.outliers`, which are zero at most cells.
 

@@ -9,7 +9,7 @@ from tcompiler.algorithms.tucker.blocks import orthonormal
 from tcompiler.algorithms.tucker.lanczos import has_room, lanczos_vectors
 from tcompiler.algorithms.tucker.programs import Programs, serially
 from tcompiler.algorithms.tucker.unfolding import Unfolding
-from tcompiler.backends.cpu.target import CPU
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.lapack import largest_eigenpairs
 from tcompiler.native.memory import Array, require
 
@@ -23,7 +23,7 @@ _NOT_WORTH_LANCZOS = 1e8
 _WELL_CONDITIONED = {"float32": 1e-1, "float64": 1e-3}
 
 
-def leading_vectors(tensor: Any, mode: int, count: int, target: CPU | None = None) -> Any:
+def leading_vectors(tensor: Any, mode: int, count: int, target: Target | None = None) -> Any:
     """An (extent, count) orthonormal matrix, with the largest singular value's vector first.
 
     `tensor` is of float32 or float64. Past its rank the vectors are arbitrary, but never random.

@@ -1,0 +1,195 @@
+"""The ranks of a communicator, and the one way in which they wait for each other.
+
+Every exchange starts with a check-in, and buffers are made before it. A rank that fails checks in
+with its error, which meets whichever check-in the others come to next. So all of them raise it,
+and none is left waiting.
+"""
+
+import contextlib
+import functools
+import os
+import pickle
+import time
+import traceback
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tcompiler.errors import Error, InvalidType, InvalidValue
+from tcompiler.forking import no_fork
+from tcompiler.native.host import usable_cores
+from tcompiler.native.memory import Array
+
+T = TypeVar("T")
+# A peer, and a contiguous array that goes to it or comes from it.
+Message = tuple[int, Array]
+# What is sent and what is received at the same time.
+Round = tuple[Sequence[Message], Sequence[Message]]
+
+# MPI counts in 32 bits, so a longer message goes in pieces.
+_LONGEST_PIECE = 1 << 30
+# With more ranks than cores, one that waits sleeps after a while, and at most so long at a time.
+_SPINNING, _LONGEST_NAP = 5e-5, 2e-3
+_DIFFERENT_CALLS = (
+    "the ranks have not made the same call: the program, the options, and the names, shapes and "
+    "types of the operands must be the same on all of them"
+)
+
+
+@functools.cache
+def library() -> Any:
+    """mpi4py's `MPI`. Importing it starts MPI."""
+    try:
+        with no_fork():
+            from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InvalidValue(
+            f"the MPI target needs mpi4py and an MPI library ({str(error).splitlines()[0]}); "
+            "install tcompiler[mpi] for this machine's own MPI, or tcompiler[mpich] to get one too"
+        ) from None
+    return MPI
+
+
+@functools.cache
+def _attribute() -> int:
+    return int(library().Comm.Create_keyval(delete_fn=lambda comm, key, world: world.comm.Free()))
+
+
+def world_of(comm: Any) -> "World":
+    """The one that all targets on a communicator share. The first call is collective."""
+    mpi = library()
+    comm = mpi.COMM_WORLD if comm is None else comm
+    if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise InvalidType(f"comm is an mpi4py intracommunicator that this rank is in, not {comm!r}")
+    if (world := comm.Get_attr(_attribute())) is None:
+        comm.Set_attr(_attribute(), world := World(comm.Dup()))
+    assert isinstance(world, World)
+    return world
+
+
+class World:
+    """`comm` is ours alone. `words` counts the elements that this rank has sent in `exchange`."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.rank, self.size = comm, int(comm.rank), int(comm.size)
+        self.words = 0
+        self._mpi, self._call, self._announced = library(), 0, list[BaseException]()
+        self._mine, self._all = np.zeros(3, np.int64), np.zeros(3, np.int64)
+        # The ranks that may use a core share it.
+        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        node = comm.Split_type(self._mpi.COMM_TYPE_SHARED)
+        users = Counter(core for cores in node.allgather(own) for core in cores)
+        node.Free()
+        share = sum(1 / users[core] for core in own) / len(own) * usable_cores() + 1e-9
+        self.cores, self._crowded = max(int(share), 1), share < 1
+
+    @contextlib.contextmanager
+    def together(self, *call: object) -> Iterator[None]:
+        """A part that all ranks run, and that fails on all if it fails on one.
+
+        `call` describes it, with values whose `repr` must be the same on every rank.
+        """
+        around, self._call = self._call, zlib.crc32(repr(call).encode(), self._call)
+        try:
+            yield
+            self.check_in("end")
+        except BaseException as error:
+            if not any(error is known for known in self._announced):
+                self._check_in(0, error)
+            raise
+        finally:
+            self._call = around
+            if not around:
+                self._announced.clear()
+
+    def check_in(self, what: object) -> None:
+        """Wait for all ranks to come to the same point, and raise what any has raised instead."""
+        self._check_in(zlib.crc32(repr(what).encode(), self._call), None)
+
+    def _check_in(self, point: int, failure: BaseException | None) -> None:
+        if self.size == 1:
+            return
+        self._mine[:] = self.size - self.rank if failure else 0, point, -point
+        with self._unbroken():
+            self.wait([self.comm.Iallreduce(self._mine, self._all, self._mpi.MAX)])
+            failed, highest, lowest = self._all.tolist()
+            if failed:
+                first = self.size - failed
+                theirs = pickle.loads(self.comm.bcast(failure and _pickled(failure), first))
+                theirs.add_note(f"This was raised on rank {first}.")
+        if failed or highest != -lowest:
+            error = failure or (theirs if failed else InvalidValue(_DIFFERENT_CALLS))
+            self._announced.append(error)
+            if not failure:
+                raise error
+
+    @contextlib.contextmanager
+    def _unbroken(self) -> Iterator[None]:
+        """Ranks that are cut off in the middle of a message could never meet again."""
+        try:
+            yield
+        except BaseException:
+            traceback.print_exc()
+            self.comm.Abort(1)
+
+    def wait(self, requests: Sequence[Any]) -> None:
+        if not self._crowded:
+            self._mpi.Request.Waitall(requests)
+            return
+        start = time.perf_counter()
+        while not self._mpi.Request.Testall(requests):
+            if (waited := time.perf_counter() - start) > _SPINNING:
+                time.sleep(min(waited / 16, _LONGEST_NAP))
+
+    def exchange(self, rounds: Sequence[Round]) -> None:
+        """One round after another. Every rank takes part, if only with none."""
+        posts = [
+            [(self.comm.Irecv, piece, peer) for peer, array in received for piece in _pieces(array)]
+            + [(self.comm.Isend, piece, peer) for peer, array in sent for piece in _pieces(array)]
+            for sent, received in rounds
+        ]
+        self.check_in("exchange")
+        with self._unbroken():
+            for post in posts:
+                self.wait([start(piece, peer) for start, piece, peer in post])
+        self.words += sum(array.size for sent, _ in rounds for _, array in sent)
+
+    def counts_from(self, counts: Array) -> Array:
+        """Given a number for each rank, the number that each has for this one."""
+        mine, theirs = np.ascontiguousarray(counts, np.int64), np.empty(self.size, np.int64)
+        self.check_in("counts")
+        with self._unbroken():
+            self.wait([self.comm.Ialltoall(mine, theirs)])
+        return theirs
+
+    def everyones(self, value: T) -> list[T]:
+        """A small Python value from each rank."""
+        mine = np.frombuffer(pickle.dumps(value), np.uint8)
+        lengths = self.counts_from(np.full(self.size, len(mine)))
+        joined = np.empty(lengths.sum(), np.uint8)
+        self.check_in("values")
+        with self._unbroken():
+            self.wait([self.comm.Iallgatherv(mine, (joined, lengths.tolist()))])
+        return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
+
+    def roots(self, value: T, root: int = 0) -> T:
+        """The small Python value that one rank has."""
+        return self.everyones([value] * (self.rank == root))[root][0]
+
+
+def _pieces(array: Array) -> list[Array]:
+    assert array.flags.c_contiguous
+    flat = array.reshape(-1).view(np.uint8)
+    return [flat[at : at + _LONGEST_PIECE] for at in range(0, len(flat), _LONGEST_PIECE)]
+
+
+def _pickled(error: BaseException) -> bytes:
+    """The error, or if another process could not rebuild it, its message."""
+    with contextlib.suppress(Exception):
+        if isinstance(error, Error) or type(error).__module__ == "builtins":
+            pickle.loads(whole := pickle.dumps(error))
+            return whole
+    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))

@@ -1,0 +1,164 @@
+"""`MPI`, the target of many processes."""
+
+import math
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.backends.mpi import placing
+from tcompiler.backends.mpi.tensor import DistributedTensor
+from tcompiler.backends.mpi.world import World, world_of
+from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.ir.checks import normal_name
+from tcompiler.kernel.operands import admit_tensor, describe, unwrapped
+from tcompiler.planner.plan import Tensor
+from tcompiler.planner.ranks.choice import Parts
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.elements import coordinate_type
+from tcompiler.storage.symmetric import SymmetricTensor
+
+MAX_PROCESSES = 1 << 20
+
+
+class MPI:
+    """Run on the ranks of `comm`, or of the whole job. Every rank must make the same calls.
+
+    `grid` overrules the planner, with the parts that each index or mode is cut into. `threads` is
+    for each rank; None shares a machine's cores among its ranks. With `processes`, the target only
+    plans, for that many, and needs no MPI.
+    """
+
+    def __init__(
+        self,
+        comm: Any = None,
+        grid: Mapping[str, int] | Sequence[int] | None = None,
+        threads: int | None = None,
+        processes: int | None = None,
+    ) -> None:
+        self._threads, self._grid = CPU(threads).threads, _checked_grid(grid)
+        self._world: World | None = None
+        if processes is None:
+            self._world = world_of(comm)
+        elif comm is not None:
+            raise InvalidValue("give comm to run, or processes only to plan, but not both")
+        self._size = self._world.size if self._world else _count(processes, "processes")
+        parts = self._grid.values() if isinstance(self._grid, dict) else self._grid
+        if parts is not None and math.prod(parts) != self._size:
+            raise InvalidValue(
+                f"the grid {' x '.join(map(str, parts))} has {math.prod(parts):,} places, "
+                f"and there are {self._size:,} ranks"
+            )
+
+    @property
+    def rank(self) -> int:
+        """The number of this process."""
+        return self._world.rank if self._world else 0
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self._size
+
+    @property
+    def threads(self) -> int:
+        """Those of this rank."""
+        return self._threads or (self._world.cores if self._world else 1)
+
+    def scatter(self, X: Any, root: int = 0) -> DistributedTensor:
+        """The tensor that rank `root` passes, in a block for each rank. The others pass None."""
+        world = running(self)
+        with world.together("scatter", root):
+            if (
+                isinstance(root, bool)
+                or not hasattr(root, "__index__")
+                or not 0 <= root < self.size
+            ):
+                raise InvalidValue(f"root is a rank from 0 to {self.size - 1}, not {root!r}")
+            whole = _whole(X, root) if world.rank == root else None
+            kind = None if whole is None else _kind(whole, getattr(X, "labels", None))
+            tensor, symmetric, labels = world.roots(kind, root) or (None, None, None)
+            assert isinstance(tensor, Tensor)
+            if not tensor.format:
+                shares = placing.from_root(world, unwrapped(whole), tensor, self._grid, root)
+                return DistributedTensor(shares, symmetric=bool(symmetric))
+            arrays = [
+                np.empty(0, kind) for kind in (*map(coordinate_type, tensor.shape), tensor.dtype)
+            ]
+            if isinstance(whole, Copies):
+                columns, values = whole.primary.entries()
+                arrays = [*columns, values]
+                del columns, values
+            shares = placing.from_entries(world, arrays, tensor.shape, self._grid, self.threads)
+            return DistributedTensor(shares, tensor.format, labels=labels)
+
+    def _identity(self) -> Hashable:
+        grid = (*self._grid.items(),) if isinstance(self._grid, dict) else self._grid
+        return self._world, self._size, grid, self._threads
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MPI) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._world and self._world is not world_of(None):
+            raise InvalidType("a target on a communicator of your own cannot be pickled")
+        return MPI, (None, self._grid, self._threads, None if self._world else self._size)
+
+    def __repr__(self) -> str:
+        ranks = f"rank {self.rank} of {self.size}" if self._world else f"processes={self.size}"
+        return f"MPI({ranks}{f', grid={self._grid}' * bool(self._grid)}, threads={self.threads})"
+
+
+Target = CPU | MPI
+
+
+def running(target: MPI) -> World:
+    """The target's ranks, or a refusal if it only plans."""
+    if target._world is None:
+        raise InvalidValue(
+            f"{target!r} only plans; to run, use tcompiler.MPI() in a program that mpiexec starts"
+        )
+    return target._world
+
+
+def _whole(X: Any, root: int) -> Any:
+    if X is None or isinstance(X, DistributedTensor):
+        what = "None" if X is None else "a tensor that is distributed already"
+        raise InvalidType(f"rank {root} is to pass the whole tensor, and passed {what}")
+    if not (whole := admit_tensor("X", X)).shape:
+        raise InvalidValue("a scalar cannot be scattered; pass it as it is, on every rank")
+    return whole
+
+
+def _kind(whole: Any, labels: Any) -> tuple[Tensor, bool, Any]:
+    """What the other ranks are told of a tensor."""
+    if isinstance(whole, Copies):
+        tensor = Tensor(whole.shape, whole.dtype, format=whole.primary.format)
+        return tensor, False, labels if isinstance(labels, dict) else None
+    described = describe(whole, None, False)
+    assert isinstance(described, Tensor)
+    return described, isinstance(whole, SymmetricTensor), None
+
+
+def _count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InvalidType(f"{name} is an integer, not {value!r}")
+    if not 1 <= (count := operator.index(value)) <= MAX_PROCESSES:
+        raise InvalidValue(f"{name} must be from 1 to {MAX_PROCESSES:,}, not {count:,}")
+    return count
+
+
+def _checked_grid(grid: Any) -> Parts | None:
+    part = "each part of grid"
+    if isinstance(grid, Mapping) and all(isinstance(index, str) for index in grid):
+        return {normal_name(index): _count(parts, part) for index, parts in grid.items()}
+    if isinstance(grid, list | tuple | np.ndarray):
+        return tuple(_count(parts, part) for parts in grid)
+    if grid is not None:
+        raise InvalidType(f"grid is parts by index, as in {{'i': 4}}, or by mode, not {grid!r}")
+    return None
