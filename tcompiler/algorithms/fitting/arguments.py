@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.values import local
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.native.memory import Array, DType, require
@@ -90,7 +91,7 @@ def checked_factors(
 def real_array(value: Any, what: str) -> Array:
     """A dense array of float32 or float64, which may share the memory of `value`."""
     try:
-        array = local(asarray(value))
+        array = local(value if isinstance(value, DistributedTensor) else asarray(value))
     except InvalidType:
         raise InvalidType(f"{what} is not an array of numbers") from None
     if array.dtype.kind == "c":

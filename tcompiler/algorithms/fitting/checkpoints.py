@@ -1,6 +1,5 @@
 """A run's state in a file, from which the same call goes on."""
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.digests import digest
 from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local, plain
 from tcompiler.io import npz
 from tcompiler.io.options import Options
@@ -19,10 +20,8 @@ from tcompiler.io.saved import CHECKPOINT, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.writing import replacing, try_folder
 from tcompiler.native.memory import Array
-from tcompiler.storage.tensor import SparseTensor
 
 _ARRAY, _DIGEST = "$array", "$sha256"
-_HASHED_AT_ONCE = 1 << 16
 _REMEDY = "remove it or choose another path"
 
 
@@ -34,19 +33,26 @@ class Stage(NamedTuple):
 
 
 class Checkpoint:
-    """The file of one call. It is checked at once, and whatever else lies there is refused."""
+    """The file of one call. It is checked at once, and whatever else lies there is refused.
+
+    All ranks make the same calls, and only the first touches the file.
+    """
 
     def __init__(self, path: PathName, name: str, data: Data, options: Mapping[str, Any]) -> None:
-        self.path = file_name(path)
-        try_folder(self.path)
+        self.path, self._team = file_name(path), (team := Team(data.target))
+        if team.is_first:
+            try_folder(self.path)
         self._call = {
             "function": name,
-            "data": [_digest(data.tensor), data.scale],
-            "mask": None if data.mask is None else _digest(data.mask),
-            "options": plain(options, lambda array: {_DIGEST: _digest(array)}),
+            "data": [digest(data.tensor, team), data.scale],
+            "mask": None if data.mask is None else digest(data.mask, team),
+            "options": plain(options, lambda array: {_DIGEST: digest(local(array), team)}),
         }
 
     def load(self) -> Stage | None:
+        return self._team.agreed(self._read() if self._team.is_first else None)
+
+    def _read(self) -> Stage | None:
         # An empty file is how a temporary name is reserved, and holds nothing to lose.
         if not os.path.exists(self.path) or not os.path.getsize(self.path):
             return None
@@ -68,10 +74,13 @@ class Checkpoint:
         arrays: dict[str, Array] = {}
 
         def set_aside(array: Any) -> dict[str, str]:
-            arrays[name := f"state_{len(arrays)}"] = local(array)
+            whole = local(array)
+            arrays[name := f"state_{len(arrays)}"] = whole if self._team.is_first else np.empty(0)
             return {_ARRAY: name}
 
         state = plain(stage.state, set_aside)
+        if not self._team.is_first:
+            return
         facts = self._call | {"state": state, "history": plain(stage.history)}
         with naming(self.path, "write"), replacing(self.path) as file:
             npz.write_saved(
@@ -105,20 +114,3 @@ def _with_arrays(value: Any, arrays: dict[str, Array]) -> Any:
     if _ARRAY in value:
         return arrays[value[_ARRAY]]
     return {key: _with_arrays(item, arrays) for key, item in value.items()}
-
-
-def _digest(tensor: Any) -> str:
-    """Of the shape, type and entries, however they lie in memory."""
-    is_sparse = isinstance(tensor, SparseTensor)
-    parts = [*tensor.coords, tensor.values] if is_sparse else [local(tensor)]
-    digest = hashlib.sha256(f"{is_sparse} {tuple(tensor.shape)} {parts[-1].dtype.name}".encode())
-    for part in parts:
-        runs: Any = np.nditer(
-            part,
-            ["external_loop", "buffered", "zerosize_ok"],
-            order="C",
-            buffersize=_HASHED_AT_ONCE,
-        )
-        for run in runs:
-            digest.update(np.ascontiguousarray(run).data)
-    return digest.hexdigest()

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, DType, require
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of, sparse
 
@@ -28,6 +33,7 @@ class Data:
     ones. With a sparse mask, `tensor` is sparse and stores exactly the mask's entries.
     Both may be the caller's own memory, so neither is ever written to.
     The caller's tensor is `scale` times `tensor`, and the norms are those of `tensor`.
+    On an MPI `target` both are distributed, with the same cuts.
     """
 
     tensor: Any
@@ -36,6 +42,7 @@ class Data:
     squared_norm: float
     labels: dict[str, Array] | None
     scale: float = 1.0
+    target: Target | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,7 +55,7 @@ class Data:
 
     @property
     def is_sparse(self) -> bool:
-        return isinstance(self.tensor, SparseTensor)
+        return is_sparse(self.tensor)
 
     @property
     def norm(self) -> float:
@@ -69,35 +76,49 @@ def checked_data(
     `mask` is true where `X` is observed. The gaps of a NumPy masked array count as missing too.
     With `rescale`, very large or small values are brought near 1 by a power of two.
     """
-    labels = X.labels if isinstance(X, SparseTensor) else None
-    gaps = None
-    if isinstance(X, np.ma.MaskedArray):
-        X, gaps = X.data, np.ma.getmaskarray(X)
-    tensor = _tensor("X", X)
+    team = Team(target)
+    with team.together("data", mask is None):
+        labels = X.labels if isinstance(X, SparseTensor | DistributedTensor) else None
+        gaps = None
+        if isinstance(X, np.ma.MaskedArray):
+            X, gaps = X.data, np.ma.getmaskarray(X)
+        tensor = _tensor("X", X, target)
+        mask = None if mask is None else _tensor("mask", mask, target)
+        _check_kinds(tensor, mask, least_modes)
+        team.check_same(tensor.shape, tensor.dtype, is_sparse(tensor), is_sparse(mask))
+        blocks = Blocks(mask if is_sparse(mask) else tensor, target)
+        own = blocks.of(tensor)
+        block = _in_type(own, dtype or (own.dtype if own.dtype.kind == "f" else _FLOAT64))
+        mask, observed = _checked_mask(mask, gaps, blocks, team)
+        if mask is not None:
+            block, mask = _observed_part(block, mask)
+            mask = blocks.whole(mask)
+        tensor = tensor if block is own and blocks.are_those_of(tensor) else blocks.whole(block)
+        squared_norm, limits, scale = _squared_norm(tensor, target), np.finfo(tensor.dtype), 1.0
+        # Whoever rescales wants room for products of squares.
+        low, high = (float(end) ** (0.25 if rescale else 1) for end in (limits.tiny, limits.max))
+        if not low < squared_norm < high:
+            largest = _largest_value(block, blocks.corner, mask is not None, team)
+            if not rescale:
+                raise InvalidValue(
+                    f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
+                    f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
+                )
+            exponent = math.frexp(largest)[1] - 1
+            tensor = blocks.whole(_mapped(block, lambda values: np.ldexp(values, -exponent)))
+            squared_norm, scale = _squared_norm(tensor, target), 2.0**exponent
+        return Data(tensor, mask, observed, squared_norm, labels, scale, target)
+
+
+def _check_kinds(tensor: Any, mask: Any, least_modes: int) -> None:
     if tensor.dtype.kind == "c":
         raise InvalidType(f"X is {tensor.dtype}, and decompositions are of real tensors")
     if tensor.ndim < least_modes:
         raise InvalidValue(f"X has shape {tensor.shape}, and needs at least {least_modes} modes")
     if 0 in tensor.shape:
         raise InvalidValue(f"X is empty: its shape is {tensor.shape}")
-    tensor = _in_type(tensor, dtype or (tensor.dtype if tensor.dtype.kind == "f" else _FLOAT64))
-    mask, observed = _checked_mask(mask, gaps, tensor.shape)
-    if mask is not None:
-        tensor, mask = _observed_part(tensor, mask)
-    squared_norm, limits, scale = _squared_norm(tensor, target), np.finfo(tensor.dtype), 1.0
-    # Whoever rescales wants room for products of squares.
-    low, high = (float(limit) ** (0.25 if rescale else 1) for limit in (limits.tiny, limits.max))
-    if not low < squared_norm < high:
-        largest = _largest_value(tensor, mask is not None)
-        if not rescale:
-            raise InvalidValue(
-                f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
-                f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
-            )
-        exponent = math.frexp(largest)[1] - 1
-        tensor = _mapped(tensor, lambda values: np.ldexp(values, -exponent))
-        squared_norm, scale = _squared_norm(tensor, target), 2.0**exponent
-    return Data(tensor, mask, observed, squared_norm, labels, scale)
+    if mask is not None and mask.shape != tensor.shape:
+        raise InvalidValue(f"mask has shape {mask.shape}, and X has shape {tensor.shape}")
 
 
 def _squared_norm(tensor: Any, target: Target | None) -> float:
@@ -107,7 +128,16 @@ def _squared_norm(tensor: Any, target: Target | None) -> float:
     return float(local(kernel(X=tensor, one=np.float64(1))))
 
 
-def _tensor(name: str, value: Any) -> Any:
+def _tensor(name: str, value: Any, target: Target | None) -> Any:
+    if isinstance(value, DistributedTensor):
+        if shares_of(value).world is not Team(target).world:
+            raise InvalidValue(
+                f"{name} is distributed; pass the target that it lies on, or gather() it first"
+            )
+        if value.format != SYMMETRIC:
+            return value
+        cell = ",".join(indices(value.ndim))
+        return driver_kernel(f"Y[{cell}] = X[{cell}]", target, "Y")(X=value)
     if not isinstance(value, SparseTensor):
         admitted = admit_tensor(name, value)
         value = admitted.to_dense() if isinstance(admitted, SymmetricTensor) else asarray(admitted)
@@ -129,12 +159,11 @@ def _mapped(tensor: Any, change: Callable[[Array], Array]) -> Any:
     return values if layout is None else SparseTensor(replace(layout, values=values))
 
 
-def _checked_mask(mask: Any, gaps: Array | None, shape: tuple[int, ...]) -> tuple[Any, int]:
-    """The mask as bool or as the sparse pattern of its true cells, and how many those are."""
+def _checked_mask(mask: Any, gaps: Array | None, blocks: Blocks, team: Team) -> tuple[Any, int]:
+    """The mask's block as bool or as the pattern of its true cells, and how many all have."""
+    gaps, shape = None if gaps is None else blocks.of(gaps, "the mask of X"), blocks.shape
     if mask is not None:
-        mask = _tensor("mask", mask)
-        if mask.shape != shape:
-            raise InvalidValue(f"mask has shape {mask.shape}, and X has shape {shape}")
+        mask = blocks.of(mask, "mask")
         flags = mask.values if isinstance(mask, SparseTensor) else mask
         if flags.dtype != bool and (other := (flags != 0) & (flags != 1)).any():
             raise InvalidValue(
@@ -144,7 +173,7 @@ def _checked_mask(mask: Any, gaps: Array | None, shape: tuple[int, ...]) -> tupl
         flags = flags.astype(bool, copy=False)
         if isinstance(mask, SparseTensor):
             flags = flags if gaps is None else flags & ~gaps[mask.coords]
-            mask = sparse([column[flags] for column in mask.coords], True, shape)
+            mask = sparse([column[flags] for column in mask.coords], True, mask.shape)
         else:
             mask = flags if gaps is None else flags & ~gaps
     elif gaps is not None:
@@ -152,7 +181,7 @@ def _checked_mask(mask: Any, gaps: Array | None, shape: tuple[int, ...]) -> tupl
     else:
         return None, math.prod(shape)
     observed = mask.nnz if isinstance(mask, SparseTensor) else int(np.count_nonzero(mask))
-    if not observed:
+    if not (observed := sum(team.everyones(observed))):
         raise InvalidValue("no cell of X is observed: mask must be true where X is known")
     return (None if observed == math.prod(shape) else mask), observed
 
@@ -175,17 +204,21 @@ def _observed_part(tensor: Any, mask: Any) -> tuple[Any, Any]:
     return sparse(mask.coords, values, shape), _in_type(mask, dtype)
 
 
-def _largest_value(tensor: Any, masked: bool) -> float:
+def _largest_value(block: Any, corner: tuple[int, ...], masked: bool, team: Team) -> float:
     """The largest magnitude, which must be finite and not zero."""
-    is_sparse = isinstance(tensor, SparseTensor)
-    values = tensor.values if is_sparse else tensor
-    if (bad := ~np.isfinite(values)).any():
-        first = np.unravel_index(np.argmax(bad), bad.shape)
-        place = tuple(map(int, [column[first] for column in tensor.coords] if is_sparse else first))
-        count = int(np.count_nonzero(bad))
+    values = block.values if is_sparse(block) else block
+    count, first = int(np.count_nonzero(bad := ~np.isfinite(values))), None
+    if count:
+        at = np.unravel_index(np.argmax(bad), bad.shape)
+        place = [column[at] for column in block.coords] if is_sparse(block) else at
+        first = tuple(int(a) + b for a, b in zip(place, corner, strict=True)), float(values[at])
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    counts, firsts, largests = zip(*team.everyones((count, first, largest)), strict=True)
+    if count := sum(counts):
+        cell, value = min(filter(None, firsts))
         more = f", and {count - 1:,} more that are not finite" * (count > 1)
         advice = "mask must be false there" if masked else "leave missing values out with a mask"
-        raise InvalidValue(f"X holds {values[first]} at {place}{more}; {advice}")
-    if not values.any():
+        raise InvalidValue(f"X holds {value} at {cell}{more}; {advice}")
+    if not any(largests):
         raise InvalidValue(f"X is empty: it has no nonzero entry{' that is observed' * masked}")
-    return max(float(values.max()), -float(values.min()))
+    return float(max(largests))

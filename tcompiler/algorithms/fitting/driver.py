@@ -27,10 +27,15 @@ class Driver(Protocol[M_co]):
 
         It is taken before every step, and restored if Ctrl-C cuts that step short. So the step must
         not write to these arrays or lists: give a copy of whatever it updates in place.
+
+        On ranks, a checkpoint gathers the distributed tensors, and takes all else from rank 0.
         """
 
     def restore(self, state: State) -> None:
-        """Go on from `state`, to the same bits, whatever a half-finished step has left behind."""
+        """Go on from `state`, to the same bits, whatever a half-finished step has left behind.
+
+        From a checkpoint, every rank gets the same state, with plain arrays for distributed ones.
+        """
 
     def model(self) -> M_co:
         """The best model so far; before any step, the start. The loop adds history and labels."""

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.forking import no_fork
 from tcompiler.io.problems import warn
 
@@ -12,8 +13,8 @@ from tcompiler.io.problems import warn
 class Interrupts:
     """Knows that Ctrl-C was pressed, even if a library swallows or disguises the exception."""
 
-    def __init__(self, name: str, unit: str) -> None:
-        self._name, self._unit, self.pressed = name, unit, False
+    def __init__(self, name: str, unit: str, team: Team) -> None:
+        self._name, self._unit, self._team, self.pressed = name, unit, team, False
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
@@ -31,8 +32,10 @@ class Interrupts:
     def _handle(self, *_: object) -> None:
         self.pressed = True
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        if not no_fork()._is_owned():  # type: ignore[attr-defined]
+        # Ranks must stop at the same point. And a half-imported or half-run compiler could not
+        # give the model that is to be kept.
+        if self._team.size == 1 and not no_fork()._is_owned():  # type: ignore[attr-defined]
             raise KeyboardInterrupt
-        # A half-imported or half-run compiler could not give the model that is to be kept.
-        with contextlib.suppress(RuntimeError):
-            warn(self._name, f"stopping after this {self._unit}; Ctrl-C again stops at once")
+        if self._team.is_first:
+            with contextlib.suppress(RuntimeError):
+                warn(self._name, f"stopping after this {self._unit}; Ctrl-C again stops at once")

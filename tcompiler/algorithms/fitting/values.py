@@ -5,13 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.native.memory import Array
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 
 def local(value: Any) -> Array:
-    """A kernel's result as a NumPy array in this process. It may share the result's memory."""
+    """A kernel's result as a NumPy array in this process. It may share the result's memory.
+
+    A distributed one is gathered, so every rank must ask.
+    """
+    if isinstance(value, DistributedTensor):
+        value = value.gather()
     if isinstance(value, SparseTensor | SymmetricTensor):
         return value.to_dense()
     return np.asarray(value)

@@ -1,0 +1,111 @@
+"""Work on a tensor's entries where they lie: each rank has a block, and one process has all."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tcompiler.algorithms.fitting.team import Team
+from tcompiler.backends.mpi import placing, sparse
+from tcompiler.backends.mpi.dense import Fetch
+from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
+from tcompiler.errors import InvalidValue
+from tcompiler.kernel.ranks import MPI, Target
+from tcompiler.planner.plan import Tensor
+from tcompiler.planner.ranks.balance import sample_of, sample_stride, tensor_grid
+from tcompiler.planner.ranks.grid import Grid
+from tcompiler.planner.ranks.stages import Held
+from tcompiler.storage.copies import Copies
+from tcompiler.storage.formats import SYMMETRIC, coo
+from tcompiler.storage.tensor import SparseTensor, copies_of, with_copies
+
+# The values by which the ranks' copies of a plain tensor are compared.
+_COMPARED = 1000
+
+
+def is_sparse(tensor: Any) -> bool:
+    if isinstance(tensor, DistributedTensor):
+        return tensor.format not in ("dense", SYMMETRIC)
+    return isinstance(tensor, SparseTensor)
+
+
+def own_block(tensor: Any) -> tuple[Any, tuple[int, ...]]:
+    """What this process holds of a tensor, and the coordinates of its corner."""
+    if isinstance(tensor, DistributedTensor):
+        return tensor.local, tuple(span.start for span in tensor.slices)
+    return tensor, (0,) * tensor.ndim
+
+
+class Blocks:
+    """The cuts of `leader`: those that it has, or would get if scattered. All is collective."""
+
+    def __init__(self, leader: Any, target: Target | None) -> None:
+        self._team, self._grid = Team(target), None
+        self.shape, self.corner = tuple(leader.shape), (0,) * leader.ndim
+        if isinstance(target, MPI):
+            self._threads, self._grid = target.threads, _grid_of(leader, target)
+            self._box = self._grid.box(target.rank)
+            self.corner = tuple(span.start for span in self._box)
+
+    def of(self, tensor: Any, name: str = "X") -> Any:
+        """This rank's block of a dense or sparse tensor, which is distributed anyhow or plain."""
+        world, grid = self._team.world, self._grid
+        if isinstance(tensor, DistributedTensor):
+            shares = shares_of(tensor)
+            assert world is not None
+            assert grid is not None
+            if shares.grid.key == grid.key:
+                return tensor.local
+            if isinstance(shares.share, Copies):
+                moved = sparse.sent_to_blocks(world, shares.entries(), grid, self._threads)
+                return with_copies(Copies(moved))
+            return Fetch(world, shares.grid, grid)(shares.share)
+        if self._team.size == 1:
+            return tensor
+        self._check_alike(tensor, name)
+        if isinstance(tensor, np.ndarray):
+            return tensor[self._box]
+        layout = sparse.cut_out(copies_of(tensor).primary, self._box, self._threads)
+        return with_copies(Copies(layout))
+
+    def are_those_of(self, tensor: Any) -> bool:
+        """Whether `whole` would add nothing to this tensor as it lies."""
+        if not isinstance(tensor, DistributedTensor):
+            return self._grid is None
+        return shares_of(tensor).grid is self._grid and shares_of(tensor).held.lasting
+
+    def whole(self, block: Any) -> Any:
+        """The tensor of which each rank passes its block."""
+        if not (world := self._team.world):
+            return block
+        if isinstance(block, np.ndarray):
+            held = Held(Tensor(self.shape, block.dtype), self._grid, lasting=True)
+            return DistributedTensor(Shares(world, held, block))
+        share = copies_of(block)
+        stride = sample_stride(sum(world.everyones(block.nnz)), world.size)
+        columns = zip(sample_of(share.primary, stride), self.corner, strict=True)
+        samples = world.everyones([column.astype(np.int64) + at for column, at in columns])
+        sample = tuple(map(np.concatenate, zip(*samples, strict=True)))
+        tensor = Tensor(self.shape, block.dtype, format=coo(range(block.ndim)))
+        held = Held(tensor, self._grid, lasting=True, sample=sample)
+        return DistributedTensor(Shares(world, held, share))
+
+    def _check_alike(self, tensor: Any, name: str) -> None:
+        """Blocks of different tensors would quietly make a patchwork."""
+        values = tensor if isinstance(tensor, np.ndarray) else copies_of(tensor).primary.values
+        places = np.linspace(0, values.size - 1, min(values.size, _COMPARED), dtype=np.int64)
+        mark = tensor.shape, values.size, zlib.crc32(values.flat[places].tobytes())
+        if len(set(self._team.everyones(mark))) > 1:
+            raise InvalidValue(
+                f"{name} differs among the ranks; pass the same on all, or scatter that of one"
+            )
+
+
+def _grid_of(tensor: Any, target: MPI) -> Grid:
+    if isinstance(tensor, DistributedTensor):
+        return shares_of(tensor).grid
+    sample = []
+    if isinstance(tensor, SparseTensor):
+        sample = sample_of(copies_of(tensor).primary, sample_stride(tensor.nnz, target.size))
+    parts = placing._parts_for(tensor.shape, target._grid)
+    return tensor_grid(tensor.shape, target.size, sample, parts)

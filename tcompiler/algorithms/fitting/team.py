@@ -1,0 +1,52 @@
+"""The processes that run a decomposition: the ranks of an MPI target, or this one alone."""
+
+import contextlib
+import pickle
+import secrets
+from typing import TypeVar
+
+import numpy as np
+
+from tcompiler.kernel.ranks import MPI, Target, running
+
+T = TypeVar("T")
+
+
+class Team:
+    """All its methods are collective. Without ranks, they have nothing to do."""
+
+    def __init__(self, target: Target | None) -> None:
+        self.world = running(target) if isinstance(target, MPI) else None
+        self.size = self.world.size if self.world else 1
+        # The one that writes files and messages.
+        self.is_first = not (self.world and self.world.rank)
+
+    def together(self, *call: object) -> contextlib.AbstractContextManager[None]:
+        """A part that fails on all if it fails on one. `call` must be the same on all."""
+        return self.world.together(*call) if self.world else contextlib.nullcontext()
+
+    def check_same(self, *facts: object) -> None:
+        """Refuse the call unless these have the same `repr` on all."""
+        if self.world:
+            self.world.check_in(facts)
+
+    def everyones(self, value: T) -> list[T]:
+        """A small value from each."""
+        return self.world.everyones(value) if self.world and self.size > 1 else [value]
+
+    def agreed(self, value: T) -> T:
+        """The first one's value, which may be large."""
+        if not self.world or self.size == 1:
+            return value
+        pickled = np.frombuffer(pickle.dumps(value if self.is_first else None), np.uint8)
+        length = self.world.roots(len(pickled))
+        if self.is_first:
+            self.world.exchange([([(peer, pickled) for peer in range(1, self.size)], [])])
+            return value
+        self.world.exchange([([], [(0, pickled := np.empty(length, np.uint8))])])
+        theirs: T = pickle.loads(pickled.data)
+        return theirs
+
+    def seed(self, seed: int | None) -> int:
+        """One that all have: the first one's, or for None, a fresh one."""
+        return self.agreed(secrets.randbits(128) if seed is None else seed)
