@@ -67,14 +67,15 @@ def moved(operand, change):
     return np.asarray(operand + change)
 
 
-def assert_gradients(source, operands, wrt=None, **options):
-    """Along a random direction in each operand, unless the program has a kink there."""
+def assert_gradients(source, operands, wrt=None, at_a_kink=None, **options):
+    """Along a random direction in each operand. Differences tell nothing where there is a kink."""
     wrt = wrt or [name for name, v in operands.items() if np.asarray(dense(v)).dtype.kind in "fc"]
     kernel, rng = tc.grad(source, wrt, **options), np.random.default_rng(0)
     results = kernel(operands)
     value, *gradients = results
     centre = tc.reference(source, operands)
     np.testing.assert_allclose(value, centre, rtol=1e-9, atol=1e-9)
+    compared = 0
     for name, gradient in zip(wrt, gradients, strict=True):
         operand, full = operands[name], np.asarray(dense(operands[name]))
         assert (gradient.shape, gradient.dtype) == (full.shape, full.dtype)
@@ -92,4 +93,8 @@ def assert_gradients(source, operands, wrt=None, **options):
         if abs(up - down) < 1e-3 * scale:
             claimed = np.vdot(dense(gradient), direction).real
             assert abs(claimed - (up + down) / 2) < 1e-5 * scale, (name, claimed, up, down)
+            compared += 1
+    if at_a_kink and not compared:
+        at_a_kink()
+    assert at_a_kink or compared == len(wrt)
     return results

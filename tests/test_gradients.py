@@ -31,7 +31,8 @@ def test_random_programs(program):
         assume(np.isfinite(tc.reference(source, operands)))
     except tc.Error:
         assume(False)
-    assert_gradients(source, operands, [n for n, v in operands.items() if v.dtype.kind in "fc"][:3])
+    wrt = [name for name, v in operands.items() if v.dtype.kind in "fc"][:3]
+    assert_gradients(source, operands, wrt, at_a_kink=lambda: assume(False))
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,18 @@ def test_a_sparse_gradient_has_the_pattern_of_its_operand(format):
     X = tc.sparse(([0, 0, 2], [0, 2, 1]), [1.0, 0.0, 3.0], (3, 3), format)
     Y = tc.sparse(([0, 1], [0, 1]), [2.0, 5.0], (3, 3))
     assert_gradients("f = X[i,j] * Y[i,j] + X[2,1]^2", {"X": X, "Y": Y}, ["X"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "h[i] = log(x[i]); l = sum[i](max(h[i], -100))",
+        "h[i] = sqrt(x[i]); g[i] = -h[i]; l = -sum[i](min(g[i], -1))",
+        "l = max[i](log(x[i]))",
+    ],
+)
+def test_an_infinite_slope_that_max_does_not_take_counts_for_nothing(source):
+    assert tc.grad(source, "x")(x=np.array([0.0, 4.0]))["dx"].tolist() == [0, 0.25]
 
 
 def test_absence_annihilates_in_a_gradient():

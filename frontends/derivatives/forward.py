@@ -6,7 +6,17 @@ from dataclasses import dataclass, field, replace
 from tcompiler.frontends.derivatives.names import Names
 from tcompiler.frontends.derivatives.terms import ZERO, formula
 from tcompiler.ir.checks import reads
-from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Statement, accesses, map_children, walk
+from tcompiler.ir.expr import (
+    Access,
+    Apply,
+    Const,
+    Expr,
+    Reduce,
+    Statement,
+    accesses,
+    map_children,
+    walk,
+)
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.rewrites import is_product, rename_tensors
 
@@ -29,6 +39,8 @@ class Forward:
     is_complex: bool
     statements: list[Statement] = field(default_factory=list)
     originals: dict[str, str] = field(default_factory=dict)
+    # The statements whose slope can be infinite at a finite point, as that of `sqrt` is at zero.
+    steep: set[str] = field(default_factory=set)
     _named: dict[Expr, Access] = field(default_factory=dict)
 
     def add_all(self, statements: Iterable[Statement]) -> None:
@@ -48,6 +60,9 @@ class Forward:
         if isinstance(expr, Access):
             return expr.name in self.varying
         return any(self.varies(expr.children[place]) for place in self.smooth_places(expr))
+
+    def reads_steep(self, expr: Expr) -> bool:
+        return any(access.name in self.steep for access in accesses(expr))
 
     def smooth_places(self, expr: Expr) -> list[int]:
         """The children by which the derivative of `expr` is not always zero."""
@@ -77,6 +92,8 @@ class Forward:
         self.statements.append(statement)
         if self.varies(statement.expr):
             self.varying.add(statement.target.name)
+        if self.reads_steep(statement.expr) or any(map(_has_pole, walk(statement.expr))):
+            self.steep.add(statement.target.name)
 
     def _name(self, expr: Expr) -> Access:
         if expr not in self._named:
@@ -117,6 +134,19 @@ class Forward:
             return arg.weight > _LARGEST_PRODUCT and self.varies(arg)
         sums = not is_factor and any(isinstance(node, Reduce) for node in walk(arg))
         return sums or arg.weight > _LARGEST_REPEATED
+
+
+def _has_pole(node: Expr) -> bool:
+    match node:
+        case Apply(op="pow", args=(_, Const(value=power))):
+            return power.real < 1
+        case Apply(op="div", args=(_, divisor)):
+            return bool(accesses(divisor))
+        case Apply():
+            slopes = (walk(formula(text)) for text in OPERATORS[node.op].derivatives)
+            parts = (part for slope in slopes for part in slope if isinstance(part, Apply))
+            return node.op == "pow" or any(part.op == "div" for part in parts)
+    return False
 
 
 def _is_fold(expr: Expr) -> bool:

@@ -247,7 +247,8 @@ class _Backward:
             term = replace(term, scale=1, factors=())
             if args["g"].weight > _LARGEST_UNNAMED:
                 args["g"] = self.named("g", args["g"])
-        return term.times_formula(formula(text), args, lasts=expr.op == "where")
+        steep = expr.op in ("max", "min") and self.forward.reads_steep(expr.args[place])
+        return term.times_formula(formula(text), args, lasts=steep or expr.op == "where")
 
     def through_reduction(self, expr: Reduce, term: Term, result: Access) -> Term:
         """Any but a sum is a whole statement, which `result` names, and has an element as body."""
@@ -264,7 +265,8 @@ class _Backward:
             args["s"] = folded("nought", "sum", "where(a == 0, a, 0)")
             return term.times_formula(formula(_OTHER_FACTORS), args, lasts=False)
         args["n"] = folded("ties", "sum", "a == b")
-        return term.times_formula(formula("where(a == b, 1 / n, 0)"), args, lasts=False)
+        steep = self.forward.reads_steep(expr.body)
+        return term.times_formula(formula("where(a == b, 1 / n, 0)"), args, lasts=steep)
 
     def named(self, stem: str, expr: Expr) -> Access:
         target = Access(self.names.new(stem), tuple(sorted(expr.free)))

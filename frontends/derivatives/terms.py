@@ -18,7 +18,7 @@ class Guard(NamedTuple):
     """A branch that is taken where `condition` is `holds`.
 
     The guard of a `where` `lasts` into the statements that the branch reads, which may be NaN
-    elsewhere. That of a `max` need not, as its result would be NaN too.
+    elsewhere. That of a `max` does only if their slope can be infinite, as it passes a NaN on.
     """
 
     condition: Expr

@@ -44,4 +44,6 @@ def least_words(step: Assignment, held: Mapping[str, Held], ranks: int) -> float
     logs = [math.log(step.extents[index]) for index in points] + [-math.log(ranks)]
     logs += [-s * math.log(s) for s in exponents.values() if s]
     total = sum(exponents.values())
-    return max(total * math.exp(min(math.fsum(logs) / total, 700)) - sum(owned.values()), 0.0)
+    touched = total * math.exp(min(math.fsum(logs) / total, 700))
+    # Down to a whole number, or rounding could lift it over a grid that attains it.
+    return max((touched - sum(owned.values())) // 1, 0.0)

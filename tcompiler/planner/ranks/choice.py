@@ -73,8 +73,9 @@ def best_grid(
     costs = prices.of(choices)
     order = np.argsort(costs.astype(np.float32), kind="stable")
     best: tuple[float, Grid | None] = float(costs[order[0]] + prices.of_moves(None, ranks)), None
-    for grid in filter(None, (prices.inherited(use) for use in reads)):
-        cost = float(prices.of(np.array([grid.parts]))[0] + prices.of_moves(grid, ranks))
+    for use, grid in ((use, own) for use in reads if (own := prices.inherited(use))):
+        staying = use if use is lead and use.held.tensor.format and use.held.lasting else None
+        cost = float(prices.of(np.array([grid.parts]), staying)[0] + prices.of_moves(grid, ranks))
         if forced in (None, grid.parts) and cost <= best[0]:
             best = cost, grid
     if best[1]:
@@ -124,8 +125,11 @@ class _Prices:
     def axes(self, use: Use) -> list[int]:
         return [self.indices.index(str(s)) for s in use.access.subscripts if s in self.indices]
 
-    def of(self, parts: Array) -> Array:
-        """The words that a rank sends for each arrangement, once operands lie as it suits."""
+    def of(self, parts: Array, staying: Use | None = None) -> Array:
+        """The words that a rank sends for each arrangement, once operands lie as it suits.
+
+        Beside a sparse operand that is `staying` in place, only the rows that it touches move.
+        """
         extents = np.array([self.extents[index] for index in self.indices], np.float64)
         longest, mean = np.ceil(extents / parts) / extents, np.maximum(1 / parts, 1 / extents)
         total = np.zeros(len(parts))
@@ -134,7 +138,11 @@ class _Prices:
             copies = parts.prod(axis=1) / parts[:, sorted(set(axes))].prod(axis=1)
             sorting = _SORTED if use.held.tensor.format else 1.0
             if use is self.result or use.held.grid or use.held.yet:
-                total += words * sorting * longest[:, axes].prod(axis=1) * (1 - 1 / copies)
+                block = longest[:, axes].prod(axis=1)
+                if staying and (met := [a for a in axes if a in self.axes(staying)]):
+                    rows = extents[met[0]] * longest[:, met[0]]
+                    block *= -np.expm1(-staying.entries / parts.prod(axis=1) / rows)
+                total += words * sorting * block * (1 - 1 / copies)
             total += words * _READ * mean[:, axes].prod(axis=1)
         return total
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.ir.expr import accesses
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, format_bytes
 from tcompiler.planner import explain
@@ -92,9 +93,10 @@ def _bytes(held: Held, grid: Grid | None) -> float:
 
 def _parts(stage: Stage) -> dict[str, int]:
     cut = dict(zip(stage.indices, stage.grid.parts, strict=True))
-    names = (index.partition("'")[0] for index in stage.step.extents)
-    plain = len(set(names)) == len(stage.step.extents)
-    return {i.partition("'")[0] if plain else i: cut.get(i, 1) for i in stage.step.extents}
+    used = (s for access in accesses(stage.step.expr) for s in access.subscripts)
+    indices = [*dict.fromkeys([*(s for s in used if isinstance(s, str)), *stage.step.extents])]
+    plain = len({index.partition("'")[0] for index in indices}) == len(indices)
+    return {i.partition("'")[0] if plain else i: cut.get(i, 1) for i in indices}
 
 
 def _place(held: Held) -> str:
