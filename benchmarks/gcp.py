@@ -18,14 +18,26 @@ from timing import Report, Setup, ms, times
 
 import tcompiler as tc
 
-RANK, BATCH, STEPS, EPOCHS = 16, 100_000, 10, 6
+RANK, STEPS, EPOCHS = 16, 30, 10
 # Its rate is absolute, so it is tried at these multiples of the start's mean entry.
 _RATES = (0.1, 0.5, 2.5)
 _JUDGED = 100_000
 
 
+class Length(NamedTuple):
+    batch: int
+    steps: int
+    epochs: int
+
+
+_LARGE = Length(100_000, 10, 3)
+
+
 class Run(NamedTuple):
+    """`useful` is the time to the end of the last epoch that lowered the loss."""
+
     epochs: list[float]
+    useful: float
     loss: float
     setup: float
 
@@ -39,41 +51,46 @@ def poisson_loss(X: tc.SparseTensor, weights: np.ndarray, factors: list[np.ndarr
     return float(weights @ np.prod([factor.sum(0) for factor in factors], 0) - logs)
 
 
-def _ours(X: tc.SparseTensor, threads: int, epochs: int, **options: object) -> Run:
+def _ours(X: tc.SparseTensor, threads: int, length: Length, **options: object) -> Run:
     began = time.perf_counter()
     model = tc.gcp(
         X,
         RANK,
-        batch_size=BATCH,
-        epoch_iters=STEPS,
-        max_epochs=epochs,
-        max_fails=epochs,
+        batch_size=length.batch,
+        epoch_iters=length.steps,
+        max_epochs=length.epochs,
+        max_fails=length.epochs,
         seed=1,
         progress=False,
         target=tc.CPU(threads),
         **{"sampling": "semi-stratified"} | options,
     )
     taken, seconds = time.perf_counter() - began, [record["seconds"] for record in model.history]
-    if epochs == EPOCHS:
+    if length.epochs == EPOCHS:
         loss = poisson_loss(X, model.weights, model.factors)
         np.testing.assert_allclose(model.loss, loss, rtol=1e-8)
-    return Run(seconds, model.loss, taken - sum(seconds))
+    return Run(seconds, sum(seconds), model.loss, taken - sum(seconds))
+
+
+def _usual(X: tc.SparseTensor, epochs: int = EPOCHS) -> Length:
+    """With our default batch."""
+    return Length(max(sum(X.shape), 2000), STEPS, epochs)
 
 
 def _time_to(loss: float, X: tc.SparseTensor, threads: int, start: list[np.ndarray]) -> Run | None:
     """The shortest run that ends at or below `loss`."""
-    runs = (_ours(X, threads, epochs, init=start) for epochs in (1, 2, 3, 4, 6, 10))
+    runs = (_ours(X, threads, _usual(X, n), init=start) for n in (1, 2, 3, 4, 6, 9, 14))
     return next((run for run in runs if run.loss <= loss), None)
 
 
-def _genten(path: Path, threads: int, rates: list[float]) -> list[Run]:
+def _genten(path: Path, threads: int, jobs: list[tuple[float, Length]]) -> list[Run]:
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "false"}
-    command = [sys.executable, __file__, path, *map(str, rates)]
+    command = [sys.executable, __file__, path, json.dumps(jobs)]
     subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
     return [Run(*fields) for fields in json.loads(path.with_suffix(".json").read_text())]
 
 
-def _genten_run(stored: np.lib.npyio.NpzFile, rate: float) -> Run:
+def _genten_run(stored: np.lib.npyio.NpzFile, rate: float, length: Length) -> Run:
     import pygenten
 
     shape, coords, values = tuple(stored["shape"].tolist()), stored["coords"], stored["values"]
@@ -86,35 +103,40 @@ def _genten_run(stored: np.lib.npyio.NpzFile, rate: float) -> Run:
         loss_function_type="poisson",
         sampling_type=pygenten.SemiStratified,
         fuse=True,
-        num_samples_nonzeros_grad=BATCH // 2,
-        num_samples_zeros_grad=BATCH // 2,
+        num_samples_nonzeros_grad=length.batch // 2,
+        num_samples_zeros_grad=length.batch // 2,
         num_samples_nonzeros_value=_JUDGED,
         num_samples_zeros_value=_JUDGED,
-        epoch_iters=STEPS,
-        maxiters=EPOCHS,
-        max_fails=EPOCHS,
+        epoch_iters=length.steps,
+        maxiters=length.epochs,
+        max_fails=length.epochs,
         rate=rate,
         printitn=0,
         gcp_seed=1,
     )
     taken = time.perf_counter() - began
-    seconds = np.diff([history.getEntry(n).cum_time for n in range(EPOCHS + 1)]).tolist()
+    entries = [history.getEntry(n) for n in range(length.epochs + 1)]
+    seconds = np.diff([entry.cum_time for entry in entries]).tolist()
+    useful = sum(seconds[: max(int(np.nanargmin([entry.residual for entry in entries])), 1)])
     factors = [np.array(model[mode]) for mode in range(len(shape))]
     loss = poisson_loss(tc.sparse(coords, values, shape), np.array(model.weights), factors)
-    return Run(seconds, loss, taken - sum(seconds))
+    return Run(seconds, useful, loss, taken - sum(seconds))
 
 
-def _peer_runs(X: tc.SparseTensor, start: list[np.ndarray], setup: Setup) -> dict[int, list[Run]]:
-    """By threads: the run at its best rate on so many, and those on fewer."""
-    runs: list[Run] = []
+def _peer_runs(
+    X: tc.SparseTensor, start: list[np.ndarray], setup: Setup
+) -> dict[int, list[tuple[Run, Run]]]:
+    """By threads, on so many and on fewer: a run of large batches, and one at its best rate."""
+    runs: list[tuple[Run, Run]] = []
     rates = [rate * float(np.concatenate(start).mean()) for rate in _RATES]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tensor.npz")
         np.savez(path, *start, coords=X.coords, values=X.values, shape=X.shape)
         for threads in setup.threads:
-            tried = zip(_genten(path, threads, rates), rates, strict=True)
-            best, rate = min(tried, key=lambda pair: pair[0].loss)
-            runs, rates = [*runs, best], [rate]
+            jobs = [(rates[0], _LARGE), *((rate, _usual(X)) for rate in rates)]
+            large, *usual = _genten(path, threads, jobs)
+            best, rate = min(zip(usual, rates, strict=True), key=lambda pair: pair[0].loss)
+            runs, rates = [*runs, (large, best)], [rate]
     return {threads: runs[: n + 1] for n, threads in enumerate(setup.threads)}
 
 
@@ -128,45 +150,50 @@ def run(setup: Setup, report: Report) -> None:
     if not report.installed("pygenten"):
         return
     speeds, races = [], []
-    ratios = {
-        (what, n): [] for what in ("samples a second", "time to its loss") for n in setup.threads
-    }
+    figures = ("samples a second", "samples a second at the default batch", "time to its loss")
+    ratios = {(what, n): [] for what in figures for n in setup.threads}
     # Samples do not follow fibres, so that tensor would repeat its twin.
     for name in (name for name in setup.tensors if name != "nell-fibres"):
         X = workloads.load(setup.data, name)
         start = _start(X)
         first = poisson_loss(X, np.ones(RANK), start)
         for threads, peers in _peer_runs(X, start, setup).items():
-            _ours(X, threads, 1)
-            ours = _ours(X, threads, EPOCHS, init=start)
-            stratified = _ours(X, threads, 2, sampling="stratified")
-            epoch, theirs = min(ours.epochs), min(min(peer.epochs) for peer in peers)
-            ratios["samples a second", threads].append(theirs / epoch)
-            shown = map(ms, (epoch, min(stratified.epochs), theirs))
-            speeds.append([name, threads, *shown, times(theirs / epoch), ms(ours.setup)])
+            for n, length in enumerate((_LARGE, _usual(X))):
+                ours = _ours(X, threads, length, init=start)
+                stratified = _ours(X, threads, length._replace(epochs=2), sampling="stratified")
+                epoch, theirs = min(ours.epochs), min(min(peer[n].epochs) for peer in peers)
+                ratios[figures[n], threads].append(theirs / epoch)
+                millions = length.batch * length.steps / 1e6
+                shown = (ms(time / millions) for time in (epoch, min(stratified.epochs), theirs))
+                case = [name, threads, f"{length.batch:,}"]
+                speeds.append([*case, *shown, times(theirs / epoch), ms(ours.setup)])
 
-            peer = min(peers, key=lambda run: sum(run.epochs))
+            peer = min((usual for _, usual in peers), key=lambda run: run.useful)
             reached = _time_to(peer.loss, X, threads, start)
-            seconds = sum(reached.epochs) if reached else None
+            seconds = reached.useful if reached else None
             # A loss that is never reached counts as far slower.
-            ratio = sum(peer.epochs) / seconds if seconds else 0.01
+            ratio = peer.useful / seconds if seconds else 0.01
             ratios["time to its loss", threads].append(ratio)
             losses = (f"{loss:.5g}" for loss in (first, peer.loss, ours.loss))
-            races.append([name, threads, *losses, ms(seconds), ms(sum(peer.epochs)), times(ratio)])
+            races.append([name, threads, *losses, ms(seconds), ms(peer.useful), times(ratio)])
     report.table(
         "A million samples",
-        f"Milliseconds for the best epoch of {STEPS} Adam steps on {BATCH:,} semi-stratified "
-        f"samples, with its loss estimate; Poisson, rank {RANK}. pygenten is fused, and on two "
-        "threads has the better of its two times. Set-up is the rest of our call: checks, the "
-        "start, and the exact loss and fit.",
-        ["Tensor", "Threads", "Ours", "Stratified", "pygenten", "Against pygenten", "Our set-up"],
+        "Milliseconds for a million semi-stratified samples in the best epoch of Adam, with its "
+        f"loss estimate; Poisson, rank {RANK}. An epoch is {_LARGE.steps} large batches, or {STEPS} "
+        "of our default size. pygenten is fused, and on two threads has the better of its two "
+        "times. Set-up is the rest of our call: checks, the start, and the exact loss and fit.",
+        [
+            *("Tensor", "Threads", "Batch", "Ours", "Stratified", "pygenten"),
+            *("Against pygenten", "Our set-up"),
+        ],
         speeds,
     )
     report.table(
         "Time to the same loss",
-        f"Both begin at our random start, with those batches. pygenten runs {EPOCHS} epochs at the "
-        f"best of {len(_RATES)} rates; we run at the default rate, until an epoch ends at or below "
-        "its loss. Losses are exact, by one function. Neither time includes set-up.",
+        f"Both begin at our random start, with our default batch. pygenten runs {EPOCHS} epochs of "
+        f"{STEPS} steps at the best of {len(_RATES)} rates, and is timed to the end of the last that "
+        "lowered its estimate. We run at the default rate, until an epoch ends at or below its "
+        "loss. Losses are exact, by one function. Neither time includes set-up.",
         [
             *("Tensor", "Threads", "Loss at the start", "pygenten's", "Ours after as many epochs"),
             *("Ours to reach it, ms", "pygenten, ms", "Against pygenten"),
@@ -179,5 +206,5 @@ def run(setup: Setup, report: Report) -> None:
 
 if __name__ == "__main__":
     file = Path(sys.argv[1])
-    results = [_genten_run(np.load(file), float(rate)) for rate in sys.argv[2:]]
+    results = [_genten_run(np.load(file), rate, Length(*n)) for rate, n in json.loads(sys.argv[2])]
     file.with_suffix(".json").write_text(json.dumps(results))
