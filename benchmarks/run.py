@@ -30,6 +30,7 @@ SUITES = {
     "moments-large": ("moments", "run_large"),
     "gcp": ("gcp", "run"),
     "tucker": ("tucker", "run"),
+    "mpi-words": ("mpi_words", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
 }

@@ -127,3 +127,8 @@ def refusal(comm, case):
 
 def threads(comm):
     return tc.MPI(comm).threads, tc.MPI(comm, threads=3).threads
+
+
+def script(comm, code, folder):
+    with contextlib.chdir(folder):
+        exec(code, {})

@@ -1,12 +1,17 @@
 """Kernels on the ranks of a real MPI job."""
 
+import re
+import shutil
+
 import numpy as np
 import on_ranks
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mpi_job import MOST_RANKS
 from strategies import contractions, programs, sparse_algebra, symmetric_programs
 from support import MTTKRP, assert_are_the_reference, dense, random_dense, random_sparse
+from test_docs import PAGES, ROOT
 from test_mpi_plans import MATMUL, fewest_words
 
 import tcompiler as tc
@@ -150,3 +155,12 @@ def test_a_failure_on_one_rank_is_raised_on_all(ranks, case, kind, message):
 @pytest.mark.parametrize("count", [1, 2, 6])
 def test_ranks_share_the_cores(ranks, count):
     assert ranks(count, on_ranks.threads) == [(max(usable_cores() // count, 1), 3)] * count
+
+
+def test_the_examples_of_the_manual(ranks, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    blocks = re.findall(r"```python ranks\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    for block in blocks:
+        ranks(MOST_RANKS, on_ranks.script, block, tmp_path)
