@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from tcompiler.algorithms.tucker.programs import (
+    Modes,
     Programs,
     contraction,
     named,
@@ -16,7 +17,6 @@ from tcompiler.algorithms.tucker.unfolding import Unfolding
 from tcompiler.kernel.spec import Spec
 from tcompiler.storage.tensor import SparseTensor
 
-Modes: TypeAlias = tuple[int, ...]
 # The groups of modes that are contracted, one after another, to give one mode's product.
 Path: TypeAlias = tuple[Modes, ...]
 # A path for each update, over as many sweeps as it takes to repeat.
@@ -56,7 +56,8 @@ class Products:
             return self._of_sparse(mode, {n: factors[n] for n in self.modes if n != mode})
         update = sweep * len(self.modes) + self.modes.index(mode)
         path = self.schedule[update % len(self.schedule)]
-        held = self._held = self._held[: _shared([group for group, _ in self._held], path)]
+        held = self._held
+        del held[_shared([group for group, _ in held], path) :]
         for group in path[len(held) :]:
             source = held[-1][1] if held else self.tensor
             held.append((group, self.run.contracted(source, {n: factors[n] for n in group})))
@@ -81,8 +82,10 @@ def _reduced(shape: Modes, ranks: Mapping[int, int], modes: Any) -> Modes:
 
 def _shared(held: Any, path: Path) -> int:
     """How many leading groups are the same. None of those has the mode that was just updated."""
-    pairs = enumerate(zip(held, path, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(held), len(path)))
+    count = min(len(held), len(path))
+    while count and (*held[:count],) != path[:count]:
+        count -= 1
+    return count
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tcompiler.native import blas
 _ONE = np.ones(())
 
 T = TypeVar("T")
+Modes: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Programs:
 
     target: Target | None
     calls: int = USUAL_CALLS
+    _kernels: dict[str, Kernel] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def once(self) -> "Programs":
@@ -33,10 +35,11 @@ class Programs:
         return Programs(self.target, USUAL_CALLS // 50)
 
     def kernel(self, source: str) -> Kernel:
-        return driver_kernel(source, self.target, "Y", calls=self.calls)
+        self._kernels[source] = kernel = driver_kernel(source, self.target, "Y", calls=self.calls)
+        return kernel
 
     def __call__(self, source: str, /, **operands: Any) -> Any:
-        return self.kernel(source)(**operands)
+        return (self._kernels.get(source) or self.kernel(source))(**operands)
 
     def seconds(self, source: str, /, **operands: Any) -> float:
         """The planner's price of a call."""
@@ -44,11 +47,11 @@ class Programs:
 
     def cellwise(self, expression: str, /, **operands: Any) -> Any:
         """In `expression`, `X[]` is a cell of X. The first operand has the shape of the result."""
-        return self(_with_subscripts(f"Y[] = {expression}", operands), **operands)
+        return self(_with_subscripts(f"Y[] = {expression}", _order(operands)), **operands)
 
     def total(self, expression: str, /, **operands: Any) -> float:
         """The sum of a `cellwise` expression, in double precision."""
-        source = _with_subscripts(f"Y = sum[](one * ({expression}))", operands)
+        source = _with_subscripts(f"Y = sum[](one * ({expression}))", _order(operands))
         return float(local(self(source, one=_ONE, **operands)))
 
     def squared_norm(self, X: Any) -> float:
@@ -67,17 +70,19 @@ class Programs:
         return self(source, G=G, **named(factors))
 
 
-def _with_subscripts(source: str, operands: Mapping[str, Any]) -> str:
-    return source.replace("[]", f"[{_every(len(next(iter(operands.values())).shape))}]")
+def _order(operands: Mapping[str, Any]) -> int:
+    return len(next(iter(operands.values())).shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_subscripts(source: str, order: int) -> str:
+    return source.replace("[]", f"[{subscripts(order)}]")
 
 
 def subscripts(order: int, ranked: Iterable[int] = ()) -> str:
     """Mode n has the index i<n>, or r<n> once it is reduced to its rank."""
     reduced = set(ranked)
     return ",".join(f"{'r' if mode in reduced else 'i'}{mode}" for mode in range(order))
-
-
-_every = functools.cache(subscripts)
 
 
 def times_factors(modes: Iterable[int]) -> str:

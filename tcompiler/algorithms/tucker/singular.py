@@ -20,7 +20,8 @@ _LONGEST_SPARSE_GRAM = 128
 _EIGEN, _LANCZOS_PRODUCTS, _LANCZOS_BASIS = 2, 60, 1000
 _NOT_WORTH_LANCZOS = 1e8
 # Columns made from right singular vectors lose orthogonality by the ratio of their values.
-_WELL_CONDITIONED = {"float32": 1e-1, "float64": 1e-3}
+_WELL_CONDITIONED = {"f": 1e-1, "d": 1e-3}
+_EPSILONS = {char: float(np.finfo(char).eps) for char in "fd"}
 
 
 def leading_vectors(tensor: Any, mode: int, count: int, target: Target | None = None) -> Any:
@@ -45,22 +46,22 @@ def left_vectors(matrix: Unfolding, count: int, guess: Any = None) -> Any:
         side, is_long = height, height > _LONGEST_SPARSE_GRAM
     if is_long and has_room(height, count):
         return lanczos_vectors(matrix, count, guess)
-    require(4 * 8 * side**2, f"the singular vectors of a mode of extent {height:,}")
+    if side > _LONGEST_SPARSE_GRAM:
+        require(4 * 8 * side**2, f"the singular vectors of a mode of extent {height:,}")
     if side == height:
         return matrix.block(eigenpairs(matrix, count)[1])
     return _from_right_vectors(matrix, count)
 
 
 def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
-    other, epsilon = matrix.transposed(), float(np.finfo(matrix.dtype).eps)
+    other, kind = matrix.transposed(), matrix.dtype.char
     values, vectors = eigenpairs(other, min(count, other.height))
-    known = int(np.count_nonzero(values > values[0] * epsilon**2))
+    if len(values) == count and values[-1] > _WELL_CONDITIONED[kind] * values[0]:
+        return matrix.times(other.block(vectors / np.sqrt(values)))
+    known = int(np.count_nonzero(values > values[0] * _EPSILONS[kind] ** 2))
     scaled = np.zeros((other.height, count))
     scaled[:, :known] = vectors[:, :known] / np.sqrt(values[:known])
-    left = matrix.times(other.block(scaled))
-    if known == count and values[-1] > _WELL_CONDITIONED[matrix.dtype.name] * values[0]:
-        return left
-    return orthonormal(matrix.run, left)
+    return orthonormal(matrix.run, matrix.times(other.block(scaled)))
 
 
 def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array, Array]:
@@ -69,7 +70,7 @@ def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array
     Squaring loses the values that are small beside the largest. If those are wanted, the Gram
     matrix is taken again in the space that is left, where they are the large ones.
     """
-    epsilon, done = float(np.finfo(matrix.dtype).eps), 0
+    epsilon, done = _EPSILONS[matrix.dtype.char], 0
     values, vectors = largest_eigenpairs(gram := matrix.gram(), count)
     if values[count - 1] > epsilon**0.5 * values[0]:
         return values[:count], vectors[:, :count]

@@ -17,6 +17,8 @@ class Sweeps(abc.ABC):
     def __init__(self, run: Programs, data: Data, ranks: Mapping[int, int], tol: float) -> None:
         self.run, self.data, self.ranks, self.tol = run, data, ranks, tol
         self.products = Products(run, data.tensor, ranks)
+        # Below this share of the norm, too few digits survive a subtraction from the whole.
+        self._cancelled = -math.inf if data.is_sparse else float(np.finfo(data.dtype).eps) ** 0.5
         self.factors: dict[int, Any] = {}
         self.core: Any = None
         self.sweeps = 0
@@ -54,8 +56,7 @@ class Sweeps(abc.ABC):
         """`explained` is how much of the data's squared norm the model takes away."""
         data = self.data
         left = 1 - explained / data.squared_norm
-        if not data.is_sparse and left < np.finfo(data.dtype).eps ** 0.5:
-            # Too few digits survive that subtraction.
+        if left < self._cancelled:
             M = self.run.expanded(core, {mode: factors[mode] for mode in self.ranks})
             left = self.run.total("((X[] - M[]) * one)^2", X=data.tensor, M=M) / data.squared_norm
         return 1 - math.sqrt(max(left, 0))

@@ -3,52 +3,40 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.algorithms.tucker.programs import Programs, named, subscripts, times_factors
+from tcompiler.algorithms.tucker.programs import Modes, Programs, named, subscripts, times_factors
 from tcompiler.native.memory import Array, DType
 from tcompiler.storage.tensor import SparseTensor
 
 
-@dataclass(frozen=True, eq=False)
 class Unfolding:
     """The matrix A whose rows run over the modes `rows` of a tensor.
 
     That tensor is `tensor` times the transposes of `factors`, and is not formed. A block of
-    vectors has a mode for each of `rows`, and a last one for its columns.
+    vectors has a mode for each of `rows`, and a last one for its columns. If the row mode has been
+    moved to the front of `tensor`, `home` is where it belongs.
     """
 
-    run: Programs
-    tensor: Any
-    rows: tuple[int, ...]
-    factors: Mapping[int, Any] = field(default_factory=dict)
-    # If the row mode has been moved to the front of `tensor`, where it belongs.
-    home: int | None = None
-
-    @property
-    def dtype(self) -> DType:
-        dtype: DType = self.tensor.dtype
-        return dtype
-
-    @property
-    def is_dense(self) -> bool:
-        return not (self.factors or isinstance(self.tensor, SparseTensor))
-
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape[mode] for mode in self.rows)
-
-    @property
-    def height(self) -> int:
-        return math.prod(self.row_shape)
+    def __init__(
+        self,
+        run: Programs,
+        tensor: Any,
+        rows: Modes,
+        factors: Mapping[int, Any] | None = None,
+        home: int | None = None,
+    ) -> None:
+        self.run, self.tensor, self.rows, self.home = run, tensor, rows, home
+        self.factors = factors or {}
+        self.dtype: DType = tensor.dtype
+        self.is_dense = not (factors or isinstance(tensor, SparseTensor))
+        self.row_shape, self.height, self._columns = _sides(tensor.shape, rows)
 
     def transposed(self) -> "Unfolding":
-        others = (mode for mode in range(len(self.tensor.shape)) if mode not in self.rows)
-        return Unfolding(self.run, self.tensor, tuple(others))
+        return Unfolding(self.run, self.tensor, self._columns)
 
     def block(self, matrix: Array) -> Array:
         return np.ascontiguousarray(matrix, self.dtype).reshape(*self.row_shape, -1)
@@ -66,10 +54,7 @@ class Unfolding:
 
     def times(self, block: Any) -> Any:
         """A times a block."""
-        order = len(self.tensor.shape)
-        columns = (mode for mode in range(order) if mode not in self.rows)
-        inner = ",".join(f"{'r' if mode in self.factors else 'i'}{mode}" for mode in columns)
-        source = f"Y[{_listed('i', self.rows)},s] = {self._entry} * V[{inner},s]"
+        source = _times(self.rows, self._columns, (*self.factors,))
         return self.run(source, X=self.tensor, V=block, **named(self.factors))
 
     def times_slices(self, other: Any) -> Any:
@@ -124,10 +109,24 @@ class Unfolding:
 
 
 @functools.lru_cache(maxsize=256)
-def _gram(order: int, rows: tuple[int, ...]) -> str:
+def _sides(shape: Modes, rows: Modes) -> tuple[Modes, int, Modes]:
+    """The extents of `rows`, their product, and the other modes."""
+    extents = tuple(shape[mode] for mode in rows)
+    return extents, math.prod(extents), tuple(n for n in range(len(shape)) if n not in rows)
+
+
+@functools.lru_cache(maxsize=256)
+def _times(rows: Modes, columns: Modes, ranked: Modes) -> str:
+    entry = f"X[{subscripts(len(rows + columns))}]{times_factors(ranked)}"
+    inner = ",".join(f"{'r' if mode in ranked else 'i'}{mode}" for mode in columns)
+    return f"Y[{_listed('i', rows)},s] = {entry} * V[{inner},s]"
+
+
+@functools.lru_cache(maxsize=256)
+def _gram(order: int, rows: Modes) -> str:
     product = f"X[{subscripts(order)}] * X[{subscripts(order, rows)}]"
     return f"Y[{_listed('i', rows)},{_listed('r', rows)}] = {product}"
 
 
-def _listed(letter: str, modes: tuple[int, ...]) -> str:
+def _listed(letter: str, modes: Modes) -> str:
     return ",".join(f"{letter}{mode}" for mode in modes)
