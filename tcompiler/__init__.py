@@ -4,7 +4,7 @@
 >>> tc.evaluate("y[i] = A[i,j] * x[j]", A=tc.sparse(([0, 1], [1, 0]), [2.0, 3.0]), x=np.ones(2))
 array([2., 3.])
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Every submodule but `tenalg` is private.
 """
 
 from importlib import import_module
@@ -26,6 +26,7 @@ _HOMES = {
     "Plan": "kernel.explained",
     "Profile": "kernel.results",
     "Results": "kernel.results",
+    "RobustParts": "algorithms.tucker.robust",
     "SparseTensor": "storage.tensor",
     "Spec": "kernel.spec",
     "SymmetricTensor": "storage.symmetric",
@@ -40,7 +41,6 @@ _HOMES = {
     "fold": "algorithms.tenalg.reshaping",
     "grad": "kernel.gradients",
     "hadamard": "algorithms.tenalg.products",
-    "inner": "algorithms.tenalg.contractions",
     "khatri_rao": "algorithms.tenalg.products",
     "kronecker": "algorithms.tenalg.products",
     "kurtosis_vectors": "algorithms.kurtosis",
@@ -48,7 +48,6 @@ _HOMES = {
     "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
     "multi_mode_dot": "algorithms.tenalg.contractions",
-    "outer": "algorithms.tenalg.products",
     "procrustes": "algorithms.tenalg.proximal",
     "read": "algorithms.files",
     "power_method": "algorithms.tucker.power",
@@ -57,6 +56,7 @@ _HOMES = {
     "soft_thresholding": "algorithms.tenalg.proximal",
     "sparse": "storage.tensor",
     "svd_thresholding": "algorithms.tenalg.proximal",
+    "tenalg": "tenalg",
     "tensordot": "algorithms.axes",
     "torch_function": "kernel.autograd",
     "transpose": "algorithms.axes",
@@ -65,7 +65,6 @@ _HOMES = {
     "tucker": "algorithms.tucker.decomposition",
     "unfold": "algorithms.tenalg.reshaping",
     "use_in_tensorly": "algorithms.tenalg.backend",
-    "vectorize": "algorithms.tenalg.reshaping",
     "write": "io",
 }
 
@@ -80,6 +79,7 @@ __all__ = [
     "Plan",
     "Profile",
     "Results",
+    "RobustParts",
     "SparseTensor",
     "Spec",
     "SymmetricTensor",
@@ -94,7 +94,6 @@ __all__ = [
     "gcp",
     "grad",
     "hadamard",
-    "inner",
     "khatri_rao",
     "kronecker",
     "kurtosis_vectors",
@@ -102,7 +101,6 @@ __all__ = [
     "moment",
     "mttkrp",
     "multi_mode_dot",
-    "outer",
     "power_method",
     "procrustes",
     "read",
@@ -111,6 +109,7 @@ __all__ = [
     "soft_thresholding",
     "sparse",
     "svd_thresholding",
+    "tenalg",
     "tensordot",
     "torch_function",
     "transpose",
@@ -119,11 +118,11 @@ __all__ = [
     "tucker",
     "unfold",
     "use_in_tensorly",
-    "vectorize",
     "write",
 ]
 
 if TYPE_CHECKING:
+    from tcompiler import tenalg
     from tcompiler.algorithms.accumulator import MomentAccumulator
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
@@ -136,13 +135,13 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.moments import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.algorithms.tenalg.backend import use_in_tensorly
-    from tcompiler.algorithms.tenalg.contractions import inner, mode_dot, multi_mode_dot
-    from tcompiler.algorithms.tenalg.products import hadamard, khatri_rao, kronecker, outer
+    from tcompiler.algorithms.tenalg.contractions import mode_dot, multi_mode_dot
+    from tcompiler.algorithms.tenalg.products import hadamard, khatri_rao, kronecker
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
-    from tcompiler.algorithms.tenalg.reshaping import fold, unfold, vectorize
+    from tcompiler.algorithms.tenalg.reshaping import fold, unfold
     from tcompiler.algorithms.tucker.decomposition import tucker
     from tcompiler.algorithms.tucker.power import power_method
-    from tcompiler.algorithms.tucker.robust import robust_pca
+    from tcompiler.algorithms.tucker.robust import RobustParts, robust_pca
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.backends.mpi.tensor import DistributedTensor
     from tcompiler.errors import Error
@@ -164,7 +163,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
     with _no_fork():
-        value = globals()[name] = getattr(import_module(f"tcompiler.{_HOMES[name]}"), name)
+        home = import_module(f"tcompiler.{_HOMES[name]}")
+    value = globals()[name] = home if name == "tenalg" else getattr(home, name)
     return value
 
 

@@ -29,7 +29,7 @@ def assert_same(result, expected):
 def test_unfold_fold_and_vectorize(format, mode):
     X, _ = operands()
     given = tc.asarray(X, format)
-    M, vector = tc.unfold(given, mode), tc.vectorize(given)
+    M, vector = tc.unfold(given, mode), tc.tenalg.vectorize(given)
     folded = tc.fold(M, mode, SHAPE)
     assert type(M) is type(vector) is type(folded) is type(given)
     assert_same(M, tl.unfold(X, mode))
@@ -40,12 +40,12 @@ def test_unfold_fold_and_vectorize(format, mode):
 def test_reshaping_gives_views_and_takes_any_layout():
     X, _ = operands()
     assert all(np.shares_memory(X, tc.unfold(X, mode)) for mode in (0, 2))
-    assert_same(tc.vectorize(X.T), X.T.ravel())
+    assert_same(tc.tenalg.vectorize(X.T), X.T.ravel())
     assert_same(tc.unfold(X[0, 0], 0), X[0, 0, :, None])
     assert tc.unfold(X[:, :0], 1).shape == (0, 15)
-    assert tc.vectorize(2.0).tolist() == [2]
-    assert_same(tc.vectorize(tc.asarray(X[0], "bsr(2,2)")), X[0].ravel())
-    assert_same(tc.vectorize(tc.asarray(np.eye(3), "symmetric")), np.eye(3).ravel())
+    assert tc.tenalg.vectorize(2.0).tolist() == [2]
+    assert_same(tc.tenalg.vectorize(tc.asarray(X[0], "bsr(2,2)")), X[0].ravel())
+    assert_same(tc.tenalg.vectorize(tc.asarray(np.eye(3), "symmetric")), np.eye(3).ravel())
 
 
 def test_extents_up_to_the_largest_and_no_further():
@@ -61,7 +61,7 @@ def test_extents_up_to_the_largest_and_no_further():
         with pytest.raises(tc.Error, match="largest extent"):
             product([A, A, A])
     with pytest.raises(tc.Error, match="largest extent"):
-        tc.vectorize(X)
+        tc.tenalg.vectorize(X)
 
 
 CALLS = {
@@ -112,7 +112,7 @@ def test_what_tensorly_lacks():
     assert_same(tc.khatri_rao(U, reverse=True), core.khatri_rao(U[::-1]))
     assert_same(tc.khatri_rao(U[:1], weights=U[1][0]), U[0] * U[1][0])
     assert_same(tc.khatri_rao([U[0][0], U[1][0]]), np.kron(U[0][0], U[1][0])[:, None])
-    assert_same(tc.inner(U[0], U[1][0], 0), np.multiply.outer(U[0], U[1][0]))
+    assert_same(tc.tenalg.inner(U[0], U[1][0], 0), np.multiply.outer(U[0], U[1][0]))
 
 
 def test_products_of_sparse_factors_are_sparse():
@@ -149,8 +149,8 @@ def test_products_of_sparse_factors_are_sparse():
         (lambda X, U: tc.mode_dot(X, X, 0), "a matrix or a vector"),
         (lambda X, U: tc.multi_mode_dot(X, U, modes=[0]), "3 factors"),
         (lambda X, U: tc.multi_mode_dot(X, [X[0, 0]] * 2, modes=[2, 2]), "already removed"),
-        (lambda X, U: tc.inner(X, X[0]), "must be equal"),
-        (lambda X, U: tc.inner(X, X, 1), "do not meet"),
+        (lambda X, U: tc.tenalg.inner(X, X[0]), "must be equal"),
+        (lambda X, U: tc.tenalg.inner(X, X, 1), "do not meet"),
     ],
 )
 def test_refusals(call, message):

@@ -80,6 +80,14 @@ def library() -> Library | None:
     return _found[None] if _found else _found.setdefault(None, _find())
 
 
+def serially(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Do `work` without BLAS's own threads, which spin afterwards on the cores of our kernels."""
+    if found := library():
+        return found.serially(work, *arguments)
+    with no_fork():
+        return work(*arguments)
+
+
 def _find() -> Library | None:
     # A symbol is looked for in a module's own dependencies too, and in no other library.
     linked = ctypes.PyDLL(sys.modules["numpy._core._multiarray_umath"].__file__)

@@ -1,5 +1,6 @@
 """The `tenalg` back end, through which TensorLy's own algorithms run on our kernels."""
 
+import contextvars
 import functools
 import sys
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
+from tcompiler.algorithms.tenalg.runner import lent_runner
 from tcompiler.errors import InvalidType
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
@@ -52,8 +54,10 @@ def _adapted(operation: Callable[..., Any], target: Target | None) -> Callable[.
                 f"the {NAME} back end serves TensorLy on numpy and pytorch, not on {library}; "
                 'switch it off with tensorly.tenalg.set_backend("core")'
             )
-        runner = LibraryRunner(target)
-        return runner.returned(operation(*arguments, **options, target=runner))
+        # In a context of its own, so that the runner cannot outlast the call.
+        context, runner = contextvars.copy_context(), LibraryRunner(target)
+        context.run(lent_runner.set, runner)
+        return runner.returned(context.run(operation, *arguments, **options))
 
     return adapted
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
+from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
@@ -34,27 +33,16 @@ def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = Non
     `threshold` is a number, or one for each singular value, from the largest down.
     """
     M, mode = _matrix(matrix)
-    return threshold_unfolding(M, mode, threshold, target, "matrix")
-
-
-def threshold_unfolding(
-    tensor: Any, mode: int, threshold: Any, target: Target | None, name: str = "tensor"
-) -> Any:
-    """`svd_thresholding` of an unfolding, folded again. Neither step moves an entry."""
-    t, count = _threshold(threshold, target), tensor.shape[mode]
+    t, count = _threshold(threshold, target), M.shape[mode]
     if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
         raise InvalidValue(f"threshold has shape {t.shape}, and there are {count} singular values")
-    rows = Unfolded(tensor, mode, target, name)
-    with np.errstate(over="ignore"):
-        t = np.multiply(t, rows.scale, dtype=float)
-    U, s = rows.left_singular(down_to=float(t.min(initial=np.inf)))
-    kept = np.divide(s - t, s, out=np.zeros_like(s), where=s > t)
-    return rows.finished(rows.mixed(U, kept / rows.scale, U))
+    return Unfolded(Runner(target), M, (mode,), "matrix").thresholded(t)
 
 
 def procrustes(matrix: Any, *, target: Target | None = None) -> Any:
     """The nearest matrix with orthonormal columns, or rows if it is wide: `U @ Vh` of the SVD."""
-    rows = Unfolded(*_matrix(matrix), target, "matrix")
+    M, mode = _matrix(matrix)
+    rows = Unfolded(Runner(target), M, (mode,), "matrix")
     return rows.finished(rows.polar_factor())
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ _SMALL = 1 << 14
 class Runner:
     """Runs on NumPy arrays and our own tensors. TensorLy's back end has a runner of its own."""
 
-    def __init__(self, target: Target | None) -> None:
-        self.target = None if target is None else checked_target(target)
+    def __init__(self, target: Target | None, calls: int = _CALLS) -> None:
+        self.target, self._calls = None if target is None else checked_target(target), calls
 
     def admit(self, name: str, value: Any) -> Any:
         return admit_tensor(name, value)
@@ -39,11 +40,11 @@ class Runner:
         """One object under several names stays one, so that the planner sees the symmetry."""
         return dict(zip(named, admit_each(self.admit, named, [*named.values()]), strict=True))
 
-    def run(self, source: str, operands: dict[str, Any], calls: int = _CALLS) -> Any:
+    def run(self, source: str, operands: dict[str, Any], calls: int = 0) -> Any:
         if any(map(is_sparse, operands.values())):
             # This kernel sorts a copy only of a tensor that comes back.
             return self.call(cached_kernel(source, self.target), operands)
-        return self.call(driver_kernel(source, self.target, calls=calls), operands)
+        return self.call(driver_kernel(source, self.target, calls=calls or self._calls), operands)
 
     def multiply(self, source: str, operands: dict[str, Any]) -> Any:
         """Run a product `Y` that has no sum, and so is sparse if any factor is."""
@@ -81,8 +82,12 @@ class Runner:
         return self.run(source, {"X": tensor}).reshape(shape)
 
 
-def runner_for(target: Target | Runner | None) -> Runner:
-    return target if isinstance(target, Runner) else Runner(target)
+# Set for the length of a call that TensorLy makes.
+lent_runner: ContextVar[Runner | None] = ContextVar("lent_runner", default=None)
+
+
+def runner_for(target: Target | None) -> Runner:
+    return lent_runner.get() or Runner(target)
 
 
 def is_sparse(tensor: Any) -> bool:

@@ -15,7 +15,6 @@ from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
-from tcompiler.kernel.ranks import Target
 from tcompiler.native import blas
 from tcompiler.native.memory import Array
 
@@ -31,10 +30,12 @@ T = TypeVar("T")
 
 
 class Unfolded:
-    """A tensor times `scale`, in double precision, seen as the matrix whose rows are one mode."""
+    """A tensor times `scale`, in double precision, seen as the matrix whose rows are some modes."""
 
-    def __init__(self, tensor: Any, mode: int, target: Target | None, name: str) -> None:
-        self._mode, self._target, self._indices = mode, target, indices_for(len(tensor.shape))
+    def __init__(self, runner: Runner, tensor: Any, rows: tuple[int, ...], name: str) -> None:
+        self._runner, self._rows, self._indices = runner, rows, indices_for(len(tensor.shape))
+        self._row_shape = tuple(tensor.shape[mode] for mode in rows)
+        self._a, self._b = (",".join(f"{letter}{mode}" for mode in rows) for letter in "ab")
         self._type = tensor.dtype if tensor.dtype.kind in "fc" else np.dtype(float)
         self._tensor = self._cast(tensor, np.result_type(self._type, float))
         self.scale = 1.0
@@ -61,6 +62,14 @@ class Unfolded:
 
         return self._small(refined)
 
+    def thresholded(self, threshold: float | Array) -> Any:
+        """The tensor with its singular values lowered by so much, but not below zero."""
+        with np.errstate(over="ignore"):
+            t = np.multiply(threshold, self.scale, dtype=float)
+        U, s = self.left_singular(down_to=float(t.min(initial=np.inf)))
+        kept = np.divide(s - t, s, out=np.zeros_like(s), where=s > t)
+        return self.finished(self.mixed(U, kept / self.scale, U))
+
     def mixed(self, left: Array, weights: Array, right: Array) -> Any:
         """`left @ diag(weights) @ right.H` times the rows."""
         return self._times(self._small(lambda: (left * weights) @ right.conj().T), self._tensor)
@@ -75,8 +84,8 @@ class Unfolded:
         if not known.all():
             # Any directions will do for the rest.
             noise = np.random.default_rng(0).standard_normal(Q.shape)
-            source = f"{self._at('Y')} = {self._at('Q')} + free[a] * {self._at('noise')}"
-            Q = self._run(source, Q=Q, free=1.0 * ~known, noise=noise)
+            source = f"{self._at('Y')} = {self._at('Q')} + free[{self._a}] * {self._at('noise')}"
+            Q = self._run(source, Q=Q, free=1.0 * ~known.reshape(self._row_shape), noise=noise)
         # Gram-Schmidt, twice. Going from the largest value down, it moves only what is uncertain.
         for basis in (np.eye(len(s)), U):
             Q = self._times(self._orthonormaliser(Q, basis), Q)
@@ -103,29 +112,32 @@ class Unfolded:
         self._gram = self._gram_of(self._tensor)
 
     def _run(self, source: str, **operands: Any) -> Any:
-        return Runner(self._target).run(source, operands)
+        return self._runner.run(source, operands)
 
     def _at(self, name: str, row: str = "a") -> str:
-        return access(name, (row if n == self._mode else i for n, i in enumerate(self._indices)))
+        return access(
+            name, (f"{row}{n}" if n in self._rows else i for n, i in enumerate(self._indices))
+        )
 
     def _gram_of(self, X: Any) -> Array:
         other = self._at("X", "b")
         other = f"conj({other})" if X.dtype.kind == "c" else other
-        gram = self._run(f"G[a,b] = {self._at('X')} * {other}", X=X)
-        return local(gram)
+        gram = self._run(f"G[{self._a},{self._b}] = {self._at('X')} * {other}", X=X)
+        return local(gram).reshape([math.prod(self._row_shape)] * 2)
 
     def _times(self, W: Array, X: Any) -> Any:
-        source = f"{self._at('Y')} = W[a,b] * {self._at('X', 'b')}"
-        return self._run(source, W=np.ascontiguousarray(W), X=X)
+        source = f"{self._at('Y')} = W[{self._a},{self._b}] * {self._at('X', 'b')}"
+        return self._run(source, W=np.ascontiguousarray(W).reshape(self._row_shape * 2), X=X)
 
     def _cast(self, X: Any, dtype: Any) -> Any:
         if X.dtype == dtype:
             return X
-        return einsum("...", X, dtype=dtype, order="C", casting="same_kind", target=self._target)
+        return einsum(
+            "...", X, dtype=dtype, order="C", casting="same_kind", target=self._runner.target
+        )
 
     def _small(self, work: Callable[[], T]) -> T:
-        library = blas.library()
-        if library and len(self._gram) < _WORTH_THREADS:
-            return library.serially(work)
+        if len(self._gram) < _WORTH_THREADS:
+            return blas.serially(work)
         with no_fork():
             return work()

@@ -9,27 +9,18 @@ from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.blocks import orthonormal
-from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.singular import left_vectors
 from tcompiler.algorithms.tucker.sweeps import Sweeps
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.native.blas import serially
 
 
 class HOOI(Sweeps):
-    """A factor that `start` lacks is that of the HOSVD."""
-
-    def __init__(
-        self,
-        run: Programs,
-        data: Data,
-        ranks: Mapping[int, int],
-        tol: float,
-        start: Mapping[int, Any],
-    ) -> None:
-        super().__init__(run, data, ranks, tol)
+    def begin(self, start: Mapping[int, Any]) -> None:
         # The first update does not read its own mode's factor.
-        later = [*ranks][1:]
-        self.factors = serially(lambda: completed(run, data, {n: ranks[n] for n in later}, start))
+        later = dict([*self.ranks.items()][1:])
+        self.factors = completed(self.run, self.data, later, start)
 
     def sweep(self) -> float:
         factors = self.factors

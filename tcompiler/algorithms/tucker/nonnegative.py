@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.cp.updates import Hals
-from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.blocks import inner
 from tcompiler.algorithms.tucker.hooi import completed
-from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.sweeps import Sweeps
 from tcompiler.algorithms.tucker.unfolding import Unfolding
 from tcompiler.native.memory import Array
@@ -28,17 +27,8 @@ _LEAST_EIGENVALUE = 1e-3
 
 
 class NonNegative(Sweeps):
-    """A factor that `start` lacks is made from the HOSVD's."""
-
-    def __init__(
-        self,
-        run: Programs,
-        data: Data,
-        ranks: Mapping[int, int],
-        tol: float,
-        start: Mapping[int, Any],
-    ) -> None:
-        super().__init__(run, data, ranks, tol)
+    def begin(self, start: Mapping[int, Any]) -> None:
+        run, data, ranks = self.run, self.data, self.ranks
         values = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
         self._updates = {
             mode: Hals(1.0, rank, values * rank * _PRODUCT_SECONDS, run.target)
@@ -46,7 +36,7 @@ class NonNegative(Sweeps):
         }
         self._before: list[Any] = []
         self._streak = 0
-        self.fit = serially(lambda: self._start(start))
+        self.fit = self._start(start)
 
     def _start(self, start: Mapping[int, Any]) -> float:
         run = self.run

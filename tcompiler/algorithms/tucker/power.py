@@ -1,4 +1,4 @@
-"""The tensor power method, with restarts and deflation."""
+"""The tensor power method, with several starts and deflation."""
 
 import math
 from typing import Any
@@ -18,16 +18,17 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
-from tcompiler.algorithms.tucker.programs import Programs, serially, subscripts
+from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.blas import serially
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.symmetric import SymmetricTensor, packed_of
 
 _ROUNDINGS = 32
-_MOST_RESTARTS = 4096
+_MOST_STARTS = 4096
 
 
 def power_method(
@@ -35,7 +36,7 @@ def power_method(
     rank: int = 1,
     *,
     symmetric: bool | None = None,
-    restarts: int = 16,
+    starts: int = 16,
     max_iters: int = 200,
     tol: float = 1e-8,
     seed: int | None = None,
@@ -46,19 +47,19 @@ def power_method(
     """`rank` terms of rank one, each the best found for what the earlier ones leave of `X`.
 
     If `symmetric`, which by default is whether `X` is, a term is a weight times a power of one
-    eigenvector. Each term takes `restarts` random starts, for at most `max_iters` iterations.
+    eigenvector. Each term is the best of its random `starts`, after at most `max_iters` iterations.
     """
     run, seed, tol = (
         Programs(checked_target(target)),
         checked_seed(seed),
         checked_number(tol, "tol"),
     )
-    restarts, iterations = (
-        checked_count(restarts, "restarts"),
+    starts, iterations = (
+        checked_count(starts, "starts"),
         checked_count(max_iters, "max_iters"),
     )
-    if restarts > _MOST_RESTARTS:
-        raise InvalidValue(f"restarts must be at most {_MOST_RESTARTS:,}, not {restarts:,}")
+    if starts > _MOST_STARTS:
+        raise InvalidValue(f"starts must be at most {_MOST_STARTS:,}, not {starts:,}")
     symmetric = None if symmetric is None else checked_flag(symmetric, "symmetric")
     if isinstance(X, SymmetricTensor) and X.ndim > 1:
         # The unique entries stand for the tensor in checks and checkpoints.
@@ -68,7 +69,7 @@ def power_method(
         data = checked_data(X, target=target, rescale=True)
         tensor, norm = data.tensor, data.norm
     rank = checked_rank(rank, tensor.shape)
-    require(4 * restarts * sum(tensor.shape) * data.dtype.itemsize, f"{restarts:,} restarts")
+    require(4 * starts * sum(tensor.shape) * data.dtype.itemsize, f"{starts:,} starts")
     if symmetric is not False:
         found = _is_symmetric(run, tensor, data)
         if symmetric and not found:
@@ -79,7 +80,7 @@ def power_method(
     options = {
         "rank": rank,
         "symmetric": symmetric,
-        "restarts": restarts,
+        "starts": starts,
         "max_iters": iterations,
         "tol": tol,
         "seed": seed,
@@ -122,7 +123,7 @@ def _is_symmetric(run: Programs, tensor: Any, data: Data) -> bool:
 class _Deflation:
     """A step finds one term. Those found are taken off each product, and never off the tensor.
 
-    The restarts are the columns of one block. Weights are those of the tensor over its norm.
+    The starts are the columns of one block. Weights are those of the tensor over its norm.
     """
 
     def __init__(
@@ -130,7 +131,7 @@ class _Deflation:
     ) -> None:
         self.run, self.tensor, self.dtype, self.norm = run, tensor, data.dtype, norm
         self.scale, dtype = data.scale, data.dtype
-        self.restarts, self.iterations = options["restarts"], options["max_iters"]
+        self.starts, self.iterations = options["starts"], options["max_iters"]
         self.rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
         self.tol = options["tol"] and max(options["tol"], self.rounding)
         self.symmetric, self.order = options["symmetric"], len(tensor.shape)
@@ -144,7 +145,7 @@ class _Deflation:
         best = int(np.abs(values).argmax())
         # A negative weight can become a vector's sign, unless that sign is taken an even time.
         sign = -1 if values[best] < 0 and (self.order % 2 or not self.symmetric) else 1
-        place = np.zeros((self.restarts, len(self.weights)))
+        place = np.zeros((self.starts, len(self.weights)))
         place[best, self.found] = 1
         self.factors = [
             plus_mixed(self.run, factor, block, place if mode else sign * place)
@@ -157,13 +158,13 @@ class _Deflation:
     def _iterated(self) -> tuple[Array, list[Any], int]:
         blocks = [self._start(extent) for extent in self.extents]
         # The least shift keeps a vector whose product vanishes.
-        shifts = np.full(self.restarts, 1e3 * np.finfo(self.dtype).tiny ** 0.5)
-        errors, before = np.full((len(blocks), self.restarts), np.inf), None
+        shifts = np.full(self.starts, 1e3 * np.finfo(self.dtype).tiny ** 0.5)
+        errors, before = np.full((len(blocks), self.starts), np.inf), None
         for done in range(self.iterations + 1):
             for mode, block in enumerate(blocks):
                 image = self._image(mode, blocks)
                 values = _dots(self.run, image, block)
-                off = self._combined(image, np.ones(self.restarts), block, -values)
+                off = self._combined(image, np.ones(self.starts), block, -values)
                 errors[mode] = np.sqrt(_dots(self.run, off, off))
                 if mode == 0 and (done == self.iterations or self._settled(values, errors)):
                     return values, blocks, done
@@ -187,7 +188,7 @@ class _Deflation:
         return bool((errors <= allowed + floor).all())
 
     def _start(self, extent: int) -> Any:
-        drawn = self.generator.standard_normal((extent, self.restarts), self.dtype)
+        drawn = self.generator.standard_normal((extent, self.starts), self.dtype)
         # Data that are mostly positive have a term that such starts find at once.
         drawn[:, 3::4] = np.abs(drawn[:, 3::4])
         return self._unit(drawn)
@@ -195,7 +196,7 @@ class _Deflation:
     def _image(self, mode: int, blocks: list[Any]) -> Any:
         run, copies = self.run, self.order if self.symmetric else 1
         image = _times_others(run, self.tensor, mode, blocks * copies)
-        image = mixed(run, image, np.eye(self.restarts) / self.norm)
+        image = mixed(run, image, np.eye(self.starts) / self.norm)
         if not self.found:
             return image
         overlaps = [inner(run, *pair) for pair in zip(self.factors, blocks, strict=True)] * copies

@@ -1,23 +1,20 @@
 """Runs the programs that the decompositions are written in."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.forking import no_fork
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
-from tcompiler.native import blas
 
 # Widens a product to double precision.
-_ONE = np.ones(())
+ONE = np.ones(())
 
-T = TypeVar("T")
 Modes: TypeAlias = tuple[int, ...]
 
 
@@ -49,10 +46,15 @@ class Programs:
         """In `expression`, `X[]` is a cell of X. The first operand has the shape of the result."""
         return self(_with_subscripts(f"Y[] = {expression}", _order(operands)), **operands)
 
+    def fused(self, program: str, results: tuple[str, ...], /, **operands: Any) -> Any:
+        """The `results` of several `cellwise` statements, which share their passes."""
+        source = _with_subscripts(program, _order(operands))
+        return driver_kernel(source, self.target, *results, calls=self.calls)(**operands)
+
     def total(self, expression: str, /, **operands: Any) -> float:
         """The sum of a `cellwise` expression, in double precision."""
         source = _with_subscripts(f"Y = sum[](one * ({expression}))", _order(operands))
-        return float(local(self(source, one=_ONE, **operands)))
+        return float(local(self(source, one=ONE, **operands)))
 
     def squared_norm(self, X: Any) -> float:
         return self.total("(X[] * one)^2", X=X)
@@ -100,11 +102,3 @@ def contraction(order: int, modes: tuple[int, ...]) -> str:
 
 def expansion(core: str, order: int, modes: Iterable[int]) -> str:
     return f"{core}[{subscripts(order, modes)}]{times_factors(modes)}"
-
-
-def serially(work: Callable[[], T]) -> T:
-    """Do `work` without BLAS's own threads, which spin afterwards on the cores of our kernels."""
-    if library := blas.library():
-        return library.serially(work)
-    with no_fork():
-        return work()

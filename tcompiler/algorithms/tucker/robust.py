@@ -17,13 +17,14 @@ from tcompiler.algorithms.fitting.arguments import checked_count, checked_number
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.algorithms.tucker.programs import Programs, serially
-from tcompiler.algorithms.tucker.singular import eigenpairs
-from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.algorithms.tenalg.runner import Runner
+from tcompiler.algorithms.tenalg.unfolded import Unfolded
+from tcompiler.algorithms.tucker.programs import ONE, Programs
 from tcompiler.errors import InvalidType
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.blas import serially
 from tcompiler.native.memory import Array, require
 
 # A matrix has the weight of principal component pursuit. A tensor's unfoldings are thin, and
@@ -128,56 +129,66 @@ class _Splitting:
         return serially(self._step)
 
     def _step(self) -> Record:
-        run, X, cellwise = self.run, self.data.tensor, self.run.cellwise
-        old, A, B, step = (self.now[name] for name in ("L", "A", "B", "step"))
-        S = cellwise("X[] - L[] + B[]", X=X, L=old, B=B)
-        shrunk = "S[] - min(max(S[], -step), step)"
-        if self.data.mask is None:
-            S = cellwise(shrunk, S=S, step=step)
-        else:
-            S = cellwise(f"where(M[], {shrunk}, S[])", S=S, step=step, M=self.data.mask)
-        copies = [
-            self._thresholded(cellwise("L[] + A[]", L=old, A=multiplier), mode, weight * step)
-            for multiplier, (mode, weight) in zip(A, self.weights.items(), strict=True)
-        ]
+        X, (old, A, B, step) = self.data.tensor, (self.now[n] for n in ("L", "A", "B", "step"))
+        multipliers = {f"A{n}": multiplier for n, multiplier in enumerate(A)}
+        S, *shifted = self._outliers(old, B, step, multipliers)
+        copies = {}
+        for n, (mode, weight) in enumerate(self.weights.items()):
+            copies[f"J{n}"] = self._thresholded(shifted.pop(0), mode, weight * step)
         # The multipliers cancel in this mean, as B is the sum of A.
-        named = {f"J{n}": copy for n, copy in enumerate(copies)}
-        total = "".join(f" + {name}[]" for name in named)
-        L = cellwise(f"(X[] - S[]{total}) / {len(copies) + 1}", X=X, S=S, **named)
-        apart = run.total("(X[] - S[] - L[])^2", X=X, S=S, L=L)
-        apart += sum(run.total("(J[] - L[])^2", J=copy, L=L) for copy in copies)
-        primal, moved = math.sqrt(apart), math.sqrt(run.total("(J[] - L[])^2", J=old, L=L))
-        size = math.sqrt(run.total("B[]^2", B=B))
-        primal, dual = primal / self.data.norm, moved / max(size, moved, _TINY)
-        change = 1.0
-        if self.now["changes"] < _MOST_CHANGES and max(primal, dual) > _IMBALANCE * min(
-            primal, dual
-        ):
+        total = "".join(f" + {J}[]" for J in copies)
+        squares = "".join(f" + ({J}[] - L[])^2" for J in copies)
+        program = f"""
+            L[] = (X[] - S[]{total}) / {len(copies) + 1}
+            apart = sum[](one * ((X[] - S[] - L[])^2{squares}))
+            moved = sum[](one * (old[] - L[])^2)
+            pull = sum[](one * B[]^2)
+        """
+        L, *sums = self.run.fused(
+            program, ("L", "apart", "moved", "pull"), X=X, S=S, old=old, B=B, one=ONE, **copies
+        )
+        apart, moved, pull = (math.sqrt(float(each)) for each in sums)
+        primal, dual = apart / self.data.norm, moved / max(pull, moved, _TINY)
+        residual, change = max(primal, dual), 1.0
+        if self.now["changes"] < _MOST_CHANGES and residual > _IMBALANCE * min(primal, dual):
             change = _STEP_FACTOR if dual > primal else 1 / _STEP_FACTOR
-        A = [
-            cellwise("change * (A[] + L[] - J[])", A=multiplier, L=L, J=copy, change=change)
-            for multiplier, copy in zip(A, copies, strict=True)
-        ]
-        named = {f"A{n}": multiplier for n, multiplier in enumerate(A)}
-        self.now = {
-            "L": L,
-            "S": S,
-            "A": A,
-            "B": cellwise(" + ".join(f"{name}[]" for name in named), **named),
-            "step": step * change,
-            "changes": self.now["changes"] + (change != 1),
-            "residual": max(primal, dual),
-        }
-        return {"loss": max(primal, dual)}
+        names = [f"N{n}" for n in range(len(A))]
+        lines = [f"N{n}[] = change * (A{n}[] + L[] - J{n}[])" for n in range(len(A))]
+        lines.append(f"B[] = {' + '.join(f'{name}[]' for name in names)}")
+        *A, B = self.run.fused(
+            "; ".join(lines), (*names, "B"), L=L, change=change, **multipliers, **copies
+        )
+        changes = self.now["changes"] + (change != 1)
+        self.now = {"L": L, "S": S, "A": A, "B": B, "step": step * change}
+        self.now |= {"changes": changes, "residual": residual}
+        return {"residual": residual}
+
+    def _outliers(self, L: Any, B: Any, step: float, multipliers: dict[str, Any]) -> Any:
+        """S, and then L plus each multiplier."""
+        shrunk, mask = "R[] - min(max(R[], -step), step)", {}
+        if self.data.mask is not None:
+            shrunk, mask = f"where(M[], {shrunk}, R[])", {"M": self.data.mask}
+        lines = ["R[] = X[] - L[] + B[]", f"S[] = {shrunk}"]
+        lines += [f"L{name}[] = L[] + {name}[]" for name in multipliers]
+        results = ("S", *(f"L{name}" for name in multipliers))
+        return self.run.fused(
+            "; ".join(lines),
+            results,
+            X=self.data.tensor,
+            L=L,
+            B=B,
+            step=step,
+            **multipliers,
+            **mask,
+        )
 
     def _thresholded(self, tensor: Any, mode: int, threshold: float) -> Any:
         """With the singular values of an unfolding lowered, by way of its shorter side."""
-        matrix = Unfolding(self.run, tensor, (mode,))
-        matrix = min(matrix, matrix.transposed(), key=lambda side: side.height)
-        squares, vectors = eigenpairs(matrix, matrix.height, threshold**2)
-        kept = squares > threshold**2
-        vectors, shares = vectors[:, kept], 1 - threshold / np.sqrt(squares[kept])
-        return matrix.rows_mixed((vectors * shares) @ vectors.T)
+        shape = tensor.shape
+        others = tuple(n for n in range(len(shape)) if n != mode)
+        rows = (mode,) if shape[mode] ** 2 <= math.prod(shape) else others
+        runner = Runner(self.run.target, self.run.calls)
+        return Unfolded(runner, tensor, rows, "X").thresholded(threshold)
 
     def stopped(self) -> str | None:
         residual = self.now["residual"]

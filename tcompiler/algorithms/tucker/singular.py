@@ -7,9 +7,10 @@ import numpy as np
 
 from tcompiler.algorithms.tucker.blocks import orthonormal
 from tcompiler.algorithms.tucker.lanczos import has_room, lanczos_vectors
-from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.unfolding import Unfolding
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.blas import serially
 from tcompiler.native.lapack import largest_eigenpairs
 from tcompiler.native.memory import Array, require
 
@@ -49,13 +50,13 @@ def left_vectors(matrix: Unfolding, count: int, guess: Any = None) -> Any:
     if side > _LONGEST_SPARSE_GRAM:
         require(4 * 8 * side**2, f"the singular vectors of a mode of extent {height:,}")
     if side == height:
-        return matrix.block(eigenpairs(matrix, count)[1])
+        return matrix.block(_eigenpairs(matrix, count)[1])
     return _from_right_vectors(matrix, count)
 
 
 def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
     other, kind = matrix.transposed(), matrix.dtype.char
-    values, vectors = eigenpairs(other, min(count, other.height))
+    values, vectors = _eigenpairs(other, min(count, other.height))
     if len(values) == count and values[-1] > _WELL_CONDITIONED[kind] * values[0]:
         return matrix.times(other.block(vectors / np.sqrt(values)))
     known = int(np.count_nonzero(values > values[0] * _EPSILONS[kind] ** 2))
@@ -64,8 +65,8 @@ def _from_right_vectors(matrix: Unfolding, count: int) -> Any:
     return orthonormal(matrix.run, matrix.times(other.block(scaled)))
 
 
-def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array, Array]:
-    """The largest of the Gram matrix, which are accurate if their values are above `least`.
+def _eigenpairs(matrix: Unfolding, count: int) -> tuple[Array, Array]:
+    """The largest of the Gram matrix.
 
     Squaring loses the values that are small beside the largest. If those are wanted, the Gram
     matrix is taken again in the space that is left, where they are the large ones.
@@ -79,7 +80,7 @@ def eigenpairs(matrix: Unfolding, count: int, least: float = 0.0) -> tuple[Array
     while values[done] > epsilon**2 * values[0]:
         resolved = epsilon**0.5 * values[done]
         done += int(np.count_nonzero(values[done:] > resolved))
-        if done >= count or resolved <= least:
+        if done >= count:
             break
         rest = matrix.gram_in(vectors)[done:, done:]
         values[done:], turn = largest_eigenpairs(rest, len(rest))

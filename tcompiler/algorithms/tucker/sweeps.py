@@ -10,11 +10,19 @@ import numpy as np
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.tucker.products import Products
-from tcompiler.algorithms.tucker.programs import Programs, serially
+from tcompiler.algorithms.tucker.programs import Programs
+from tcompiler.native.blas import serially
 
 
 class Sweeps(abc.ABC):
-    def __init__(self, run: Programs, data: Data, ranks: Mapping[int, int], tol: float) -> None:
+    def __init__(
+        self,
+        run: Programs,
+        data: Data,
+        ranks: Mapping[int, int],
+        tol: float,
+        start: Mapping[int, Any],
+    ) -> None:
         self.run, self.data, self.ranks, self.tol = run, data, ranks, tol
         self.products = Products(run, data.tensor, ranks)
         # Below this share of the norm, too few digits survive a subtraction from the whole.
@@ -24,6 +32,11 @@ class Sweeps(abc.ABC):
         self.sweeps = 0
         self.fit: float | None = None
         self.change: float | None = None
+        serially(self.begin, start)
+
+    @abc.abstractmethod
+    def begin(self, start: Mapping[int, Any]) -> None:
+        """Set the factors. One that `start` lacks is made from the HOSVD's."""
 
     @abc.abstractmethod
     def sweep(self) -> float:

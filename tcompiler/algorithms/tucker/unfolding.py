@@ -70,13 +70,6 @@ class Unfolding:
             return self.run.contracted(self.tensor, {**self.factors, mode: factor})
         return self.run(f"Y[{self._reduced}] = {self._entry} * U[i0,r0]", X=self.tensor, U=factor)
 
-    def rows_mixed(self, square: Array) -> Any:
-        """A square matrix times A, as a tensor."""
-        order, shape = len(self.tensor.shape), self.row_shape * 2
-        mixer = f"W[{_listed('r', self.rows)},{_listed('i', self.rows)}]"
-        source = f"Y[{subscripts(order, self.rows)}] = {mixer} * {self._entry}"
-        return self.run(source, X=self.tensor, W=square.astype(self.dtype).reshape(shape))
-
     def squared_times(self, block: Any) -> Any:
         """A times its transpose times a block."""
         order, rows = len(self.tensor.shape), _listed("i", self.rows)
