@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tcompiler.algorithms import summaries
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.moments import checked_flag, checked_order
-from tcompiler.algorithms.samples import checked_samples
+from tcompiler.algorithms.shared_rows import Rows
 from tcompiler.algorithms.summaries import Point, Summary
+from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
@@ -57,16 +59,16 @@ class MomentAccumulator:
         return self._summary.mean.high.copy() if self._summary else self._sums[1] / self._rows
 
     def update(self, X: Any) -> Self:
-        """Take in the rows of a dense or sparse matrix."""
-        samples = checked_samples(X)
-        rows, columns = samples.shape
-        self._check_columns(columns, "X")
+        """Take in the rows of a dense or sparse matrix. On an MPI target, all ranks call this."""
+        orders, sums, summary = range(1, self.order + 1), {}, None
+        with Team(self._target).together("update", self._order, self._keep):
+            rows, columns = (samples := Rows(X, self._target)).shape
+            self._check_columns(columns, "X")
+            if rows and self._keep != "central":
+                sums = summaries.power_sums(samples, orders)
+            if rows and self._keep != "raw":
+                summary = summaries.summarise(samples, orders[1:])
         if rows:
-            orders, sums, summary = range(1, self.order + 1), {}, None
-            if self._keep != "central":
-                sums = summaries.power_sums(samples, orders, self._target)
-            if self._keep != "raw":
-                summary = summaries.summarise(samples, orders[1:], self._target)
             self._absorb(rows, columns, sums, summary)
         return self
 
@@ -108,7 +110,7 @@ class MomentAccumulator:
 
     def cumulant(self, order: int | None = None) -> SymmetricTensor:
         """As `tcompiler.cumulant` of all the rows; by default, of the accumulator's order."""
-        return summaries.cumulant_of(self._central(), self._kept(order), self._target)
+        return summaries.cumulant_of(self._central(), self._kept(order), own_cores(self._target))
 
     def __getstate__(self) -> dict[str, Any]:
         """Users store this, so it has a version and names none of our private types."""
@@ -145,7 +147,7 @@ class MomentAccumulator:
         self, rows: int, columns: int, sums: Mapping[int, Array], summary: Summary | None
     ) -> None:
         if self._summary and summary:
-            summary = summaries.merged(self._summary, summary, self._target)
+            summary = summaries.merged(self._summary, summary, own_cores(self._target))
         if self._sums:
             with np.errstate(all="ignore"):
                 sums = {order: total + sums[order] for order, total in self._sums.items()}

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.einsum import einsum
+from tcompiler.algorithms.targets import admitted, collective
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
-from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import Target
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import transposed
 
 
+@collective
 def tensordot(a: Any, b: Any, axes: Any = 2, *, target: Target | None = None) -> Any:
     """`numpy.tensordot`, for sparse operands too.
 
     `axes` is how many of the last modes of `a` meet the first of `b`, or the modes of each.
     """
-    a, b = admit_tensor("a", a), admit_tensor("b", b)
+    a, b = admitted("a", a, target), admitted("b", b, target)
     if not np.iterable(axes):
         count = _integer(axes)
         axes = range(-count, 0), range(count)
@@ -36,6 +38,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, target: Target | None = None) ->
 
 def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
     """`numpy.transpose`. An array gives a view, and a `SparseTensor` shares its entries."""
+    if isinstance(a, DistributedTensor):
+        raise InvalidType(
+            'a is distributed, so has no views; use einsum("ij->ji", a, target=...), or gather() it'
+        )
     tensor = asarray(a)
     ndim = len(tensor.shape)
     if axes is None:

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
+from tcompiler.algorithms.targets import admitted
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue, UnknownName
 from tcompiler.frontends import einsum as frontend
 from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
 from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
-from tcompiler.kernel.operands import admit_each, admit_tensor
-from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.operands import admit_each
+from tcompiler.kernel.ranks import MPI, Target, running
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
@@ -70,6 +72,21 @@ def einsum(
     Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
     is checked as NumPy checks it, but the planner always chooses the order of contraction.
     """
+    if isinstance(target, MPI):
+        with running(target).together("einsum"):
+            return _einsum(operands, out, dtype, order, casting, optimize, target)
+    return _einsum(operands, out, dtype, order, casting, optimize, target)
+
+
+def _einsum(
+    operands: tuple[Any, ...],
+    out: Array | None,
+    dtype: DTypeLike | None,
+    order: str | None,
+    casting: str,
+    optimize: Any,
+    target: Target | None,
+) -> Any:
     spelling: Any
     if operands and type(operands[0]) is str:
         spelling, given = operands[0], operands[1:]
@@ -94,7 +111,7 @@ def einsum(
 
     subscripts, given = _split(operands) if type(spelling) is tuple else (spelling, given)
     frontend.check_count(len(given))
-    values: list[Any] = admit_each(admit_tensor, _NAMES, given)
+    values: list[Any] = admit_each(functools.partial(admitted, target=target), _NAMES, given)
     if out is not None and not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
     options = (dtype, order, casting, path, target)
@@ -108,6 +125,11 @@ def einsum(
         if out is not None and not out.flags.writeable:
             raise InvalidValue("out is read-only")
         for number in call.truncated:
+            if isinstance(values[number], DistributedTensor):
+                raise InvalidType(
+                    f"operand {number} is distributed, and einsum cannot truncate it from "
+                    f"{values[number].dtype} to {call.element}; convert it before it is scattered"
+                )
             values[number] = _truncated(values[number], call.element)
         named = dict(zip(_NAMES, values, strict=False))
         result, shortcut = run_admitted(call.kernel, named, out if call.writes_out else None)
@@ -129,7 +151,8 @@ def _keep(kept: dict[Hashable, T], key: Hashable, value: T) -> T:
 def _finished(result: Any, call: _Call, out: Array | None) -> Any:
     if out is not None:
         if result is not out:
-            np.copyto(out, result, casting="unsafe")
+            whole = result.gather() if isinstance(result, DistributedTensor) else result
+            np.copyto(out, whole, casting="unsafe")
         return out
     if not isinstance(result, np.ndarray):
         return result
@@ -204,7 +227,7 @@ def _prepare(
     if out is not None:
         _check_out(out, contraction)
         call = replace(call, writes_out=(out.dtype, out.shape) == (element, contraction.shape))
-    elif not all(isinstance(value, np.ndarray) for value in values):
+    elif isinstance(target, MPI) or not all(isinstance(value, np.ndarray) for value in values):
         call = replace(call, fortran=fortran)
     elif order in (None, "K", "k") and _only_rearranges(contraction) and element == values[0].dtype:
         return replace(call, view_strides=_view_strides(values[0], contraction))

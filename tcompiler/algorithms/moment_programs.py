@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import Kernel, compile
-from tcompiler.kernel.ranks import Target
 from tcompiler.storage.symmetric import SymmetricTensor
 
 _INDICES = "abcdef"
@@ -14,7 +14,7 @@ MAX_ORDER = len(_INDICES)
 
 
 def symmetric_result(
-    order: int, expression: str, operands: Mapping[str, Any], target: Target
+    order: int, expression: str, operands: Mapping[str, Any], target: CPU
 ) -> SymmetricTensor:
     kernel = _kernel(f"{_tensor('K', _INDICES[:order])} = {expression}", target)
     result: SymmetricTensor = kernel(operands)
@@ -22,7 +22,7 @@ def symmetric_result(
 
 
 @functools.lru_cache(maxsize=64)
-def _kernel(source: str, target: Target) -> Kernel:
+def _kernel(source: str, target: CPU) -> Kernel:
     return compile(source, formats={"K": "symmetric"}, target=target, reproducible=True)
 
 

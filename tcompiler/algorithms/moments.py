@@ -6,39 +6,46 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms import summaries
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.moment_programs import MAX_ORDER
-from tcompiler.algorithms.samples import Samples, checked_samples
+from tcompiler.algorithms.samples import Samples
+from tcompiler.algorithms.shared_rows import Rows
+from tcompiler.algorithms.targets import collective
 from tcompiler.errors import InvalidType, InvalidValue
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import DType
 from tcompiler.storage.symmetric import SymmetricTensor, in_type
 
 
+@collective
 def moment(
     X: Any, order: int, center: bool = False, *, target: Target | None = None
 ) -> SymmetricTensor:
     """The mean over the rows of `X` of their outer power, as in `X[n,a] * X[n,b] / size(n)`.
 
     With `center`, each column's mean is taken off first. `order` is from 2 to 6, and `X` is dense
-    or sparse. The work is in float64, and so is the result unless `X` is float32.
+    or sparse. The work is in float64, and so is the result unless `X` is float32. On an MPI
+    target the ranks share the rows, and each gets the whole result.
     """
-    order, samples, target = checked_order(order), _with_rows(X), checked_target(target)
-    if checked_flag(center):
-        found = summaries.summarise(samples, [order], target).central[order]
+    order, center, rows = checked_order(order), checked_flag(center), _with_rows(X, target)
+    Team(target).check_same(order, center)
+    if center:
+        found = summaries.summarise(rows, [order]).central[order]
     else:
-        found = summaries.raw_moment([samples], order, target)
-    return in_type(found, result_type(samples))
+        found = summaries.mean_power([rows], order)
+    return in_type(found, result_type(rows.own))
 
 
+@collective
 def cumulant(X: Any, order: int, *, target: Target | None = None) -> SymmetricTensor:
     """The joint cumulants of the columns of `X`, with no correction for the size of the sample.
 
     Order 2 is the covariance, and order 3 the third central moment. Otherwise as `moment`.
     """
-    order, samples, target = checked_order(order), _with_rows(X), checked_target(target)
-    summary = summaries.summarise(samples, summaries.cumulant_orders(order), target)
-    return in_type(summaries.cumulant_of(summary, order, target), result_type(samples))
+    order, rows = checked_order(order), _with_rows(X, target)
+    Team(target).check_same(order)
+    summary = summaries.summarise(rows, summaries.cumulant_orders(order))
+    return in_type(summaries.cumulant_of(summary, order, rows.cores), result_type(rows.own))
 
 
 def checked_order(order: Any) -> int:
@@ -60,8 +67,8 @@ def result_type(samples: Samples) -> DType:
     return np.dtype(np.float32 if samples.dtype.char == "f" else np.float64)
 
 
-def _with_rows(X: Any) -> Samples:
-    samples = checked_samples(X)
-    if not samples.shape[0]:
-        raise InvalidValue(f"X has no rows: its shape is {samples.shape}")
-    return samples
+def _with_rows(X: Any, target: Target | None) -> Rows:
+    rows = Rows(X, target)
+    if not rows.shape[0]:
+        raise InvalidValue(f"X has no rows: its shape is {rows.shape}")
+    return rows

@@ -5,35 +5,38 @@ from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.algorithms.modes import access, checked_mode, indices_for
+from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
-from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import Target
 
 
+@collective
 def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: Target | None = None) -> Any:
     """`X` unfolded along `mode`, times the Khatri-Rao product of the other modes' factors.
 
     `factors` has a matrix for every mode. That of `mode` is not read, and may be None. It may
     also be a `pyttb.ktensor`, whose weights then scale the result's columns.
     """
-    X, mode = _with_mode(X, mode)
+    X, mode = _with_mode(X, mode, target)
     if hasattr(factors, "factor_matrices") and hasattr(factors, "weights"):
         factors = _weighted_factors(factors, mode)
     matrices = other_factors(factors, len(X.shape), mode)
     return cached_kernel(mttkrp_source(len(X.shape), mode), target)(matrices, X=X)
 
 
+@collective
 def ttv(X: Any, v: Any, mode: int, *, target: Target | None = None) -> Any:
     """`X` times the vector `v` along `mode`, which the result does not have."""
-    X, mode = _with_mode(X, mode)
+    X, mode = _with_mode(X, mode, target)
     source = mode_product_source("X", len(X.shape), (("v", mode, 1),))
     return cached_kernel(source, target)(X=X, v=v)
 
 
+@collective
 def ttm(X: Any, U: Any, mode: int, *, target: Target | None = None) -> Any:
     """`X` times the matrix `U` along `mode`. `U` is (new extent, old extent)."""
-    X, mode = _with_mode(X, mode)
+    X, mode = _with_mode(X, mode, target)
     source = mode_product_source("X", len(X.shape), (("U", mode, 2),))
     return cached_kernel(source, target)(X=X, U=U)
 
@@ -89,6 +92,6 @@ def _weighted_factors(model: Any, mode: int) -> list[Any]:
     return [factor * model.weights if n == int(mode == 0) else factor for n, factor in factors]
 
 
-def _with_mode(X: Any, mode: int) -> tuple[Any, int]:
-    X = admit_tensor("X", X)
+def _with_mode(X: Any, mode: int, target: Target | None) -> tuple[Any, int]:
+    X = admitted("X", X, target)
     return X, checked_mode(mode, len(X.shape), "X")

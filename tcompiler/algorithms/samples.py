@@ -31,26 +31,31 @@ def checked_samples(X: Any) -> Samples:
     # An array that kernels must copy, such as a big-endian one, is copied a batch at a time.
     is_plain = type(X) in (np.ndarray, np.memmap)
     samples = np.asarray(X) if is_plain else admit_tensor("X", X)
-    if isinstance(samples, SymmetricTensor):
-        raise InvalidType("X is a SymmetricTensor; if its rows are samples, call to_dense()")
-    if element_type(samples.dtype, "X").kind == "c":
-        raise InvalidType(
-            "X is complex; give its real and imaginary parts as columns, "
-            "or write the product that you mean, with its conjugates, in the language"
-        )
-    if len(samples.shape) != 2:
-        advice = "; for one variable, pass X[:, None]" * (len(samples.shape) == 1)
-        raise InvalidValue(
-            f"X has shape {samples.shape}, and must be a matrix with a row for each sample{advice}"
-        )
-    if not samples.shape[1]:
-        raise InvalidValue(f"X has no columns: its shape is {samples.shape}")
+    check_matrix(samples, isinstance(samples, SymmetricTensor))
+    assert not isinstance(samples, SymmetricTensor)
     if isinstance(samples, np.ndarray):
         return samples
     format = samples.primary.format
     if format.order[0] == 0 and not (format.block or format.blocks or format.tiling):
         return samples
     return Borrowed(samples.get(coo((0, 1)), usable_cores(), keep=False))
+
+
+def check_matrix(X: Any, is_symmetric: bool) -> None:
+    if is_symmetric:
+        raise InvalidType("X is a SymmetricTensor; if its rows are samples, call to_dense()")
+    if element_type(X.dtype, "X").kind == "c":
+        raise InvalidType(
+            "X is complex; give its real and imaginary parts as columns, "
+            "or write the product that you mean, with its conjugates, in the language"
+        )
+    if len(X.shape) != 2:
+        advice = "; for one variable, pass X[:, None]" * (len(X.shape) == 1)
+        raise InvalidValue(
+            f"X has shape {X.shape}, and must be a matrix with a row for each sample{advice}"
+        )
+    if not X.shape[1]:
+        raise InvalidValue(f"X has no columns: its shape is {X.shape}")
 
 
 def row_runs(rows: int, columns: int) -> Iterator[slice]:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tcompiler.algorithms import moment_programs as programs
-from tcompiler.algorithms.samples import Samples, batches, integer_pivot, less_pivot
+from tcompiler.algorithms.samples import Samples, batches, less_pivot
+from tcompiler.algorithms.shared_rows import Rows
+from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, allocate, require
@@ -63,7 +65,7 @@ class Summary(NamedTuple):
 class Sums:
     """Running sums of the outer powers of rows."""
 
-    def __init__(self, orders: Collection[int], columns: int, target: Target) -> None:
+    def __init__(self, orders: Collection[int], columns: int, target: CPU) -> None:
         sizes = {order: packed_size(order, columns) for order in orders}
         self.size = sum(sizes.values())
         what = f"a moment of order {max(orders)} of {columns:,} columns"
@@ -81,6 +83,11 @@ class Sums:
                     programs.symmetric_result(order, source, {"X": batch}, self._target)
                 )
 
+    def pool(self, X: Rows) -> None:
+        """Take in the sums of the other ranks."""
+        for order, total in self.totals.items():
+            self.totals[order] = X.summed(total)
+
     def means(self, rows: int) -> dict[int, SymmetricTensor]:
         """The moments, in the memory of the sums."""
         return {
@@ -89,53 +96,60 @@ class Sums:
         }
 
 
-def raw_moment(parts: Iterable[Samples], order: int, target: Target) -> SymmetricTensor:
+def raw_moment(parts: Iterable[Any], order: int, target: Target) -> SymmetricTensor:
     """The moment of the rows of one or more matrices together."""
+    return mean_power((Rows(X, target) for X in parts), order)
+
+
+def mean_power(parts: Iterable[Rows], order: int) -> SymmetricTensor:
     sums, rows = None, 0
     for X in parts:
-        sums, rows = sums or Sums([order], X.shape[1], target), rows + X.shape[0]
-        for batch in batches(X, result_size=sums.size):
+        sums, rows = sums or Sums([order], X.shape[1], X.cores), rows + X.shape[0]
+        for batch in batches(X.own, result_size=sums.size):
             sums.add(batch)
     assert sums is not None
+    sums.pool(X)
     return sums.means(rows)[order]
 
 
-def power_sums(X: Samples, orders: Collection[int], target: Target) -> dict[int, Array]:
+def power_sums(X: Rows, orders: Collection[int]) -> dict[int, Array]:
     """The unique entries of the sums of the rows' outer powers, by their order."""
-    sums = Sums(orders, X.shape[1], target)
-    if isinstance(X, np.ndarray):
-        _add_padded(sums, batches(X), np.copyto)
+    sums = Sums(orders, X.shape[1], X.cores)
+    if isinstance(X.own, np.ndarray):
+        _add_padded(sums, batches(X.own), np.copyto)
     else:
-        for batch in batches(X, result_size=sums.size):
+        for batch in batches(X.own, result_size=sums.size):
             sums.add(batch)
+    sums.pool(X)
     return sums.totals
 
 
-def summarise(X: Samples, orders: Collection[int], target: Target) -> Summary:
-    pivot = integer_pivot(X)
+def summarise(X: Rows, orders: Collection[int]) -> Summary:
+    """Ranks find the mean together before any multiplies, so that their sums simply add."""
+    pivot = X.pivot()
 
     def runs(**room: int) -> Iterator[Samples]:
-        return (less_pivot(batch, pivot) for batch in batches(X, **room))
+        return (less_pivot(batch, pivot) for batch in batches(X.own, **room))
 
-    measure = _summarise_dense if isinstance(X, np.ndarray) else _summarise_sparse
-    found = measure(runs, X.shape, orders, target)
+    measure = _summarise_dense if isinstance(X.own, np.ndarray) else _summarise_sparse
+    found = measure(runs, X, orders)
     if pivot is None:
         return found
     mean = Point(pivot, np.zeros_like(pivot)).plus(found.mean.high).plus(found.mean.low)
     return found._replace(mean=mean)
 
 
-def _summarise_dense(
-    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: Target
-) -> Summary:
-    rows, columns = shape
+def _summarise_dense(runs: _Runs, X: Rows, orders: Collection[int]) -> Summary:
+    (rows, columns), target = X.shape, X.cores
     sums, zero = Sums(orders, columns, target), np.zeros(columns)
-    first, total = next(runs()), cached_kernel(_SUM, target)
-    rough = np.nan_to_num(total(X=first, origin=zero) / first.shape[0], posinf=0, neginf=0)
+    first, total = next(runs(), None), cached_kernel(_SUM, target)
+    rough = X.first(None if first is None else total(X=first, origin=zero) / first.shape[0])
+    rough = np.nan_to_num(rough, posinf=0, neginf=0)
     with np.errstate(all="ignore"):
-        rest = sum((total(X=batch, origin=rough) for batch in runs()), zero) / rows
+        rest = X.summed(sum((total(X=batch, origin=rough) for batch in runs()), zero)) / rows
     mean, centre = Point(rough, zero).plus(rest), cached_kernel(_CENTRED, target)
     _add_padded(sums, runs(), lambda out, X: centre(X=X, high=mean.high, low=mean.low, out=out))
+    sums.pool(X)
     return Summary(rows, mean, sums.means(rows))
 
 
@@ -158,22 +172,21 @@ def _padded(rows: int, size: int) -> int:
     return -(-rows // step) * step
 
 
-def _summarise_sparse(
-    runs: _Runs, shape: tuple[int, ...], orders: Collection[int], target: Target
-) -> Summary:
+def _summarise_sparse(runs: _Runs, X: Rows, orders: Collection[int]) -> Summary:
     """Only the columns that are over half full are centred, which at most doubles their entries.
 
     The mean of any other is within its standard deviation of zero, so little cancels when the
     moments are moved to the mean afterwards.
     """
-    rows, columns = shape
+    (rows, columns), target = X.shape, X.cores
     sums, zero = Sums(range(2, max(orders) + 1), columns, target), np.zeros(columns)
     total, nonzeros = cached_kernel(_SPARSE_SUM, target), cached_kernel(_NONZEROS, target)
-    full = np.flatnonzero(sum((nonzeros(X=batch) for batch in runs()), zero) > rows / 2)
+    full = np.flatnonzero(X.summed(sum((nonzeros(X=batch) for batch in runs()), zero)) > rows / 2)
     origin, rest = zero.copy(), zero.copy()
     with np.errstate(all="ignore"):
         if len(full):
-            origin[full] = sum((total(X=batch, one=_ONE) for batch in runs()), zero)[full] / rows
+            own = sum((total(X=batch, one=_ONE) for batch in runs()), zero)
+            origin[full] = X.summed(own)[full] / rows
             origin[~np.isfinite(origin)] = 0
         shift = sparse([full], origin[full], [columns])
         for batch in runs(filled=len(full), result_size=sums.size):
@@ -181,13 +194,14 @@ def _summarise_sparse(
                 batch = cached_kernel(_SPARSE_CENTRED, target)(X=batch, origin=shift)
             rest += total(X=batch, one=_ONE)
             sums.add(batch)
-    moments, rest = sums.means(rows), rest / rows
+    sums.pool(X)
+    moments, rest = sums.means(rows), X.summed(rest) / rows
     central = {order: shifted(moments, order, -rest, target, mean=-1) for order in orders}
     return Summary(rows, Point(origin, zero).plus(rest), central)
 
 
 def shifted(
-    moments: Mapping[int, SymmetricTensor], order: int, step: Array, target: Target, mean: int = 0
+    moments: Mapping[int, SymmetricTensor], order: int, step: Array, target: CPU, mean: int = 0
 ) -> SymmetricTensor:
     """A moment of rows to which `step` is added. Before, their mean is `mean * step`."""
     operands = {f"M{lower}": moments[lower] for lower in range(2, order + 1)}
@@ -196,7 +210,7 @@ def shifted(
     return programs.symmetric_result(order, source, operands | scalars, target)
 
 
-def merged(first: Summary, second: Summary, target: Target) -> Summary:
+def merged(first: Summary, second: Summary, target: CPU) -> Summary:
     """Each part's moments are moved to the common mean, where they can be averaged."""
     rows = first.rows + second.rows
     with np.errstate(all="ignore"):
@@ -219,7 +233,7 @@ def cumulant_orders(order: int) -> list[int]:
     return [*range(2, order - 1), order]
 
 
-def cumulant_of(summary: Summary, order: int, target: Target) -> SymmetricTensor:
+def cumulant_of(summary: Summary, order: int, target: CPU) -> SymmetricTensor:
     operands = {f"M{lower}": summary.central[lower] for lower in cumulant_orders(order)}
     if len(operands) == 1:
         return summary.central[order]

@@ -13,6 +13,7 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.gradients import has_complex
 from tcompiler.kernel.kernel import Kernel, cached_kernel
 from tcompiler.kernel.operands import by_name, collect, describe
+from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.results import Results, returned
 from tcompiler.planner.program import Request
 from tcompiler.storage.tensor import SparseTensor
@@ -165,6 +166,11 @@ def torch_function(kernel: Kernel | str, /) -> Callable[..., Any]:
     if not isinstance(kernel, Kernel):
         raise InvalidType(
             f"torch_function takes a Kernel or a program, not {type(kernel).__name__}"
+        )
+    if isinstance(kernel._target, MPI):
+        raise InvalidValue(
+            "torch_function does not run on an MPI target: PyTorch's tensors are whole in one "
+            "process; compile for the CPU, or use tcompiler.grad on the target"
         )
     request = kernel._request
     if symmetric := request.symmetric.intersection(request.results):

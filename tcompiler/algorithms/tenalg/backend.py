@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tcompiler.algorithms.models.libraries import imported
+from tcompiler.algorithms.targets import refuse_ranks
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
 from tcompiler.algorithms.tenalg.runner import lent_runner
@@ -36,7 +37,8 @@ def use_in_tensorly(*, target: Target | None = None) -> None:
 
     `tensorly.tenalg.set_backend("core")` switches back.
     """
-    checked_target(target)
+    why = "TensorLy's algorithms need whole arrays; tcompiler's own cp and tucker run on ranks"
+    refuse_ranks("use_in_tensorly", checked_target(target), why)
     tenalg = imported("tensorly.tenalg", "use_in_tensorly")
     backend = _backend_class()
     for name, operation in _OPERATIONS.items():

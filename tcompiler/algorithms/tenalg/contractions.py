@@ -9,6 +9,7 @@ import numpy as np
 from tcompiler.algorithms.axes import paired_modes
 from tcompiler.algorithms.modes import access, checked_integer, checked_mode, indices_for
 from tcompiler.algorithms.operations import mode_product_source, mttkrp_source, other_factors
+from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tenalg.products import common_extent, outer_terms, scales
 from tcompiler.algorithms.tenalg.runner import (
     Runner,
@@ -28,6 +29,7 @@ _RANK_STEP = 4
 _VECTOR_CALLS = 10_000
 
 
+@collective
 def mode_dot(
     tensor: Any,
     matrix_or_vector: Any,
@@ -46,6 +48,7 @@ def mode_dot(
     return _mode_products(runner, tensor, [(mode, "matrix_or_vector", factor)], adjoint)
 
 
+@collective
 def multi_mode_dot(
     tensor: Any,
     matrix_or_vec_list: Iterable[Any],
@@ -109,6 +112,7 @@ def _mode_products(
     return X
 
 
+@collective
 def inner(
     tensor1: Any, tensor2: Any, n_modes: int | None = None, *, target: Target | None = None
 ) -> Any:

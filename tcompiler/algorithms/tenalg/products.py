@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.algorithms.modes import access, indices_for
+from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tenalg.runner import (
     Runner,
     is_sparse,
     listed,
     merged_shape,
+    reshaper_for,
     runner_for,
     skipping,
 )
@@ -28,7 +30,7 @@ def kronecker(
 
     As in `numpy.kron`, the members may have any number of modes.
     """
-    runner = runner_for(target)
+    runner = reshaper_for("kronecker", target)
     factors = [*_factors(runner, matrices, "matrices", skip_matrix).values()]
     ndim = max(len(factor.shape) for factor in factors)
     merged_shape([f.shape[n] for f in factors if len(f.shape) >= -n] for n in range(-ndim, 0))
@@ -60,7 +62,7 @@ def khatri_rao(
 
     `weights` scales the result's columns, and `mask` its rows. A vector counts as one column.
     """
-    runner = runner_for(target)
+    runner = reshaper_for("khatri_rao", target)
     named = _factors(runner, matrices, "matrices", skip_matrix)
     for name, factor in named.items():
         if len(factor.shape) not in (1, 2):
@@ -86,6 +88,7 @@ def khatri_rao(
     return runner.unchanged(result)
 
 
+@collective
 def hadamard(
     matrices: Iterable[Any], skip_matrix: int | None = None, *, target: Target | None = None
 ) -> Any:
@@ -101,6 +104,7 @@ def hadamard(
     return runner.multiply(source, factors)
 
 
+@collective
 def outer(tensors: Iterable[Any], *, target: Target | None = None) -> Any:
     """The outer product of a list of tensors, which has the modes of each in turn."""
     runner = runner_for(target)

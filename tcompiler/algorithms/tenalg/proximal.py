@@ -4,20 +4,21 @@ from typing import Any
 
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
+from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import cached_kernel
-from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import Target
 
 
+@collective
 def soft_thresholding(tensor: Any, threshold: Any, *, target: Target | None = None) -> Any:
     """`sign(tensor) * max(abs(tensor) - threshold, 0)`. A sparse tensor keeps its pattern.
 
     `threshold` is a number, or an array that broadcasts to the tensor's shape.
     """
-    X, t = admit_tensor("tensor", tensor), _threshold(threshold, target)
+    X, t = admitted("tensor", tensor, target), _threshold(threshold, target)
     indices = indices_for(len(X.shape))
     x = access("tensor", indices)
     if X.dtype.kind not in "fc":
@@ -27,28 +28,30 @@ def soft_thresholding(tensor: Any, threshold: Any, *, target: Target | None = No
     return cached_kernel(source, target)(tensor=X, t=t)
 
 
+@collective
 def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = None) -> Any:
     """The dense matrix whose singular values are those of `matrix`, soft-thresholded.
 
     `threshold` is a number, or one for each singular value, from the largest down.
     """
-    M, mode = _matrix(matrix)
+    M, mode = _matrix(matrix, target)
     t, count = _threshold(threshold, target), M.shape[mode]
     if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
         raise InvalidValue(f"threshold has shape {t.shape}, and there are {count} singular values")
     return Unfolded(Runner(target), M, (mode,), "matrix").thresholded(t)
 
 
+@collective
 def procrustes(matrix: Any, *, target: Target | None = None) -> Any:
     """The nearest matrix with orthonormal columns, or rows if it is wide: `U @ Vh` of the SVD."""
-    M, mode = _matrix(matrix)
+    M, mode = _matrix(matrix, target)
     rows = Unfolded(Runner(target), M, (mode,), "matrix")
     return rows.finished(rows.polar_factor())
 
 
-def _matrix(matrix: Any) -> tuple[Any, int]:
+def _matrix(matrix: Any, target: Target | None) -> tuple[Any, int]:
     """The operand, and its shorter mode."""
-    M = admit_tensor("matrix", matrix)
+    M = admitted("matrix", matrix, target)
     if len(M.shape) != 2:
         raise InvalidValue(f"matrix must have two modes, and it has shape {M.shape}")
     return M, int(M.shape[1] < M.shape[0])
@@ -56,7 +59,7 @@ def _matrix(matrix: Any) -> tuple[Any, int]:
 
 def _threshold(threshold: Any, target: Target | None) -> Any:
     """A tensor, or a Python number, which does not widen single precision."""
-    t: Any = admit_tensor("threshold", threshold)
+    t: Any = admitted("threshold", threshold, target)
     if t.dtype.kind == "c":
         raise InvalidType(f"threshold must be real, not {t.dtype}")
     if not t.shape:

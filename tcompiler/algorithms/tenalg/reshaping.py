@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.modes import checked_mode
-from tcompiler.algorithms.tenalg.runner import Runner, entries, is_sparse
+from tcompiler.algorithms.tenalg.runner import entries, is_sparse, reshaper_for
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
 from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type
@@ -16,7 +16,7 @@ from tcompiler.storage.tensor import from_entries
 
 def unfold(tensor: Any, mode: int, *, target: Target | None = None) -> Any:
     """The matrix whose rows are the slices along `mode`. An array gives a view where it can."""
-    runner = Runner(target)
+    runner = reshaper_for("unfold", target)
     X = runner.admit("tensor", tensor)
     mode = checked_mode(mode, len(X.shape), "tensor")
     return runner.merged(X, [[mode], [n for n in range(len(X.shape)) if n != mode]])
@@ -26,7 +26,8 @@ def fold(
     unfolded_tensor: Any, mode: int, shape: Iterable[int], *, target: Target | None = None
 ) -> Any:
     """The tensor of `shape` that has this unfolding along `mode`. An array gives a view."""
-    M, extents = Runner(target).admit("unfolded_tensor", unfolded_tensor), checked_shape(shape)
+    M = reshaper_for("fold", target).admit("unfolded_tensor", unfolded_tensor)
+    extents = checked_shape(shape)
     if len(extents) > MAX_MODES:
         raise InvalidValue(f"a tensor has at most {MAX_MODES} modes, not {len(extents)}")
     mode = checked_mode(mode, len(extents), "shape")
@@ -50,6 +51,6 @@ def fold(
 
 def vectorize(tensor: Any, *, target: Target | None = None) -> Any:
     """The vector of all entries, in row-major order. An array gives a view where it can."""
-    runner = Runner(target)
+    runner = reshaper_for("vectorize", target)
     X = runner.admit("tensor", tensor)
     return runner.merged(X, [range(len(X.shape))])

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting import blocks
 from tcompiler.algorithms.modes import access, checked_integer, indices_for
+from tcompiler.algorithms.targets import admitted, refuse_ranks
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
-from tcompiler.kernel.operands import admit_each, admit_tensor
+from tcompiler.kernel.operands import admit_each
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.copies import Copies
@@ -34,7 +37,7 @@ class Runner:
         self.target, self._calls = None if target is None else checked_target(target), calls
 
     def admit(self, name: str, value: Any) -> Any:
-        return admit_tensor(name, value)
+        return admitted(name, value, self.target)
 
     def admit_all(self, named: dict[str, Any]) -> dict[str, Any]:
         """One object under several names stays one, so that the planner sees the symmetry."""
@@ -62,7 +65,7 @@ class Runner:
         """An operand as a result."""
         if isinstance(tensor, SymmetricTensor):
             return tensor.to_dense()
-        return asarray(tensor)
+        return tensor if isinstance(tensor, DistributedTensor) else asarray(tensor)
 
     def merged(self, tensor: Any, groups: Sequence[Sequence[int]]) -> Any:
         """The tensor with one mode for each group of its modes, whose last varies fastest."""
@@ -90,8 +93,19 @@ def runner_for(target: Target | None) -> Runner:
     return lent_runner.get() or Runner(target)
 
 
+def reshaper_for(name: str, target: Target | None) -> Runner:
+    """The runner of an operation that merges or splits modes."""
+    refuse_ranks(
+        name,
+        target,
+        "the modes of a distributed tensor cannot be merged or split; "
+        "keep them apart, with einsum or a program, or gather() the operands and leave out target",
+    )
+    return runner_for(target)
+
+
 def is_sparse(tensor: Any) -> bool:
-    return isinstance(tensor, Copies | SparseTensor)
+    return isinstance(tensor, Copies) or blocks.is_sparse(tensor)
 
 
 def is_complex(tensor: Any) -> bool:

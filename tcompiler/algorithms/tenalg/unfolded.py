@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tcompiler.algorithms.einsum import einsum
+from tcompiler.algorithms.fitting.blocks import Blocks, own_block
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.runner import Runner
@@ -83,7 +85,9 @@ class Unfolded:
         Q = self.mixed(np.eye(len(s)), np.divide(1, s, out=np.zeros_like(s), where=known), U)
         if not known.all():
             # Any directions will do for the rest.
-            noise = np.random.default_rng(0).standard_normal(Q.shape)
+            block, corner = own_block(Q)
+            drawn = np.random.default_rng(corner).standard_normal(block.shape)
+            noise = Blocks(Q, self._runner.target).whole(drawn)
             source = f"{self._at('Y')} = {self._at('Q')} + free[{self._a}] * {self._at('noise')}"
             Q = self._run(source, Q=Q, free=1.0 * ~known.reshape(self._row_shape), noise=noise)
         # Gram-Schmidt, twice. Going from the largest value down, it moves only what is uncertain.
@@ -137,7 +141,7 @@ class Unfolded:
         )
 
     def _small(self, work: Callable[[], T]) -> T:
-        if len(self._gram) < _WORTH_THREADS:
-            return blas.serially(work)
+        """Ranks all take one answer, as their LAPACKs need not choose the same vectors."""
         with no_fork():
-            return work()
+            found = blas.serially(work) if len(self._gram) < _WORTH_THREADS else work()
+        return Team(self._runner.target).agreed(found)

@@ -16,8 +16,10 @@ from tcompiler.algorithms.fitting.arguments import (
     checked_seed,
 )
 from tcompiler.algorithms.fitting.data import Data, checked_data
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.modes import checked_mode
+from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tucker.hooi import HOOI
 from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
@@ -32,6 +34,7 @@ _LARGEST_WHOLE_CORE = 1 << 30
 _CORE_COPIES, _FACTOR_COPIES = 3, 4
 
 
+@collective
 def tucker(
     X: Any,
     ranks: int | Iterable[int],
@@ -53,7 +56,7 @@ def tucker(
     factors; "svd" with `max_iters=0` gives the higher-order SVD. The run ends when the fit changes
     by less than `tol`.
     """
-    run = Programs(checked_target(target))
+    run, team = Programs(checked_target(target)), Team(target)
     limit, tol = checked_count(max_iters, "max_iters", 0), checked_number(tol, "tol")
     seed, nonnegative = checked_seed(seed), checked_flag(nonnegative, "nonnegative")
     dtype = np.dtype(np.float64) if nonnegative else None
@@ -61,9 +64,9 @@ def tucker(
     by_mode = _checked_ranks(ranks, _checked_modes(modes, len(data.shape)), data)
     if isinstance(init, str):
         init = checked_choice(init, "init", ("svd", "random"))
-        start = _random(data, by_mode, seed, nonnegative) if init == "random" else {}
+        start = _random(data, by_mode, team.seed(seed), nonnegative) if init == "random" else {}
     else:
-        start = _given(init, data, by_mode, nonnegative)
+        start = team.agreed(_given(init, data, by_mode, nonnegative))
     options = {
         "ranks": [*by_mode.values()],
         "modes": [*by_mode],
@@ -119,9 +122,7 @@ def _checked_ranks(ranks: Any, modes: list[int], data: Data) -> dict[int, int]:
     return by_mode
 
 
-def _random(
-    data: Data, ranks: Mapping[int, int], seed: int | None, nonnegative: bool
-) -> dict[int, Array]:
+def _random(data: Data, ranks: Mapping[int, int], seed: int, nonnegative: bool) -> dict[int, Array]:
     generator = np.random.default_rng(seed)
 
     def draw(shape: tuple[int, int], dtype: Any) -> Any:

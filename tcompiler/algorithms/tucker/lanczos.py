@@ -67,7 +67,7 @@ class _Lanczos:
                 image = plus_mixed(run, image, block, -along.T)
             for block in self.locked:
                 image = plus_mixed(run, image, block, -inner(run, block, image))
-            values, vectors = np.linalg.eigh(projected)
+            values, vectors = run.agreed(np.linalg.eigh(projected))
             values, vectors = values[::-1], vectors[:, ::-1]
             gram = inner(run, image, image)
             if step == _MOST_STEPS or self.converged(values, vectors[-width:], gram):
@@ -89,7 +89,7 @@ class _Lanczos:
 
     def whitened(self, block: Any, gram: Array) -> Any:
         """The same span, with columns that are nearly orthonormal if they are independent."""
-        values, vectors = np.linalg.eigh(gram)
+        values, vectors = self.run.agreed(np.linalg.eigh(gram))
         least = values[-1] * np.finfo(block.dtype).eps
         return mixed(self.run, block, (vectors / np.sqrt(np.maximum(values, least)))[:, ::-1])
 

@@ -101,7 +101,7 @@ class NonNegative(Sweeps):
         ), lengths
 
     def model(self) -> TuckerModel:
-        factors = [self.factors[mode] for mode in self.ranks]
+        factors = [local(self.factors[mode]) for mode in self.ranks]
         return TuckerModel(
             local(self.core) * self.data.scale, factors, tuple(self.ranks), fit=self.fit
         )
@@ -121,7 +121,7 @@ class _CoreProblem:
     def improved(self, core: Any, steps: int) -> tuple[Any, float]:
         """A core that is no worse, and how much it explains."""
         run, T = self.run, self.T
-        spectra = {mode: np.linalg.eigh(gram) for mode, gram in self.grams.items()}
+        spectra = run.agreed({mode: np.linalg.eigh(gram) for mode, gram in self.grams.items()})
         values = {f"l{n}": np.maximum(pair[0], _LEAST_EIGENVALUE) for n, pair in spectra.items()}
         largest = math.prod(float(each[-1]) for each in values.values())
         rho = math.sqrt(largest * math.prod(float(each[0]) for each in values.values()))

@@ -15,8 +15,10 @@ from tcompiler.algorithms.fitting.arguments import (
 )
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
+from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.errors import InvalidValue
@@ -31,6 +33,7 @@ _ROUNDINGS = 32
 _MOST_STARTS = 4096
 
 
+@collective
 def power_method(
     X: Any,
     rank: int = 1,
@@ -85,8 +88,9 @@ def power_method(
         "tol": tol,
         "seed": seed,
     }
+    drawn = options | {"seed": Team(target).seed(seed)}
     return loop.run(
-        lambda: _Deflation(run, tensor, data, norm, options),
+        lambda: _Deflation(run, tensor, data, norm, drawn),
         data,
         name="power_method",
         options=options,

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.tucker.programs import (
     Modes,
     Programs,
@@ -14,8 +15,8 @@ from tcompiler.algorithms.tucker.programs import (
     times_factors,
 )
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.spec import Spec
-from tcompiler.storage.tensor import SparseTensor
 
 # The groups of modes that are contracted, one after another, to give one mode's product.
 Path: TypeAlias = tuple[Modes, ...]
@@ -42,7 +43,7 @@ class Products:
         self.modes = tuple(ranks)
         self.schedule = (
             ()
-            if isinstance(tensor, SparseTensor)
+            if is_sparse(tensor)
             else _schedule(run, tensor.shape, tensor.dtype, (*ranks.items(),))
         )
         self._held: list[tuple[Modes, Any]] = []
@@ -111,7 +112,8 @@ def _schedule(
     trees = [tuple(_tree(modes, cut)) for cut in range(1, len(modes))]
     trees = sorted(trees, key=lambda tree: _price(tree, counted))[:_MOST_CUTS]
     work = math.prod(shape) * min(ranks.values())
-    price: Price = counted if work < _WORTH_PRICING else priced
+    # Ranks must all choose alike, whatever their machines.
+    price: Price = counted if work < _WORTH_PRICING or isinstance(run.target, MPI) else priced
     best = min(*trees, apart, key=lambda schedule: _price(schedule, price))
     rolling = tuple(_rolling(modes))
     rolls = work > _WORTH_ROLLING and _price(rolling, price) < _MARGIN * _price(best, price)

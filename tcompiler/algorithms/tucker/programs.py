@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
-from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.ranks import MPI, Target
 
 # Widens a product to double precision.
 ONE = np.ones(())
 
+T = TypeVar("T")
 Modes: TypeAlias = tuple[int, ...]
 
 
@@ -30,6 +32,10 @@ class Programs:
     def once(self) -> "Programs":
         """For work that a run does once, and not in each iteration."""
         return Programs(self.target, USUAL_CALLS // 50)
+
+    def agreed(self, value: T) -> T:
+        """The first rank's. LAPACK need not choose the same eigenvectors on every machine."""
+        return Team(self.target).agreed(value) if isinstance(self.target, MPI) else value
 
     def kernel(self, source: str) -> Kernel:
         self._kernels[source] = kernel = driver_kernel(source, self.target, "Y", calls=self.calls)

@@ -16,7 +16,8 @@ from tcompiler.algorithms.fitting import loop
 from tcompiler.algorithms.fitting.arguments import checked_count, checked_number
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.team import Team
+from tcompiler.algorithms.targets import collective, refuse_ranks
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.algorithms.tucker.programs import ONE, Programs
@@ -39,24 +40,27 @@ _ROUNDINGS, _TINY = 32, 1e-300
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RobustParts:
-    """The result of `robust_pca`, which unpacks as `low_rank, outliers`."""
+    """The result of `robust_pca`, which unpacks as `low_rank, outliers`.
 
-    low_rank: Array
-    outliers: Array
+    Both are arrays, or on an MPI target, distributed tensors.
+    """
+
+    low_rank: Any
+    outliers: Any
     history: list[Record] = field(default_factory=list)
     stopped: str | None = None
     labels: dict[str, Array] | None = None
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[Any]:
         return iter((self.low_rank, self.outliers))
 
     def __repr__(self) -> str:
-        count = np.count_nonzero(self.outliers)
-        return (
-            f"RobustParts(shape={self.outliers.shape}, outliers={count}, stopped={self.stopped!r})"
-        )
+        S = self.outliers
+        count = f", outliers={np.count_nonzero(S)}" if isinstance(S, np.ndarray) else ""
+        return f"RobustParts(shape={S.shape}{count}, stopped={self.stopped!r})"
 
 
+@collective
 def robust_pca(
     X: Any,
     *,
@@ -75,13 +79,17 @@ def robust_pca(
     """
     run, limit = Programs(checked_target(target)), checked_count(max_iters, "max_iters", 0)
     penalty, tol = checked_number(penalty, "penalty", positive=True), checked_number(tol, "tol")
+    if checkpoint is not None:
+        why = "its state is several times the tensor, which one rank would have to hold"
+        refuse_ranks("robust_pca with a checkpoint", target, why)
     data = checked_data(X, mask, target=target, rescale=True)
     if data.is_sparse:
         raise InvalidType(
             "robust_pca gives two dense tensors, and takes a dense X and mask; call to_dense()"
         )
     copies = 3 * len(data.shape) + 8
-    require(copies * math.prod(data.shape) * data.dtype.itemsize, f"robust PCA of {data.shape}")
+    cells = math.prod(data.shape) // Team(target).size
+    require(copies * cells * data.dtype.itemsize, f"robust PCA of {data.shape}")
     # The loop takes any dataclass that has a place for the history.
     start: Any = functools.partial(_Splitting, run, data, penalty, tol)
     parts: Any = loop.run(
@@ -204,4 +212,6 @@ class _Splitting:
         L, S = self.now["L"], self.now["S"]
         if self.data.mask is not None:
             S = self.run.cellwise("where(M[], S[], 0)", S=S, M=self.data.mask)
-        return RobustParts(local(L) * self.data.scale, local(S) * self.data.scale)
+        return RobustParts(
+            *(self.run.cellwise("X[] * by", X=X, by=self.data.scale) for X in (L, S))
+        )

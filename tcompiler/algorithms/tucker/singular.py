@@ -71,18 +71,18 @@ def _eigenpairs(matrix: Unfolding, count: int) -> tuple[Array, Array]:
     Squaring loses the values that are small beside the largest. If those are wanted, the Gram
     matrix is taken again in the space that is left, where they are the large ones.
     """
-    epsilon, done = _EPSILONS[matrix.dtype.char], 0
-    values, vectors = largest_eigenpairs(gram := matrix.gram(), count)
+    epsilon, done, agreed = _EPSILONS[matrix.dtype.char], 0, matrix.run.agreed
+    values, vectors = agreed(largest_eigenpairs(gram := matrix.gram(), count))
     if values[count - 1] > epsilon**0.5 * values[0]:
         return values[:count], vectors[:, :count]
     if len(values) < len(gram):
-        values, vectors = largest_eigenpairs(gram, len(gram))
+        values, vectors = agreed(largest_eigenpairs(gram, len(gram)))
     while values[done] > epsilon**2 * values[0]:
         resolved = epsilon**0.5 * values[done]
         done += int(np.count_nonzero(values[done:] > resolved))
         if done >= count:
             break
         rest = matrix.gram_in(vectors)[done:, done:]
-        values[done:], turn = largest_eigenpairs(rest, len(rest))
+        values[done:], turn = agreed(largest_eigenpairs(rest, len(rest)))
         vectors[:, done:] = vectors[:, done:] @ turn
     return values[:count], vectors[:, :count]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.tucker.programs import Modes, Programs, named, subscripts, times_factors
 from tcompiler.native.memory import Array, DType
-from tcompiler.storage.tensor import SparseTensor
 
 
 class Unfolding:
@@ -32,7 +32,7 @@ class Unfolding:
         self.run, self.tensor, self.rows, self.home = run, tensor, rows, home
         self.factors = factors or {}
         self.dtype: DType = tensor.dtype
-        self.is_dense = not (factors or isinstance(tensor, SparseTensor))
+        self.is_dense = not (factors or is_sparse(tensor))
         self.row_shape, self.height, self._columns = _sides(tensor.shape, rows)
 
     def transposed(self) -> "Unfolding":

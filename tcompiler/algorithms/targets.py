@@ -1,0 +1,46 @@
+"""How a ready-made operation meets the MPI target: all ranks run it together, or it is refused."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from tcompiler.backends.cpu.target import CPU
+from tcompiler.backends.mpi.tensor import DistributedTensor
+from tcompiler.errors import InvalidValue
+from tcompiler.kernel.kernel import checked_target
+from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.ranks import MPI, Target, running
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def collective(function: Callable[P, T]) -> Callable[P, T]:
+    """On an MPI `target=`, what the function raises on one rank is raised on all."""
+
+    @functools.wraps(function)
+    def together(*arguments: P.args, **options: P.kwargs) -> T:
+        if not isinstance(target := options.get("target"), MPI):
+            return function(*arguments, **options)
+        with running(target).together(function.__name__):
+            return function(*arguments, **options)
+
+    return together
+
+
+def refuse_ranks(name: str, target: Target | None, why: str) -> None:
+    if isinstance(target, MPI):
+        raise InvalidValue(f"{name} does not run on an MPI target: {why}")
+
+
+def admitted(name: str, value: Any, target: Target | None) -> Any:
+    """As `admit_tensor`, but on an MPI target a distributed tensor passes too."""
+    if isinstance(value, DistributedTensor) and isinstance(target, MPI):
+        return value
+    return admit_tensor(name, value)
+
+
+def own_cores(target: Target | None) -> CPU:
+    """The target for work that each process does by itself."""
+    target = checked_target(target)
+    return CPU(target.threads) if isinstance(target, MPI) else target
