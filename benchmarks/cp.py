@@ -18,23 +18,28 @@ import tcompiler as tc
 _WINDOW = 6
 _DENSE_SHAPES = ((200, 200, 200), (60, 60, 60, 60), (1000, 300, 30), (24, 24, 24, 24, 24))
 _SAME_FIT = 1e-6
+# Tensors of more entries get fewer iterations.
+_LARGE = 2_000_000
 
 
 class Ours(NamedTuple):
     iteration: float
     # All of the first call that its iterations would not take again.
     set_up: float
-    fit: float
+    fits: list[float]
 
 
 def _ours(X: Any, rank: int, threads: int, rounds: int) -> Ours:
     start, began = workloads.factors(X.shape, rank), time.perf_counter()
-    model = tc.cp(X, rank, init=start, max_iters=_WINDOW + rounds, tol=0, target=tc.CPU(threads))
+    count = _WINDOW + rounds * (
+        2 if (X.size if isinstance(X, np.ndarray) else X.nnz) > _LARGE else 6
+    )
+    model = tc.cp(X, rank, init=start, max_iters=count, tol=0, target=tc.CPU(threads))
     whole = time.perf_counter() - began
     seconds = [record["seconds"] for record in model.history]
     iteration = np.convolve(seconds, np.ones(_WINDOW) / _WINDOW, "valid").min()
-    fit = model.history[genten.ITERATIONS - 1]["fit"]
-    return Ours(iteration, whole - iteration * len(seconds), fit)
+    fits = [record["fit"] for record in model.history]
+    return Ours(iteration, whole - iteration * len(seconds), fits)
 
 
 def run(setup: Setup, report: Report) -> None:
@@ -44,10 +49,12 @@ def run(setup: Setup, report: Report) -> None:
         X = workloads.load(setup.data, name)
         theirs = genten.measure(X, setup) if report.installed("pygenten") else {}
         for rank, threads in itertools.product(setup.ranks, setup.threads):
-            ours = _ours(workloads.load(setup.data, name), rank, threads, 4 * setup.rounds)
+            ours = _ours(workloads.load(setup.data, name), rank, threads, setup.rounds)
             peer = ratio = None
             if timed := theirs.get((rank, threads)):
-                np.testing.assert_allclose(ours.fit, timed.fit, atol=_SAME_FIT)
+                np.testing.assert_allclose(
+                    ours.fits[genten.ITERATIONS - 1], timed.fit, atol=_SAME_FIT
+                )
                 peer = timed.iteration
                 ratios[threads].append(ratio := peer / ours.iteration)
             figures = ms(ours.iteration), ms(ours.set_up), ms(peer), times(ratio)
@@ -77,7 +84,7 @@ def _dense_tensors(setup: Setup, report: Report) -> Iterator[tuple[str, np.ndarr
 
 
 def _an_iteration(owner: Any, name: str, order: int, fit: Callable[[], Any]) -> tuple[float, Any]:
-    """The least time from one iteration's first call of a peer's MTTKRP to the next one's."""
+    """The least time from one iteration's first call of a peer's MTTKRP to the next, or the end."""
     clock, mttkrp = [], getattr(owner, name)
 
     def stamped(*arguments: Any) -> Any:
@@ -86,12 +93,14 @@ def _an_iteration(owner: Any, name: str, order: int, fit: Callable[[], Any]) -> 
 
     with mock.patch.object(owner, name, stamped):
         model = fit()
-    return np.diff(clock[::order]).min(), model
+    return np.diff([*clock[::order], time.perf_counter()]).min(), model
 
 
-def _dense_peers(X: np.ndarray, rank: int, report: Report) -> dict[str, tuple[float, float]]:
-    """Each one's seconds for an iteration, and its fit."""
-    found, count = {}, genten.ITERATIONS
+def _dense_peers(
+    X: np.ndarray, rank: int, count: int, report: Report
+) -> dict[str, tuple[float, float]]:
+    """Each one's seconds for an iteration, and its fit after `count`."""
+    found = {}
     if pyttb := report.peer("pyttb"):
         tensor, start = pyttb.tensor(X), pyttb.ktensor(workloads.factors(X.shape, rank))
         options = {"init": start, "maxiters": count, "stoptol": 0, "printitn": 0}
@@ -116,13 +125,16 @@ def run_dense(setup: Setup, report: Report) -> None:
     for name, X in _dense_tensors(setup, report):
         by_genten = genten.measure(X, setup) if report.installed("pygenten") else {}
         for rank, threads in itertools.product(setup.ranks, setup.threads):
-            ours = _ours(X, rank, threads, 4 * setup.rounds)
+            ours = _ours(X, rank, threads, setup.rounds)
+            count = 2 if X.size > _LARGE else _WINDOW
             with threadpoolctl.threadpool_limits(threads):
-                peers = _dense_peers(X, rank, report)
+                peers = _dense_peers(X, rank, count, report)
+            for _, fit in peers.values():
+                np.testing.assert_allclose(ours.fits[count - 1], fit, atol=_SAME_FIT)
             if timed := by_genten.get((rank, threads)):
                 peers["pygenten"] = timed.iteration, timed.fit
-            for _, fit in peers.values():
-                np.testing.assert_allclose(ours.fit, fit, atol=_SAME_FIT)
+                fit = ours.fits[genten.ITERATIONS - 1]
+                np.testing.assert_allclose(fit, timed.fit, atol=_SAME_FIT)
             seconds = {peer: taken for peer, (taken, _) in peers.items()}
             ratio = min(seconds.values()) / ours.iteration if seconds else None
             ratios += [ratio] if ratio else []

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import tcompiler as tc
 from tcompiler.algorithms.cp import partials, schedule
+from tcompiler.algorithms.cp.occupied import occupied
+from tcompiler.algorithms.fitting.data import checked_data
 
 SHAPE, RANK = (12, 11, 10), 3
 CLOSELY = {"tol": 1e-13, "max_iters": 400, "seed": 1}
@@ -289,6 +291,18 @@ def test_slices_with_no_or_too_few_observations():
     np.testing.assert_allclose(model.to_dense()[2:], X[2:], atol=1e-9)
     assert not model.factors[0][0].any()
     assert np.abs(model.to_dense()[1]).max() < 10 * np.abs(X).max()
+
+
+def test_empty_slices_are_left_out_and_change_nothing(tmp_path):
+    X, start = noisy(), factors_of()
+    X[[0, 1, 5, 6, 7, 8, 11]] = X[:, 3:] = X[:, :, 4:6] = 0
+    assert occupied(checked_data(coo(X)), start).data.shape == (8, 6, 10)
+    for count in (0, 1, 4):
+        options = {"init": start, "max_iters": count, "tol": 0}
+        model = tc.cp(coo(X), RANK, checkpoint=tmp_path / "c", **options)
+        np.testing.assert_allclose(fits(model), plain_als(X, start, count), atol=1e-12)
+        assert model.fit == pytest.approx(true_fit(model, X), abs=1e-12)
+        assert model.factors[0][0].any() == (not count)
 
 
 def test_a_sparse_mask_costs_only_its_entries():

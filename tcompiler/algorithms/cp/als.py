@@ -1,5 +1,6 @@
 """The iterations of alternating least squares, and the fit after each."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.masked import RowWise, shares_seen
+from tcompiler.algorithms.cp.occupied import occupied
 from tcompiler.algorithms.cp.partials import Partials
-from tcompiler.algorithms.cp.updates import Hals, LeastSquares, Update
+from tcompiler.algorithms.cp.updates import Hals, LeastSquares, Update, with_gram
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
@@ -49,12 +51,14 @@ class Alternation:
         nonnegative: bool,
         is_guess: bool,
     ) -> None:
+        self._occupied = None if nonnegative or data.mask is not None else occupied(data, factors)
+        if self._occupied:
+            data, factors = self._occupied.data, self._occupied.factors
         self._data, self._tol, self._target, self._is_guess = data, tol, target, is_guess
         self._modes = range(len(factors))
-        self._gram = driver_kernel("G[r,s] = A[i,r] * A[i,s]", target)
         self._dot = driver_kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
         self._partials = Partials(data, factors, target)
-        self._update: Update = LeastSquares(data.norm, target)
+        self._update: Update = LeastSquares(data.norm, factors[0].shape[1], target)
         if data.mask is not None:
             seen = shares_seen(data, target)
             self._update = RowWise(data, seen, nonnegative, target)
@@ -62,7 +66,8 @@ class Alternation:
             factors = [cleared(A=A, seen=share) for A, share in zip(factors, seen, strict=True)]
         elif nonnegative:
             self._update = Hals(data.norm, factors[0].shape[1], self._partials.seconds, target)
-        self.restore({"factors": factors, "iterations": 0, "fits": []})
+        self._start = factors
+        self.restore({"iterations": 0, "fits": []})
 
     def step(self) -> Record:
         factors, grams = self._factors, self._grams
@@ -72,9 +77,8 @@ class Alternation:
             self._update.restrain(self._iterations, self._fits[-1] if self._fits else 0.0)
         for mode in self._modes:
             mttkrp = self._partials.mttkrp(self._iterations * len(factors) + mode, factors)
-            others = math.prod(grams[:mode] + grams[mode + 1 :])
-            factors[mode] = self._update(mode, factors, mttkrp, np.asarray(others))
-            grams[mode] = self._gram_of(factors[mode])
+            others = functools.reduce(np.multiply, grams[:mode] + grams[mode + 1 :])
+            factors[mode], grams[mode] = self._update(mode, factors, mttkrp, others)
         self._iterations += 1
         self._fits = [*self._fits[-1:], self._fit(factors[-1], mttkrp)]
         return {"fit": self._fits[-1]}
@@ -84,23 +88,28 @@ class Alternation:
         return "converged" if settled else None
 
     def state(self) -> State:
-        return {"factors": [*self._factors], "iterations": self._iterations, "fits": self._fits}
+        matrices = {"factors": [*self._factors], "grams": [*self._grams]}
+        return matrices | {"iterations": self._iterations, "fits": self._fits}
 
     def restore(self, state: State) -> None:
-        self._factors = [*state["factors"]]
         self._iterations, self._fits = state["iterations"], state["fits"]
-        self._grams = [self._gram_of(factor) for factor in self._factors]
+        if self._iterations:
+            self._factors, self._grams = [*state["factors"]], [*state["grams"]]
+        else:
+            self._factors = [*self._start]
+            self._grams = [with_gram(factor, self._target)[1] for factor in self._start]
+        if [A.shape for A in self._factors] != [A.shape for A in self._start]:
+            raise ValueError("the factors have other shapes")
         self._partials.forget()
 
     def model(self) -> CPModel:
         factors = self._factors
         fit = self._fits[-1] if self._fits else self._fit(factors[0], self._first_mttkrp())
         self._partials.forget()
+        if self._occupied:
+            factors = self._occupied.whole(factors, not self._iterations)
         model = CPModel(np.full(len(self._grams[0]), self._data.norm), factors, fit=fit).sorted()
         return replace(model, weights=model.weights * self._data.scale)
-
-    def _gram_of(self, factor: Any) -> Array:
-        return local(self._gram(A=factor))
 
     def _first_mttkrp(self) -> Any:
         return self._partials.mttkrp(0, self._factors)
@@ -124,7 +133,7 @@ class Alternation:
         """From any mode's factor and MTTKRP, in the cheapest way that is accurate."""
         data = self._data
         if data.mask is None:
-            terms = np.asarray(math.prod(self._grams))
+            terms = functools.reduce(np.multiply, self._grams)
             squared_norm, rounding = float(terms.sum()), float(np.abs(terms).sum())
             # A least-squares residual is orthogonal to the model.
             is_projection = self._iterations and isinstance(self._update, LeastSquares)

@@ -8,9 +8,12 @@ from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
+
+# A pass is compiled once for all tensors of its order and rank.
+_PASSES = 50 * USUAL_CALLS
 
 
 class Partials:
@@ -49,7 +52,7 @@ class Partials:
     def _contraction(self, held: Modes, kept: Modes) -> tuple[Kernel, Modes]:
         held, kept = tuple(sorted(held)), tuple(sorted(kept))
         source = programs.contraction(held, kept, has_rank=held != self._modes)
-        return driver_kernel(source, self._target, "K"), programs.without(held, kept)
+        return driver_kernel(source, self._target, "K", calls=_PASSES), programs.without(held, kept)
 
     def _path(
         self, run: Modes, mode: int, shape: Sequence[int]

@@ -5,11 +5,12 @@ of the other modes' Gram matrices. Factors model the data divided by its norm.
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from tcompiler.algorithms.cp.equations import inverse_factors
+from tcompiler.algorithms.cp.equations import PseudoInverse
+from tcompiler.algorithms.fitting.values import local
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
@@ -20,23 +21,32 @@ _BLOCK = 4
 _PASS, _ELEMENT = 3e-5, 1e-9
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 8
 # One compiled product serves every mode, of every tensor.
-_PRODUCTS = 10 * USUAL_CALLS
+_PRODUCTS = 100 * USUAL_CALLS
+_PRODUCT, _GRAM = "A[i,r] = K[i,s] * S[s,r]", "G[r,s] = A[i,r] * A[i,s]"
+
+# A factor, and its Gram matrix.
+Updated: TypeAlias = tuple[Any, Array]
 
 
 class Update(Protocol):
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
         """The mode's new factor. The old one is left as it is."""
 
 
-class LeastSquares:
-    def __init__(self, norm: float, target: Target | None) -> None:
-        self._norm = norm
-        self._product = driver_kernel("A[i,r] = K[i,s] * S[s,r]", target, calls=_PRODUCTS)
+def with_gram(factor: Any, target: Target | None) -> Updated:
+    return factor, local(driver_kernel(_GRAM, target)(A=factor))
 
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
-        first, *rest = inverse_factors(gram)
-        factor = self._product(K=mttkrp, S=first / self._norm)
-        return self._product(K=factor, S=rest[0]) if rest else factor
+
+class LeastSquares:
+    def __init__(self, norm: float, rank: int, target: Target | None) -> None:
+        self._inverse = PseudoInverse(rank, 1 / norm)
+        self._product = driver_kernel(f"{_PRODUCT}; {_GRAM}", target, "A", "G", calls=_PRODUCTS)
+
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
+        factor = mttkrp
+        for matrix in self._inverse(gram):
+            factor, gram = self._product(K=factor, S=matrix)
+        return factor, local(gram)
 
 
 class Hals:
@@ -47,15 +57,16 @@ class Hals:
 
     def __init__(self, norm: float, rank: int, seconds: float, target: Target | None) -> None:
         self._norm, self._seconds, self._width = norm, seconds, min(rank, _BLOCK)
+        self._target = target
         self._columns = driver_kernel(_columns_in_turn(self._width), target)
 
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
         factor, blocks = factors[mode], self._blocks(gram)
         sweep = len(blocks) * (_PASS + _ELEMENT * factor.shape[0] * len(gram))
         for _ in range(min(_FEWEST_SWEEPS + int(self._seconds / sweep / 2), _MOST_SWEEPS)):
             for block in blocks:
                 factor = self._columns(block, K=mttkrp, A=factor)
-        return factor
+        return with_gram(factor, self._target)
 
     def _blocks(self, gram: Array) -> list[dict[str, Array]]:
         rank, width = len(gram), self._width

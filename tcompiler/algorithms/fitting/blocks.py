@@ -1,6 +1,8 @@
 """Work on a tensor's entries where they lie: each rank has a block, and one process has all."""
 
+import copy
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from tcompiler.backends.mpi.dense import Fetch
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import MPI, Target
+from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.balance import sample_of, sample_stride, tensor_grid
 from tcompiler.planner.ranks.grid import Grid
@@ -40,12 +43,22 @@ class Blocks:
     """The cuts of `leader`: those that it has, or would get if scattered. All is collective."""
 
     def __init__(self, leader: Any, target: Target | None) -> None:
-        self._team, self._grid = Team(target), None
-        self.shape, self.corner = tuple(leader.shape), (0,) * leader.ndim
-        if isinstance(target, MPI):
-            self._threads, self._grid = target.threads, _grid_of(leader, target)
-            self._box = self._grid.box(target.rank)
-            self.corner = tuple(span.start for span in self._box)
+        self._team, self._threads = Team(target), (target and target.threads) or 1
+        self._cut(leader.shape, _grid_of(leader, target) if isinstance(target, MPI) else None)
+
+    def _cut(self, shape: Sequence[int], grid: Grid | None) -> None:
+        self.shape, self._grid, world = tuple(shape), grid, self._team.world
+        self._box = grid.box(world.rank) if grid and world else tuple(slice(0, n) for n in shape)
+        self.corner = tuple(span.start for span in self._box)
+        self.extents = tuple(span.stop - span.start for span in self._box)
+
+    def moved(self, places: Sequence[Array]) -> "Blocks":
+        """With the cut before coordinate `c` of each mode at its `places[c]`, and the end too."""
+        blocks, grid = copy.copy(self), self._grid
+        if grid:
+            grid = Grid(tuple(map(np.take, places, grid.cuts)), grid.cells)
+        blocks._cut([int(moved[-1]) for moved in places], grid)
+        return blocks
 
     def of(self, tensor: Any, name: str = "X") -> Any:
         """This rank's block of a dense or sparse tensor, which is distributed anyhow or plain."""

@@ -25,6 +25,7 @@ M = TypeVar("M", bound=Model)
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 60.0
 # But saving takes no more than this share of a run.
 _SAVING_SHARE = 0.05
+_SHOWN = ("fit", "loss", "residual")
 
 
 def run(
@@ -155,7 +156,7 @@ class _Run(Generic[M]):
             return
         record, count = self._history[-1], self._done[1]
         figures = ", ".join(
-            f"{key} {record[key]:.7g}" for key in ("fit", "loss") if record.get(key) is not None
+            f"{key} {record[key]:.7g}" for key in _SHOWN if record.get(key) is not None
         )
         if self._bar is None:
             self._bar = bars.new_bar(
