@@ -11,7 +11,7 @@ from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.masked import RowWise, shares_seen
 from tcompiler.algorithms.cp.occupied import occupied
 from tcompiler.algorithms.cp.partials import Partials
-from tcompiler.algorithms.cp.updates import Hals, LeastSquares, Update, with_gram
+from tcompiler.algorithms.cp.updates import DOT, Hals, LeastSquares, Update, Updated, gram_of
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
@@ -56,7 +56,7 @@ class Alternation:
             data, factors = self._occupied.data, self._occupied.factors
         self._data, self._tol, self._target, self._is_guess = data, tol, target, is_guess
         self._modes = range(len(factors))
-        self._dot = driver_kernel("dot = sum[i,r](A[i,r] * K[i,r])", target)
+        self._dot = driver_kernel(DOT, target)
         self._partials = Partials(data, factors, target)
         self._update: Update = LeastSquares(data.norm, factors[0].shape[1], target)
         if data.mask is not None:
@@ -78,9 +78,12 @@ class Alternation:
         for mode in self._modes:
             mttkrp = self._partials.mttkrp(self._iterations * len(factors) + mode, factors)
             others = functools.reduce(np.multiply, grams[:mode] + grams[mode + 1 :])
-            factors[mode], grams[mode] = self._update(mode, factors, mttkrp, others)
+            updated = self._update(mode, factors, mttkrp, others)
+            # Or its partial result would be held during the next pass.
+            del mttkrp
+            factors[mode], grams[mode] = updated.factor, updated.gram
         self._iterations += 1
-        self._fits = [*self._fits[-1:], self._fit(factors[-1], mttkrp)]
+        self._fits = [*self._fits[-1:], self._fit(updated)]
         return {"fit": self._fits[-1]}
 
     def stopped(self) -> str | None:
@@ -97,30 +100,32 @@ class Alternation:
             self._factors, self._grams = [*state["factors"]], [*state["grams"]]
         else:
             self._factors = [*self._start]
-            self._grams = [with_gram(factor, self._target)[1] for factor in self._start]
+            self._grams = [gram_of(factor, self._target) for factor in self._start]
         if [A.shape for A in self._factors] != [A.shape for A in self._start]:
             raise ValueError("the factors have other shapes")
         self._partials.forget()
 
     def model(self) -> CPModel:
         factors = self._factors
-        fit = self._fits[-1] if self._fits else self._fit(factors[0], self._first_mttkrp())
+        fit = self._fits[-1] if self._fits else self._fit(self._first_mode())
         self._partials.forget()
         if self._occupied:
             factors = self._occupied.whole(factors, not self._iterations)
         model = CPModel(np.full(len(self._grams[0]), self._data.norm), factors, fit=fit).sorted()
         return replace(model, weights=model.weights * self._data.scale)
 
-    def _first_mttkrp(self) -> Any:
-        return self._partials.mttkrp(0, self._factors)
+    def _first_mode(self) -> Updated:
+        mttkrp = self._partials.mttkrp(0, self._factors).value()
+        return Updated(self._factors[0], self._grams[0], mttkrp)
 
-    def _inner(self, factor: Any, mttkrp: Any) -> float:
+    def _inner(self, mode: Updated) -> float:
         """The inner product of the model with the data."""
-        return float(local(self._dot(A=factor, K=mttkrp))) / self._data.norm
+        dot = self._dot(A=mode.factor, K=mode.mttkrp) if mode.dot is None else mode.dot
+        return float(dot) / self._data.norm
 
     def _scale_to_data(self) -> None:
         """Updates that go on from the old factor would take many steps to mend a start's scale."""
-        inner = self._inner(self._factors[0], self._first_mttkrp())
+        inner = self._inner(self._first_mode())
         if self._data.mask is None:
             squared_norm = float(np.sum(math.prod(self._grams)))
         else:
@@ -129,7 +134,7 @@ class Alternation:
             scaled = driver_kernel("N[i,r] = A[i,r] * scale", self._target)
             self._factors[0] = scaled(A=self._factors[0], scale=inner / squared_norm)
 
-    def _fit(self, factor: Any, mttkrp: Any) -> float:
+    def _fit(self, mode: Updated) -> float:
         """From any mode's factor and MTTKRP, in the cheapest way that is accurate."""
         data = self._data
         if data.mask is None:
@@ -139,7 +144,7 @@ class Alternation:
             is_projection = self._iterations and isinstance(self._update, LeastSquares)
             if is_projection and 1 - squared_norm > _FAR * rounding:
                 return 1 - math.sqrt(1 - squared_norm)
-            error = 1 + squared_norm - 2 * self._inner(factor, mttkrp)
+            error = 1 + squared_norm - 2 * self._inner(mode)
             vast = data.is_sparse and data.observed > _FEW_CELLS + _CELLS_AN_ENTRY * data.tensor.nnz
             if error > _CANCELLED * rounding or vast:
                 return 1 - math.sqrt(max(error, 0))

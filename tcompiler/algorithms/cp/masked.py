@@ -13,7 +13,8 @@ import numpy as np
 
 from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.equations import damped_inverse
-from tcompiler.algorithms.cp.updates import Updated, with_gram
+from tcompiler.algorithms.cp.partials import Mttkrp
+from tcompiler.algorithms.cp.updates import Updated, gram_of
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.kernel.drivers import driver_kernel
@@ -94,7 +95,11 @@ class RowWise:
         """Set a ridge that fades away. Without one, a poor start can grow in the unseen cells."""
         self._ridge = _RIDGE * (1 - fit) ** 2 * _FADING**iteration
 
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Mttkrp, gram: Array) -> Updated:
+        factor = self._factor(mode, factors, right := mttkrp.value(), gram)
+        return Updated(factor, gram_of(factor, self._target), right)
+
+    def _factor(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Any:
         factor, diagonal = factors[mode], {"seen": self._seen[mode], "v": gram.diagonal().copy()}
         equations = driver_kernel(_times_equations(len(factors), mode), self._target, "H")
         operands = programs.named(factors, range(len(factors))) | diagonal
@@ -121,13 +126,13 @@ class RowWise:
 
         lack = self._run(_LACK, "R", K=mttkrp, H=times(factor), scale=1 / self._data.norm)
         if not self._nonnegative:
-            return with_gram(solved(factor, lack, None), self._target)
+            return solved(factor, lack, None)
         # The gradient step makes sure of progress, and finds the entries that stay at zero.
         downhill = self._run(_DOWNHILL, "P", A=factor, R=lack, **diagonal)
         factor, lack = best_along(factor, lack, downhill)
         free = self._run(_FREE, "F", A=factor, R=lack, **diagonal)
         towards = self._run(_TOWARDS, "P", free, goal=solved(factor, lack, free), A=factor)
-        return with_gram(best_along(factor, lack, towards)[0], self._target)
+        return best_along(factor, lack, towards)[0]
 
     def _run(self, source: str, results: str, free: Any = None, /, **operands: Any) -> Any:
         if free is not None:

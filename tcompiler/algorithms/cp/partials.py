@@ -2,18 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
+from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
 
-# A pass is compiled once for all tensors of its order and rank.
-_PASSES = 50 * USUAL_CALLS
+# Operands, and the modes whose factors they are.
+_Names: TypeAlias = list[tuple[str, int]]
+
+
+class Mttkrp(NamedTuple):
+    """The last contraction, which gives `K`. An update may make it part of its own kernel."""
+
+    kernel: Kernel
+    operands: dict[str, Any]
+
+    def value(self) -> Any:
+        return self.kernel(self.operands)
 
 
 class Partials:
@@ -24,8 +34,8 @@ class Partials:
         self._modes = tuple(range(len(data.shape)))
 
         def price(run: Modes) -> float:
-            kernel, contracted = self._contraction(self._modes, run)
-            return kernel.plan(programs.named(factors, contracted), X=self._tensor)._seconds
+            kernel, names = self._contraction(self._modes, run)
+            return kernel.plan({name: factors[n] for name, n in names}, X=self._tensor)._seconds
 
         entries = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
         self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)
@@ -35,28 +45,29 @@ class Partials:
         self._paths = paths[first:] + paths[:first]
         self._held: dict[Modes, Any] = {}
 
-    def mttkrp(self, update: int, factors: Sequence[Any]) -> Any:
+    def mttkrp(self, update: int, factors: Sequence[Any]) -> Mttkrp:
         """That of this update's mode. No factor but those of the updates between has changed."""
-        path = self._paths[update % len(self._paths)]
-        self._held = {run: self._held[run] for run, _, _ in path if run in self._held}
-        result = self._tensor
-        for run, kernel, contracted in path:
-            if run not in self._held:
-                self._held[run] = kernel(programs.named(factors, contracted), X=result)
-            result = self._held[run]
-        return result
+        *shared, (_, kernel, names) = self._paths[update % len(self._paths)]
+        held, self._held, result = self._held, {}, self._tensor
+        for run, earlier, read in shared:
+            if (found := held.get(run)) is None:
+                held.clear()
+                found = earlier({name: factors[mode] for name, mode in read}, X=result)
+            result = self._held[run] = found
+        return Mttkrp(kernel, {"X": result} | {name: factors[mode] for name, mode in names})
 
     def forget(self) -> None:
         self._held = {}
 
-    def _contraction(self, held: Modes, kept: Modes) -> tuple[Kernel, Modes]:
+    def _contraction(self, held: Modes, kept: Modes) -> tuple[Kernel, _Names]:
         held, kept = tuple(sorted(held)), tuple(sorted(kept))
         source = programs.contraction(held, kept, has_rank=held != self._modes)
-        return driver_kernel(source, self._target, "K", calls=_PASSES), programs.without(held, kept)
+        names = programs.named(self._modes, programs.without(held, kept))
+        return driver_kernel(source, self._target, "K", calls=programs.CALLS), [*names.items()]
 
     def _path(
         self, run: Modes, mode: int, shape: Sequence[int]
-    ) -> list[tuple[Modes, Kernel, Modes]]:
+    ) -> list[tuple[Modes, Kernel, _Names]]:
         """The ever shorter runs from a whole one to `mode`, and how each is computed."""
         path = [(run, *self._contraction(self._modes, run))]
         while len(run) > 1:

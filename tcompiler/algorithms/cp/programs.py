@@ -6,7 +6,12 @@ Mode n has the index `in` and the factor `An`. A partial result keeps some modes
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from tcompiler.kernel.drivers import USUAL_CALLS
+
 Modes: TypeAlias = tuple[int, ...]
+
+# The passes and products are compiled once for all tensors of an order and rank.
+CALLS = 100 * USUAL_CALLS
 
 
 def named(factors: Sequence[Any], modes: Iterable[int]) -> dict[str, Any]:

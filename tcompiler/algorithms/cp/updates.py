@@ -4,14 +4,19 @@ An update takes the mode, all factors, the mode's MTTKRP with the data, and the 
 of the other modes' Gram matrices. Factors model the data divided by its norm.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tcompiler.algorithms.cp.equations import PseudoInverse
+from tcompiler.algorithms.cp.partials import Mttkrp
+from tcompiler.algorithms.cp.programs import CALLS
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.fitting.values import local
-from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
+from tcompiler.kernel.drivers import driver_kernel
+from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
@@ -20,33 +25,55 @@ _BLOCK = 4
 # Seconds for such a pass: to start, and for each element.
 _PASS, _ELEMENT = 3e-5, 1e-9
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 8
-# One compiled product serves every mode, of every tensor.
-_PRODUCTS = 100 * USUAL_CALLS
-_PRODUCT, _GRAM = "A[i,r] = K[i,s] * S[s,r]", "G[r,s] = A[i,r] * A[i,s]"
+_GRAM = "G[r,s] = A[i,r] * A[i,s]"
+_PRODUCT = f"A[i,r] = K[i,s] * S[s,r]; {_GRAM}"
+DOT = "dot = sum[i,r](A[i,r] * K[i,r])"
+# The elements of a factor up to which a call of a kernel is dear beside its work.
+_SMALL = 1 << 15
 
-# A factor, and its Gram matrix.
-Updated: TypeAlias = tuple[Any, Array]
+
+class Updated(NamedTuple):
+    """A new factor, its Gram matrix, its MTTKRP, and if known, their inner product."""
+
+    factor: Any
+    gram: Array
+    mttkrp: Any
+    dot: float | None = None
 
 
 class Update(Protocol):
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
-        """The mode's new factor. The old one is left as it is."""
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Mttkrp, gram: Array) -> Updated:
+        """The old factor is left as it is."""
 
 
-def with_gram(factor: Any, target: Target | None) -> Updated:
-    return factor, local(driver_kernel(_GRAM, target)(A=factor))
+def gram_of(factor: Any, target: Target | None) -> Array:
+    return local(driver_kernel(_GRAM, target)(A=factor))
 
 
 class LeastSquares:
     def __init__(self, norm: float, rank: int, target: Target | None) -> None:
-        self._inverse = PseudoInverse(rank, 1 / norm)
-        self._product = driver_kernel(f"{_PRODUCT}; {_GRAM}", target, "A", "G", calls=_PRODUCTS)
+        self._inverse, self._target = PseudoInverse(rank, 1 / norm), target
+        self._product = driver_kernel(_PRODUCT, target, "A", "G", calls=CALLS)
+        self._joined: dict[Kernel, Kernel | None] = {}
 
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
-        factor = mttkrp
-        for matrix in self._inverse(gram):
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Mttkrp, gram: Array) -> Updated:
+        matrices = self._inverse(gram)
+        if len(matrices) == 1 and (joined := self._joined_with(mttkrp, factors[mode])):
+            right, factor, gram, dot = joined(mttkrp.operands, S=matrices[0])
+            return Updated(factor, local(gram), right, dot)
+        factor = right = mttkrp.value()
+        for matrix in matrices:
             factor, gram = self._product(K=factor, S=matrix)
-        return factor, local(gram)
+        return Updated(factor, local(gram), right)
+
+    def _joined_with(self, mttkrp: Mttkrp, factor: Any) -> Kernel | None:
+        """The whole update of a small factor. A sparse pass is not worth planning again."""
+        if (kernel := mttkrp.kernel) not in self._joined:
+            self._joined[kernel] = None
+            if math.prod(factor.shape) <= _SMALL and not is_sparse(mttkrp.operands["X"]):
+                source, results = f"{kernel.source}; {_PRODUCT}; {DOT}", ("K", "A", "G", "dot")
+                self._joined[kernel] = driver_kernel(source, self._target, *results, calls=CALLS)
+        return self._joined[kernel]
 
 
 class Hals:
@@ -60,13 +87,13 @@ class Hals:
         self._target = target
         self._columns = driver_kernel(_columns_in_turn(self._width), target)
 
-    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Any, gram: Array) -> Updated:
-        factor, blocks = factors[mode], self._blocks(gram)
+    def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Mttkrp, gram: Array) -> Updated:
+        factor, right, blocks = factors[mode], mttkrp.value(), self._blocks(gram)
         sweep = len(blocks) * (_PASS + _ELEMENT * factor.shape[0] * len(gram))
         for _ in range(min(_FEWEST_SWEEPS + int(self._seconds / sweep / 2), _MOST_SWEEPS)):
             for block in blocks:
-                factor = self._columns(block, K=mttkrp, A=factor)
-        return with_gram(factor, self._target)
+                factor = self._columns(block, K=right, A=factor)
+        return Updated(factor, gram_of(factor, self._target), right)
 
     def _blocks(self, gram: Array) -> list[dict[str, Array]]:
         rank, width = len(gram), self._width
