@@ -1,9 +1,14 @@
 """The disk cache of object code."""
 
 import ast
+import errno
 import importlib
 import inspect
+import os
 import re
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +17,7 @@ from support import run_python
 
 from tcompiler.backends.cpu import compile as compiling
 from tcompiler.backends.cpu import source
-from tcompiler.native import compiler
+from tcompiler.native import cache, compiler
 from tcompiler.native.host import processor
 
 JOB = """
@@ -33,6 +38,67 @@ def test_concurrent_writers_then_a_reader_without_numba(tmp_path):
         assert "compiled" in list(writers.map(job, [tmp_path] * 3))
     assert {entry.suffix for entry in tmp_path.iterdir()} == {".o"}
     assert job(tmp_path) == "loaded"
+
+
+HOLDER = """
+import os, sys
+from tcompiler.native import cache
+
+def make():
+    if sys.argv[1] == "fork" and not os.fork():
+        sys.stdin.read()
+        os._exit(0)
+    print(flush=True)
+    sys.stdin.read()
+    return b"theirs"
+
+cache.entry("key", make)
+"""
+
+
+@pytest.mark.parametrize("fate", ["finish", "kill", "fork", "stall"])
+def test_waiting_for_another_process(fate, tmp_path, monkeypatch):
+    """With `fork`, the process is killed and its child lives on."""
+    monkeypatch.setenv("TCOMPILER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.05 if fate == "stall" else 600)
+    refused = threading.Event()
+
+    def watched(handle, lock=cache._lock):
+        return lock(handle) or refused.set()
+
+    monkeypatch.setattr(cache, "_lock", watched)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        ThreadPoolExecutor(1) as waiter,
+        subprocess.Popen([sys.executable, "-c", HOLDER, fate], **pipes) as holder,
+    ):
+        holder.stdout.readline()
+        found = waiter.submit(cache.entry, "key", lambda: b"ours")
+        assert refused.wait(120)
+        {"finish": holder.stdin.close, "stall": lambda: None}.get(fate, holder.kill)()
+        assert found.result(120) == (b"theirs" if fate == "finish" else b"ours")
+    assert os.listdir(tmp_path) == ["key.o"]
+
+
+def test_a_file_system_without_locks(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setenv("TCOMPILER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache.fcntl, "lockf", refuse)
+    assert cache.entry("key", lambda: b"first") == b"first"
+    assert cache.entry("key", lambda: b"second") == b"first"
+    assert os.listdir(tmp_path) == ["key.o"]
+
+
+def test_an_interrupted_compilation_leaves_nothing(tmp_path, monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("TCOMPILER_CACHE_DIR", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        cache.entry("key", interrupted)
+    assert not os.listdir(tmp_path)
 
 
 def test_damaged_entries_are_replaced(tmp_path):

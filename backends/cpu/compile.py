@@ -21,7 +21,7 @@ def translate(source: str, symbol: str) -> Any:
     namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile(source, "<tcompiler kernel>", "exec"), namespace)
     kernel = namespace["kernel"]
-    return compiler.translate(kernel, list(kernel.__annotations__.values()), symbol)
+    return compiler.translate_generated(kernel, list(kernel.__annotations__.values()), symbol)
 
 
 class Compiled:

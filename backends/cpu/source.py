@@ -103,6 +103,7 @@ def _number(value: float) -> str:
 class _Printer:
     def __init__(self) -> None:
         self.vectors: dict[str, Type] = {}
+        self._types: dict[str, Type] = {}
 
     def type_name(self, kind: Type) -> str:
         if not kind.lanes:
@@ -120,8 +121,10 @@ class _Printer:
 
     def heading(self, statement: Statement) -> str:
         match statement:
-            case Assign():
-                return f"{statement.target.name} = {self.text(statement.value)}"
+            case Assign(target=target):
+                # numba would quietly give a name of two types one that holds both.
+                assert self._types.setdefault(target.name, target.type) == target.type, target
+                return f"{target.name} = {self.text(statement.value)}"
             case Store(place=place) if place.type.lanes and place.type.dtype.kind == "b":
                 place = _as_bytes(place)
                 return self.heading(Store(place, Op("cast", (statement.value,), place.type)))

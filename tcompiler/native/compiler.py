@@ -1,10 +1,11 @@
-"""From a Python function to an LLVM module, through numba. All private numba API is used here.
+"""From a Python function to an LLVM module, through numba.
 
-numba's public entry points would add Python wrappers and reference counting, and would optimise
-and load the code a second time for nothing.
+Only this and `pipeline` use numba's private API. Its public entry points would add Python wrappers
+and reference counting, and would optimise and load the code a second time for nothing.
 """
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ from numba import extending
 from numba.core import compiler, entrypoints
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+
+from tcompiler.native import pipeline
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
@@ -56,33 +59,56 @@ def _without_extensions() -> Iterator[None]:
             entrypoints._already_initialized = loaded
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """numba's objects live until it is done, so the collector would only walk over them."""
+    enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 @_without_extensions()
+@_without_collecting()
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:
     """A module that defines `void symbol(int64_t *frame)`, which calls `function`."""
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    compiled = compiler.compile_extra(*contexts, function, tuple(parameters), integer, _flags(), {})
+    inner_type = compiled.target_context.call_conv.get_function_type(integer, parameters)
+    inner = ir.Function(ir.Module(), inner_type, compiled.fndesc.llvm_func_name)
+    module = _with_entry_point(inner, parameters, symbol)
+    module.link_in(compiled.library._final_module, preserve=True)
+    return _linked(module, compiled.library._linking_libraries)
+
+
+@_without_extensions()
+@_without_collecting()
+def translate_generated(
+    function: Callable[..., Any], parameters: Sequence[Any], symbol: str
+) -> Any:
+    """The same, but sooner, for a function that keeps to the rules of `pipeline`."""
+    inner, libraries = pipeline.lowered(function, tuple(parameters), integer, _flags())
+    return _linked(_with_entry_point(inner, parameters, symbol), libraries)
+
+
+def _flags() -> Any:
     flags = compiler.Flags()
     for name, value in {**_OPTIONS, "no_compile": True, "nrt": False, "forceinline": True}.items():
         setattr(flags, name, value)
-    compiled = compiler.compile_extra(
-        cpu_target.typing_context,
-        cpu_target.target_context,
-        function,
-        tuple(parameters),
-        integer,
-        flags,
-        {},
-    )
-    module = llvm.parse_assembly(str(_entry_point(compiled, symbol)))
-    module.link_in(compiled.library._final_module, preserve=True)
-    for library in dict.fromkeys(compiled.library._linking_libraries):
+    return flags
+
+
+def _linked(module: Any, libraries: Sequence[Any]) -> Any:
+    for library in dict.fromkeys(libraries):
         module.link_in(library._get_module_for_linking(), preserve=True)
     return module
 
 
-def _entry_point(compiled: Any, symbol: str) -> Any:
-    context, parameters = compiled.target_context, compiled.signature.args
-    module = ir.Module()
-    inner_type = context.call_conv.get_function_type(integer, parameters)
-    inner = ir.Function(module, inner_type, compiled.fndesc.llvm_func_name)
+def _with_entry_point(inner: Any, parameters: Sequence[Any], symbol: str) -> Any:
+    context, module = cpu_target.target_context, inner.module
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD.as_pointer()]), symbol)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
@@ -97,4 +123,6 @@ def _entry_point(compiled: Any, symbol: str) -> Any:
     _, result = context.call_conv.call_function(builder, inner, integer, parameters, arguments)
     builder.store(result, frame)
     builder.ret_void()
-    return module
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    return parsed

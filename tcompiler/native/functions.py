@@ -39,7 +39,7 @@ def file_digest(*paths: str | Path) -> str:
 def _toolchain() -> str:
     """All that shapes object code besides its source, found without importing numba."""
     here, cpu = Path(__file__).parent, processor()
-    files = [here / "compiler.py", here / "objects.py"]
+    files = [here / "compiler.py", here / "objects.py", here / "pipeline.py"]
     for package in ("numba", "llvmlite"):
         spec = importlib.util.find_spec(package)
         if spec is not None and spec.origin is not None:
@@ -60,10 +60,7 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
 
             key = hashlib.sha256(f"{_toolchain()}\n{source}".encode()).hexdigest()[:32]
             symbol = f"tcompiler_{key}"
-            code = cache.fetch(key)
-            if code is None:
-                code = objects.emit(translate(symbol), symbol, processor())
-                cache.store(key, code)
+            code = cache.entry(key, lambda: objects.emit(translate(symbol), symbol, processor()))
             address = objects.link(code, symbol)
             _loaded[source] = Function(address, _SIGNATURE(address))
         return _loaded[source]
