@@ -28,6 +28,7 @@ SUITES = {
     "moments": ("moments", "run"),
     "moment-orders": ("moments", "run_orders"),
     "moments-large": ("moments", "run_large"),
+    "mpi-moments": ("mpi_moments", "run"),
     "gcp": ("gcp", "run"),
     "tucker": ("tucker", "run"),
     "mpi-words": ("mpi_words", "run"),

@@ -1,5 +1,7 @@
 import itertools
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,6 +181,18 @@ def test_a_resumed_run_ends_as_an_unbroken_one(nonnegative, tmp_path):
     unbroken = tc.tucker(X, RANKS, max_iters=6, **options)
     assert fits(resumed) == fits(unbroken)
     assert np.array_equal(resumed.core, unbroken.core)
+
+
+@pytest.mark.parametrize("name", ["tucker", "nonnegative-tucker"])
+def test_a_kept_checkpoint_goes_on(name, tmp_path):
+    X = np.arange(np.prod(SHAPE)).reshape(SHAPE) ** 2 % 101 / 4
+    options = {"nonnegative": name != "tucker", "tol": 0, "max_iters": 4}
+    path = shutil.copy(Path(__file__).parent / "samples" / f"checkpoint-1-{name}.npz", tmp_path)
+    kept = tc.tucker(X, RANKS, checkpoint=path, **options | {"max_iters": 2})
+    resumed = tc.tucker(X, RANKS, checkpoint=path, **options)
+    assert resumed.history[:2] == kept.history
+    assert np.isclose(kept.fit, 1 - error(X, kept.to_dense()))
+    np.testing.assert_allclose(fits(resumed), fits(tc.tucker(X, RANKS, **options)))
 
 
 def test_sparse_tucker_holds_no_matrix_of_two_modes(shared):

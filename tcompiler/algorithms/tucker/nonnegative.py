@@ -82,9 +82,9 @@ class NonNegative(Sweeps):
         for mode in self.ranks:
             matrix = self.products.without(mode, self.sweeps, factors)
             weighted = run.contracted(core, {n: grams[n] for n in self.ranks if n != mode})
-            gram = local(Unfolding(run, weighted, (mode,)).times_slices(core))
+            gram = local(Unfolding(run, weighted, (mode,)).times_slices(core).value())
             wanted = matrix.times_slices(core)
-            updated = self._updates[mode](0, [factors[mode]], wanted, gram)
+            updated = self._updates[mode](0, [factors[mode]], wanted, gram).factor
             factors[mode], lengths = self._normalised(updated, factors[mode])
             core = run.contracted(core, {mode: np.diag(lengths)})
             grams[mode] = inner(run, factors[mode], factors[mode])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.tucker.programs import Modes, Programs, named, subscripts, times_factors
@@ -57,11 +58,11 @@ class Unfolding:
         source = _times(self.rows, self._columns, (*self.factors,))
         return self.run(source, X=self.tensor, V=block, **named(self.factors))
 
-    def times_slices(self, other: Any) -> Any:
+    def times_slices(self, other: Any) -> Mttkrp:
         """A times the transposed unfolding of `other`, which differs in that one mode alone."""
         (mode,) = self.rows
         source = f"Y[i{mode},r{mode}] = {self._entry} * G[{self._reduced}]"
-        return self.run(source, X=self.tensor, G=other, **named(self.factors))
+        return Mttkrp(self.run.kernel(source), {"X": self.tensor, "G": other} | named(self.factors))
 
     def projected(self, factor: Any) -> Any:
         """The transpose of `factor` times A, as a tensor."""
