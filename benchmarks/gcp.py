@@ -179,8 +179,8 @@ def run(setup: Setup, report: Report) -> None:
     report.table(
         "A million samples",
         "Milliseconds for a million semi-stratified samples in the best epoch of Adam, with its "
-        f"loss estimate; Poisson, rank {RANK}. An epoch is {_LARGE.steps} large batches, or {STEPS} "
-        "of our default size. pygenten is fused, and on two threads has the better of its two "
+        f"loss estimate; Poisson, rank {RANK}. An epoch is {_LARGE.steps} large batches, or "
+        f"{STEPS} of our default size. pygenten is fused, and on two threads has the better of its "
         "times. Set-up is the rest of our call: checks, the start, and the exact loss and fit.",
         [
             *("Tensor", "Threads", "Batch", "Ours", "Stratified", "pygenten"),
@@ -191,9 +191,9 @@ def run(setup: Setup, report: Report) -> None:
     report.table(
         "Time to the same loss",
         f"Both begin at our random start, with our default batch. pygenten runs {EPOCHS} epochs of "
-        f"{STEPS} steps at the best of {len(_RATES)} rates, and is timed to the end of the last that "
-        "lowered its estimate. We run at the default rate, until an epoch ends at or below its "
-        "loss. Losses are exact, by one function. Neither time includes set-up.",
+        f"{STEPS} steps at the best of {len(_RATES)} rates, and is timed to the end of the last "
+        "that lowered its estimate. At the default rate, we run until an epoch ends at or below "
+        "its loss. Losses are exact, by one function. Neither time includes set-up.",
         [
             *("Tensor", "Threads", "Loss at the start", "pygenten's", "Ours after as many epochs"),
             *("Ours to reach it, ms", "pygenten, ms", "Against pygenten"),

@@ -102,6 +102,17 @@ def test_the_units_of_the_data_do_not_matter(unit):
     assert model.loss == pytest.approx(((X - model.to_dense()) ** 2).sum(), abs=0, rel=1e-9)
 
 
+def test_a_loss_that_guards_against_zero_fits_data_in_small_units(truth):
+    X = 1e-12 * (truth.to_dense() + 0.1)
+    assert tc.gcp(X, RANK + 1, loss="gamma", seed=0, starts=1).fit > 0.97
+
+
+@pytest.mark.parametrize("method", ["local-sgd", "elastic"])
+def test_one_process_has_no_copies_to_average(counts, method):
+    X = as_sparse(counts)
+    assert_same(tc.gcp(X, RANK, method=method, period=3, **BRIEF), tc.gcp(X, RANK, **BRIEF))
+
+
 def test_an_expression_fits_as_its_name_does(counts):
     X = as_sparse(counts)
     own = tc.gcp(X, RANK, loss="m - x * log(m + 1e-10)  # counts", **BRIEF)
@@ -156,7 +167,7 @@ def test_an_epoch_that_ends_in_nan_is_undone(counts, monkeypatch):
 def test_a_run_ends_after_its_failures(truth, counts):
     options = BRIEF | {"init": truth, "max_epochs": 9, "rate": 1e4, "max_fails": 1}
     model = tc.gcp(as_sparse(counts), RANK, **options)
-    assert (len(model.history), model.stopped) == (2, "no epoch lowered the loss")
+    assert (len(model.history), model.stopped) == (2, "stalled")
     np.testing.assert_allclose(model.to_dense(), truth.to_dense())
 
 
@@ -217,6 +228,8 @@ def test_an_expression_that_is_not_finite_is_refused(counts):
         ({"method": "newton"}, "method is one of"),
         ({"sampling": "semistratified"}, "did you mean 'semi-stratified'"),
         ({"method": "lbfgsb", "batch_size": 10}, "batch_size is for"),
+        ({"method": "lbfgsb", "decay": 0.5}, "decay is for"),
+        ({"method": "elastic", "period": 0}, "period must be at least 1"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
         ({"batch_size": 10**14}, "samples needs"),
         ({"epoch_iters": 2.5}, "epoch_iters is an integer"),

@@ -8,6 +8,7 @@ from tcompiler.algorithms.gcp import objective, programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import NAMED, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.partition import Partition
 from tcompiler.algorithms.gcp.sampling import SCHEMES, batch_of, sampler
 from tcompiler.algorithms.gcp.steps import Adam, Gradient
 
@@ -124,7 +125,7 @@ def known_case():
 def test_the_full_gradient_of_a_known_case(dense):
     X, factors, expected = known_case()
     observed, gradient = Observations(X.to_dense() if dense else X), factors.like()
-    exact = objective.exact(observed, checked_loss("poisson"), ONE)
+    exact = objective.exact(observed, checked_loss("poisson"), ONE, Partition(X.shape))
     assert exact.with_gradient(factors, gradient) == pytest.approx(25.874165)
     np.testing.assert_allclose(np.concatenate(gradient.matrices).ravel(), expected, rtol=1e-9)
 
@@ -142,8 +143,10 @@ def test_sampled_gradients_average_to_the_full_one(scheme):
 
 def test_adam_follows_its_definition():
     rng = np.random.default_rng(0)
-    values, gradient, scales = rng.normal(size=40), np.zeros(40), 1 + rng.random(40)
-    adam, expected, mean, square = Adam(values, gradient, scales, None, ONE), values.copy(), 0, 0
+    A, G, S = (Factors([40], 1) for _ in range(3))
+    values, gradient, scales = A.vector, G.vector, S.vector
+    values[:], scales[:] = rng.normal(size=40), 1 + rng.random(40)
+    adam, expected, mean, square = Adam(A, G, {"S": S}, None, ONE), values.copy(), 0, 0
     for step in range(1, 6):
         gradient[:] = rng.normal(size=40)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2

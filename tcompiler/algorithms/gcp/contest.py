@@ -1,11 +1,12 @@
 """Several starts side by side, of which the best goes on."""
 
 from tcompiler.algorithms.fitting.driver import Driver, Record, State
+from tcompiler.algorithms.gcp.stepper import PHASES
 from tcompiler.algorithms.models.cp import CPModel
 
 # A start that is heading for a poor local minimum has mostly shown it by then.
 TRIAL_EPOCHS = 3
-_TOTALS = ("samples", "evaluations", "sampling_seconds", "gradient_seconds", "update_seconds")
+_TOTALS = ("samples", "evaluations", *PHASES)
 
 
 class Contest:

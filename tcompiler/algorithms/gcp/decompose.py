@@ -1,5 +1,6 @@
 """`gcp`: its checks, and the driver that its options select."""
 
+import contextlib
 import math
 import numbers
 from dataclasses import asdict, replace
@@ -10,38 +11,45 @@ import numpy as np
 from tcompiler.algorithms.fitting.arguments import (
     checked_choice,
     checked_count,
+    checked_flag,
     checked_rank,
     checked_seed,
 )
 from tcompiler.algorithms.fitting.data import checked_data
 from tcompiler.algorithms.fitting.driver import Driver
 from tcompiler.algorithms.fitting.loop import run
-from tcompiler.algorithms.gcp import objective
+from tcompiler.algorithms.fitting.team import Team
+from tcompiler.algorithms.gcp import centre, objective
+from tcompiler.algorithms.gcp.blocks import divided
 from tcompiler.algorithms.gcp.contest import Contest
+from tcompiler.algorithms.gcp.domains import check_domain, natural_bound
 from tcompiler.algorithms.gcp.losses import Loss, checked_loss
-from tcompiler.algorithms.gcp.observations import Observations
-from tcompiler.algorithms.gcp.problem import Problem, check_domain, natural_bound
+from tcompiler.algorithms.gcp.observations import Observations, census
+from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
-from tcompiler.algorithms.gcp.sampling import sampler
-from tcompiler.algorithms.gcp.settings import Asked, Settings, settled
+from tcompiler.algorithms.gcp.settings import ELASTIC, LOCAL_SGD, METHODS, Asked, Settings, settled
+from tcompiler.algorithms.gcp.sharing import Elastic
 from tcompiler.algorithms.gcp.start import Start, given_start, random_starts
-from tcompiler.algorithms.gcp.stochastic import Epochs, SerialStepper
+from tcompiler.algorithms.gcp.stepper import Stepper
+from tcompiler.algorithms.gcp.stochastic import Epochs
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
+from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
-from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
 
-METHODS = ("adam", "sgd", "lbfgsb")
 _FLOAT64 = np.dtype(np.float64)
 # The fewest cells by which epochs are compared.
 _JUDGED_CELLS = 200_000
 # A full gradient that visits more absent cells takes minutes, and hundreds are needed.
 MAX_FULL_CELLS = 2 * 10**9
 # Factors, gradient, scales, moments and saved copies; and SciPy's workspace.
-_COPIES = {"adam": 12, "sgd": 8, "lbfgsb": 40}
+_COPIES = {"adam": 12, LOCAL_SGD: 14, ELASTIC: 16, "sgd": 8, "lbfgsb": 40}
+# Every rank has all rows of the start and of the model.
+_WHOLE_COPIES = 4
 
 
 def gcp(
@@ -60,9 +68,11 @@ def gcp(
     bound: float | None = None,
     sampling: str | None = None,
     rate: float | None = None,
-    decay: float = 0.3,
-    max_fails: int = 4,
+    decay: float | None = None,
+    max_fails: int | None = None,
     tol: float = 1e-4,
+    period: int | None = None,
+    tune_grid: bool = False,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
     target: Target | None = None,
@@ -82,44 +92,71 @@ def gcp(
     the rate by `decay`, and the one after `max_fails` ends the run.
 
     "lbfgsb" takes epochs of `epoch_iters` full iterations, until one gains that little.
+
+    On the MPI target, each rank samples its own block. "adam" and "sgd" sum the gradients at every
+    step. With "local-sgd" and "elastic", ranks take Adam steps alone, and every `period` steps they
+    average their factors, or pull them toward a shared centre; on one process both are "adam".
+    The grid gives each rank the fewest factor rows, or with `tune_grid`, is the quickest near that.
     """
-    method, target = checked_choice(method, "method", METHODS), checked_target(target)
-    chosen, seed = _bounded(checked_loss(loss), bound), checked_seed(seed)
-    max_epochs = checked_count(max_epochs, "max_epochs", 0)
-    data = checked_data(X, mask, target=target, dtype=_FLOAT64)
-    rank = checked_rank(rank, data.shape, _COPIES[method])
-    observed = Observations(data.tensor, data.mask)
-    check_domain(observed, chosen)
-    if bound is None:
-        chosen = replace(chosen, bound=natural_bound(observed, chosen, target))
-    given = None
-    if isinstance(init, str):
-        checked_choice(init, "init", ["random"])
-    else:
-        given = starting_factors(init, data.shape, rank, _FLOAT64)
-    asked = Asked(sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol)
-    settings = settled(asked, method, observed, is_random=given is None)
-    checked_rank(rank, data.shape, _COPIES[method] * settings.starts)
-    if method == "lbfgsb":
-        cells = _full_gradient_cells(observed, chosen, rank)
-    else:
-        cells = max(_JUDGED_CELLS, settings.batch_size * settings.epoch_iters // 4)
-    problem = Problem(data, observed, chosen, rank, cells, target)
-    options = {"rank": rank, "loss": chosen.name, "bound": chosen.bound, "seed": seed}
-    return run(
-        lambda: _driver(problem, settings, given, np.random.default_rng(seed)),
-        data,
-        name="gcp",
-        options=options | {"init": given} | asdict(settings),
-        limit=max_epochs,
-        unit="epoch",
-        progress=progress,
-        checkpoint=checkpoint,
-    )
+    target = checked_target(target)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(Team(target).together("gcp"))
+        method, tune = (
+            checked_choice(method, "method", METHODS),
+            checked_flag(tune_grid, "tune_grid"),
+        )
+        chosen, seed = _bounded(checked_loss(loss), bound), checked_seed(seed)
+        max_epochs = checked_count(max_epochs, "max_epochs", 0)
+        data = checked_data(X, mask, target=target, dtype=_FLOAT64)
+        rank = checked_rank(rank, data.shape, _WHOLE_COPIES)
+        team, observed = divided(data, rank, target, tune)
+        cpu, whole = CPU(target.threads), census(observed, team)
+        chosen = _bounded(checked_loss(loss, data.norm / math.sqrt(whole.nonzero_count)), bound)
+        check_domain(observed, chosen, team)
+        if bound is None:
+            chosen = replace(chosen, bound=natural_bound(observed, chosen, cpu, team))
+        given = None
+        if isinstance(init, str):
+            checked_choice(init, "init", ["random"])
+        else:
+            given = starting_factors(init, data.shape, rank, _FLOAT64)
+        asked = Asked(
+            sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol, period
+        )
+        settings = settled(asked, method, whole, is_random=given is None)
+        checked_rank(rank, data.shape, _WHOLE_COPIES * settings.starts)
+        rows = data.shape if method == "lbfgsb" else observed.shape
+        checked_rank(rank, rows, _COPIES[method] * settings.starts)
+        if method == "lbfgsb":
+            # Any block may be the one that needs the most.
+            cells = team.size * max(team.everyones(_full_gradient_cells(observed, chosen, rank)))
+        else:
+            cells = max(_JUDGED_CELLS, settings.batch_size * settings.epoch_iters // 4)
+        problem, window = Problem(data, team, observed, chosen, rank, cells, cpu), None
+        team.check_same(rank, chosen.name, chosen.bound, settings)
+        if method == ELASTIC and isinstance(team, Ranks):
+            window = stack.enter_context(centre.window(team, rank, Elastic.CENTRES))
+        rng = np.random.default_rng(team.seed(seed))
+        given = team.agreed(given)
+        options = {"rank": rank, "loss": chosen.name, "bound": chosen.bound, "seed": seed}
+        return run(
+            lambda: _driver(problem, settings, given, rng, window),
+            data,
+            name="gcp",
+            options=options | {"init": given} | asdict(settings),
+            limit=max_epochs,
+            unit="epoch",
+            progress=progress,
+            checkpoint=checkpoint,
+        )
 
 
 def _driver(
-    problem: Problem, settings: Settings, given: list[Array] | None, rng: np.random.Generator
+    problem: Problem,
+    settings: Settings,
+    given: list[Array] | None,
+    rng: np.random.Generator,
+    window: Any,
 ) -> Driver[CPModel]:
     if given is None:
         starts = random_starts(problem, settings.starts, rng)
@@ -129,9 +166,8 @@ def _driver(
     def driver(start: Start) -> Driver[CPModel]:
         if settings.method == "lbfgsb":
             return QuasiNewton(problem, start, settings)
-        seed, threads = int(rng.integers(1 << 62)), problem.target.threads or usable_cores()
-        drawn = sampler(problem.observed, settings.sampling, settings.batch_size, seed, threads)
-        return Epochs(problem, SerialStepper(problem, start, drawn, settings.method), settings)
+        stepper = Stepper(problem, start, settings, int(rng.integers(1 << 62)), window)
+        return Epochs(problem, stepper, settings)
 
     return Contest([*map(driver, starts)])
 

@@ -18,10 +18,16 @@ class Factors:
         self.shape, self.rank = tuple(shape), rank
         *starts, length = 0, *itertools.accumulate(-(-n * rank // _LINE) * _LINE for n in shape)
         self.vector = allocate((length,), _FLOAT64, f"factors of rank {rank}", zeroed=True)
+        self._starts = starts
         self.matrices = [
             self.vector[start : start + extent * rank].reshape(extent, rank)
             for start, extent in zip(starts, shape, strict=True)
         ]
+
+    def span(self, mode: int, rows: slice) -> slice:
+        """Where some rows of a matrix lie in `vector`."""
+        start = self._starts[mode]
+        return slice(start + rows.start * self.rank, start + rows.stop * self.rank)
 
     def named(self, stem: str) -> dict[str, Array]:
         """The matrices as operands."""

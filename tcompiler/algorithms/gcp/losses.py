@@ -94,14 +94,14 @@ class Loss:
     bound: float | None
 
 
-def checked_loss(loss: Any) -> Loss:
-    """The loss that has this name, or that this expression spells."""
+def checked_loss(loss: Any, unit: float = 1.0) -> Loss:
+    """The loss that has this name, or that this expression spells, for data of about `unit`."""
     if not isinstance(loss, str):
         raise InvalidType(f"loss is a name or an expression in x and m, as text, not {loss!r}")
     if call := _CALL.fullmatch(loss):
         name = re.sub("[_ ]", "-", call[1].strip().lower())
         if named := NAMED.get(name := ALIASES.get(name, name)):
-            return _named_loss(name, named, call[2])
+            return _named_loss(name, named, call[2], unit)
         if not {"x", "m"} & set(re.findall(r"\w+", loss)):
             close = difflib.get_close_matches(name, [*NAMED, *ALIASES], 1)
             hint = f" (did you mean {close[0]!r}?)" if close else ""
@@ -112,7 +112,7 @@ def checked_loss(loss: Any) -> Loss:
     return _loss(loss.strip(), loss, REAL, None)
 
 
-def _named_loss(name: str, named: _Named, argument: str | None) -> Loss:
+def _named_loss(name: str, named: _Named, argument: str | None, unit: float) -> Loss:
     wanted, value = named.parameter, math.nan
     if wanted is None and argument is not None:
         raise InvalidValue(f"the {name} loss takes no parameter, and was given ({argument})")
@@ -128,7 +128,9 @@ def _named_loss(name: str, named: _Named, argument: str | None) -> Loss:
                 f"as in '{name}({wanted.example})'{given}"
             )
         name = f"{name}({value!r})"
-    text = named.text.format(u="(m + 1e-10)", p=f"({value!r})")
+    # What keeps m off zero must be far below the data.
+    exponent = min(-10, math.floor(math.log10(unit)) - 8)
+    text = named.text.format(u=f"(m + 1e{exponent})", p=f"({value!r})")
     return _loss(name, text, named.domain, named.bound)
 
 

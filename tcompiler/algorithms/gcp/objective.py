@@ -10,13 +10,13 @@ from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
 from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.partition import Partition
 from tcompiler.algorithms.gcp.sampling import STRATIFIED, UNIFORM, Sampler, batch_of, sampler
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.frontends.parser import parse
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
-from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 
@@ -28,33 +28,38 @@ _CALLS, _GRADIENT_CALLS = 200, 1000
 
 
 class Objective:
-    """The sum of its parts."""
+    """The sum of the parts of all processes. It takes each one's block of the factors."""
 
-    def __init__(self, parts: list[Part], target: Target, *, is_exact: bool) -> None:
-        self.is_exact, self._parts, self._target = is_exact, parts, target
+    def __init__(self, parts: list[Part], target: CPU, team: Partition, *, is_exact: bool) -> None:
+        self._parts, self._target, self._team = parts, target, team
+        self.is_exact = all(team.everyones(is_exact))
 
     def __call__(self, factors: Factors) -> float:
         named = factors.named("A")
-        return sum(float(local(_kernel(s, self._target)(o | named))) for s, o in self._parts)
+        own = sum(float(local(_kernel(s, self._target)(o | named))) for s, o in self._parts)
+        return float(sum(self._team.everyones(own)))
 
     def with_gradient(self, factors: Factors, gradient: Factors) -> float:
-        """The loss, with its gradient written to `gradient`."""
-        total, named = 0.0, factors.named("A")
+        """The loss, with its gradient written to `gradient`. Both have all rows."""
+        total, named = 0.0, self._team.block_of(factors).named("A")
         gradient.vector[...] = 0
+        own = self._team.block_of(gradient)
         for source, operands in self._parts:
             value, *slopes = _derived(source, len(named), self._target)(operands | named)
             total += float(local(value))
-            for matrix, slope in zip(gradient.matrices, slopes, strict=True):
+            for matrix, slope in zip(own.matrices, slopes, strict=True):
                 matrix += local(slope)
-        return total
+        for mode, matrix in enumerate(own.matrices if own is not gradient else ()):
+            gradient.matrices[mode][...] = self._team.summed(mode, matrix)
+        return sum(self._team.everyones(total))
 
 
-def _kernel(source: str, target: Target) -> Kernel:
+def _kernel(source: str, target: CPU) -> Kernel:
     return driver_kernel(source, target, calls=_CALLS)
 
 
 @functools.lru_cache(maxsize=32)
-def _derived(source: str, order: int, target: Target) -> Kernel:
+def _derived(source: str, order: int, target: CPU) -> Kernel:
     derived = derivative(parse(source), ["loss"], [f"A{mode}" for mode in range(order)])
     results = ("loss", *derived.gradients.values())
     return driver_kernel(derived.program.source, target, *results, calls=_GRADIENT_CALLS)
@@ -73,38 +78,41 @@ def _work_on_zeros(observed: Observations, loss: Loss, rank: int) -> float:
 
 def work(observed: Observations, loss: Loss, rank: int) -> float:
     """About how many cells the exact loss visits."""
-    if observed.is_dense or observed.is_masked:
+    if observed.is_dense or observed.is_masked or not observed.count:
         return observed.count
     return observed.nonzero_count + _work_on_zeros(observed, loss, rank)
 
 
-def exact(observed: Observations, loss: Loss, target: Target) -> Objective:
-    order = len(observed.shape)
-    if observed.is_dense:
+def exact(observed: Observations, loss: Loss, target: CPU, team: Partition) -> Objective:
+    order, parts = len(observed.shape), list[Part]()
+    if observed.count and observed.is_dense:
         source = programs.dense_loss(loss, order, observed.nonzero_count < observed.count)
-        parts: list[Part] = [(source, {"x": observed.tensor})]
-    else:
+        parts = [(source, {"x": observed.tensor})]
+    elif observed.count:
         coords, values = observed.listed
         is_whole = len(values) == observed.count
         batch = batch_of(coords, values.astype(np.float64, copy=False), 1.0, 1.0)
-        parts = [(programs.sampled_loss(loss, order, not is_whole), batch)]
+        parts = [(programs.sampled_loss(loss, order, not is_whole), batch)] * bool(len(values))
         if not is_whole:
             parts.append((programs.loss_of_zeros(loss, order), {}))
-    return Objective(parts, target, is_exact=True)
+    return Objective(parts, target, team, is_exact=True)
 
 
-def within(cells: int, observed: Observations, loss: Loss, rank: int, target: Target) -> Objective:
-    """The best estimate that visits about so many cells, which is exact if they are enough."""
+def within(
+    cells: int, observed: Observations, loss: Loss, rank: int, target: CPU, team: Partition
+) -> Objective:
+    """An estimate from about so many cells of this block: exact, if they are enough."""
     if work(observed, loss, rank) <= cells:
-        return exact(observed, loss, target)
+        return exact(observed, loss, target, team)
     order, threads = len(observed.shape), target.threads or usable_cores()
-    parts: list[Part] = []
+    parts, seed = list[Part](), _SEED ^ team.rank
     if observed.is_dense or observed.is_masked or _work_on_zeros(observed, loss, rank) > cells:
         scheme = UNIFORM if observed.is_dense else STRATIFIED
-        drawn = sampler(observed, scheme, cells, _SEED, threads)
+        drawn = sampler(observed, scheme, cells, seed, threads)
     else:
         count = min(cells, observed.nonzero_count)
-        drawn = Sampler(order, [observed.nonzeros], [count], _SEED, threads, corrected=True)
+        drawn = Sampler(order, [observed.nonzeros], [count], seed, threads, corrected=True)
         parts.append((programs.loss_of_zeros(loss, order), {}))
-    parts.append((programs.sampled_loss(loss, order, drawn.corrected), drawn.batch(0)))
-    return Objective(parts, target, is_exact=False)
+    if drawn.size:
+        parts.append((programs.sampled_loss(loss, order, drawn.corrected), drawn.batch(0)))
+    return Objective(parts, target, team, is_exact=False)

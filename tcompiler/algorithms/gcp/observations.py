@@ -1,10 +1,12 @@
 """The observed cells of a tensor, or of one block of it, and the strata that they fall in."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.gcp.partition import Partition
 from tcompiler.algorithms.gcp.strata import (
     COORDINATE,
     DenseCells,
@@ -22,7 +24,7 @@ MAX_EXTENT = int(np.iinfo(COORDINATE).max)
 
 
 class Observations:
-    """`tensor` and `mask` are as `Data` has them, in float64. A block may have no nonzeros."""
+    """`tensor` and `mask` are as `Data` has them, in float64. A block may have no cells."""
 
     def __init__(self, tensor: Any, mask: Any = None) -> None:
         self.tensor, self._mask = tensor, mask
@@ -83,6 +85,23 @@ class Observations:
         is_zero = np.ones(self.shape, bool)
         is_zero[tuple(self.listed.coords)] = False
         return Entries(Listing(_true_cells(is_zero), np.zeros(self.count - self.nonzero_count)))
+
+
+@dataclass(frozen=True)
+class Census:
+    """What `Observations` would say of the whole tensor."""
+
+    shape: tuple[int, ...]
+    count: int
+    nonzero_count: int
+    is_dense: bool
+    is_masked: bool
+
+
+def census(observed: Observations, team: Partition) -> Census:
+    counts = zip(*team.everyones((observed.count, observed.nonzero_count)), strict=True)
+    count, nonzero_count = map(sum, counts)
+    return Census(team.shape, count, nonzero_count, observed.is_dense, observed.is_masked)
 
 
 def _true_cells(flags: Array) -> list[Array]:

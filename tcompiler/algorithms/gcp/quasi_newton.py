@@ -18,12 +18,13 @@ class QuasiNewton:
     """An epoch is one call of SciPy's solver, so the factors are all its state.
 
     The solver sees each entry in units of its scale, and the loss in units of the first gradient.
+    Every process runs it on the whole factors, with the same gradient.
     """
 
     def __init__(self, problem: Problem, start: Start, settings: Settings) -> None:
         self._problem, self._iterations, self._tol = problem, settings.epoch_iters, settings.tol
         self._factors, self._gradient = start.factors, start.factors.like()
-        loss = problem.starting_loss(start.factors)
+        loss = problem.starting_loss(problem.team.block_of(start.factors))
         problem.judge.with_gradient(self._factors, self._gradient)
         problem.check_gradient(self._gradient)
         # The gaps between the factors have no scale.
@@ -39,6 +40,7 @@ class QuasiNewton:
 
     def step(self) -> Record:
         with no_fork():
+            import threadpoolctl
             from scipy import optimize
 
         state, bound = self._state, self._problem.loss.bound
@@ -61,14 +63,16 @@ class QuasiNewton:
             return (loss - state["loss"]) / unit, self._gradient.vector * (scales / unit)
 
         began = time.perf_counter()
-        result = optimize.minimize(
-            evaluate,
-            values / scales,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=None if bound is None else optimize.Bounds(bound / scales, np.inf),
-            options={"maxiter": self._iterations, "ftol": 0, "gtol": 0, "maxls": 50},
-        )
+        # Its vector operations gain nothing from threads, which would spin on the kernels' cores.
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            result = optimize.minimize(
+                evaluate,
+                values / scales,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=None if bound is None else optimize.Bounds(bound / scales, np.inf),
+                options={"maxiter": self._iterations, "ftol": 0, "gtol": 0, "maxls": 50},
+            )
         done = state["loss"] - lowest <= self._tol * (state["first"] - lowest)
         self.restore(state | {"values": values, "loss": lowest, "done": done})
         return {
@@ -89,4 +93,4 @@ class QuasiNewton:
         self._state = state
 
     def model(self) -> CPModel:
-        return self._problem.model(self._factors)
+        return self._problem.model(self._problem.team.block_of(self._factors))

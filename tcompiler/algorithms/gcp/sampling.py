@@ -42,7 +42,10 @@ class Sampler:
     ) -> None:
         self.size, self.seed, self.corrected = sum(counts), seed, corrected
         self._threads, self._first = threads, -1
-        at_once, what = max(_DRAWS_AT_ONCE // max(self.size, 1), 1), f"{self.size:,} samples"
+        at_once, what = (
+            max(_DRAWS_AT_ONCE // self.size, 1) if self.size else 1,
+            f"{self.size:,} samples",
+        )
         coords = allocate((at_once, order, self.size), COORDINATE, what)
         values = allocate((at_once, self.size), np.dtype(np.float64), what)
         weights = [
@@ -79,8 +82,10 @@ class Sampler:
 def sampler(observed: Observations, scheme: str, size: int, seed: int, threads: int) -> Sampler:
     """Batches of `size` draws; or of two, if there are two strata and `size` is 1."""
     order = len(observed.shape)
-    if scheme == UNIFORM or not observed.count:
-        return Sampler(order, [observed.everything], [size * (observed.count > 0)], seed, threads)
+    if not observed.count:
+        return Sampler(order, [Cells(observed.shape)], [0], seed, threads)
+    if scheme == UNIFORM:
+        return Sampler(order, [observed.everything], [size], seed, threads)
     nonzeros = observed.nonzero_count
     zeros = observed.count - nonzeros
     # Where the zeros are listed, nothing is rejected, and there is no look-up to save.

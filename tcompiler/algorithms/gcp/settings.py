@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tcompiler.algorithms.fitting.arguments import checked_choice, checked_count, checked_number
-from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.observations import Census
 from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
 from tcompiler.errors import InvalidValue
 
+LOCAL_SGD, ELASTIC = "local-sgd", "elastic"
+METHODS = ("adam", LOCAL_SGD, ELASTIC, "sgd", "lbfgsb")
+_PERIODS = {LOCAL_SGD: 8, ELASTIC: 4}
 _RATE, _LEAST_BATCH, _LEAST_STEPS, _SOLVER_ITERATIONS = 0.1, 2000, 200, 50
+_DECAY, _FAILS = 0.3, 4
 _STARTS_IF_SMALL, MAX_STARTS = 4, 1000
 
 
@@ -23,6 +27,7 @@ class Asked(NamedTuple):
     decay: Any
     max_fails: Any
     tol: Any
+    period: Any
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,19 @@ class Settings:
     decay: float
     max_fails: int
     tol: float
+    period: int
 
 
-def settled(asked: Asked, method: str, observed: Observations, *, is_random: bool) -> Settings:
-    for name in ("batch_size", "sampling", "rate") if method == "lbfgsb" else ():
+def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> Settings:
+    for name in (
+        ("batch_size", "sampling", "rate", "decay", "max_fails", "period")
+        if method == "lbfgsb"
+        else ()
+    ):
         if getattr(asked, name) is not None:
-            raise InvalidValue(f"{name} is for 'adam' and 'sgd'; 'lbfgsb' takes full gradients")
+            raise InvalidValue(
+                f"{name} is for the methods that sample; 'lbfgsb' takes full gradients"
+            )
     # An update costs about half a sample for each factor row, and should not outweigh the batch.
     usual = max(_LEAST_BATCH, sum(observed.shape))
     size = checked_count(_or(asked.batch_size, usual), "batch_size")
@@ -57,9 +69,10 @@ def settled(asked: Asked, method: str, observed: Observations, *, is_random: boo
         checked_count(_or(asked.epoch_iters, steps), "epoch_iters"),
         checked_count(_or(asked.starts, starts), "starts"),
         checked_number(_or(asked.rate, _RATE), "rate", positive=True),
-        checked_number(asked.decay, "decay", positive=True),
-        checked_count(asked.max_fails, "max_fails", 0),
+        checked_number(_or(asked.decay, _DECAY), "decay", positive=True),
+        checked_count(_or(asked.max_fails, _FAILS), "max_fails", 0),
         checked_number(asked.tol, "tol"),
+        checked_count(_or(asked.period, _PERIODS.get(method, 1)), "period"),
     )
     if settings.decay > 1:
         raise InvalidValue(f"decay must be at most 1, not {asked.decay}")
@@ -74,7 +87,7 @@ def _or(given: Any, default: Any) -> Any:
     return default if given is None else given
 
 
-def _scheme(observed: Observations) -> str:
+def _scheme(observed: Census) -> str:
     """Among few nonzeros, to look them up costs more than the little variance that it saves."""
     if 100 * observed.nonzero_count < observed.count:
         return SEMI_STRATIFIED

@@ -8,10 +8,8 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.values import indices, local
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.kernel.drivers import driver_kernel
-from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # Sizes of the model are tried in these steps, to so many times the data's or so small a part.
@@ -28,20 +26,24 @@ class Start(NamedTuple):
     scales: Factors
 
 
-def _profiles(observed: Observations, target: Target) -> tuple[list[Array], float]:
+def _profiles(problem: Problem) -> tuple[list[Array], float]:
     """Each slice's mean magnitude as a multiple of the tensor's, in columns; and the tensor's."""
-    modes, profiles = indices(len(observed.shape)), []
+    observed, team = problem.observed, problem.team
+    modes, profiles, count = indices(len(team.shape)), [], sum(team.everyones(observed.count))
     for n, mode in enumerate(modes):
         source = (
             f"y[{mode}] = sum[{','.join(modes[:n] + modes[n + 1 :])}](abs(X[{','.join(modes)}]))"
         )
-        sums = local(driver_kernel(source, target, "y", calls=10)(X=observed.tensor))
-        shares = np.ones(len(sums))
+        own = np.zeros((observed.shape[n], 2))
+        if observed.count:
+            kernel = driver_kernel(source, problem.target, "y", calls=10)
+            own[:, 0] = local(kernel(X=observed.tensor))
         if observed.is_masked:
-            counts = np.bincount(observed.listed.coords[n], minlength=len(sums))
-            shares = np.maximum(counts, 1) * (len(sums) / observed.count)
+            own[:, 1] = np.bincount(observed.listed.coords[n], minlength=len(own))
+        sums, counts = team.summed(n, own).T
+        shares = np.maximum(counts, 1) * (len(sums) / count) if observed.is_masked else 1
         profiles.append(((sums / sums.mean() / shares + _LEAST_ROW) / (1 + _LEAST_ROW))[:, None])
-    return profiles, math.exp(math.log(sums.sum()) - math.log(observed.count))
+    return profiles, math.exp(math.log(sums.sum()) - math.log(count))
 
 
 def random_starts(problem: Problem, count: int, rng: np.random.Generator) -> list[Start]:
@@ -49,8 +51,8 @@ def random_starts(problem: Problem, count: int, rng: np.random.Generator) -> lis
 
     Rows follow the weight of their slices if that lowers the loss, as it does for skewed counts.
     """
-    shape, rank, bound = problem.observed.shape, problem.rank, problem.loss.bound
-    profiles, mean = _profiles(problem.observed, problem.target)
+    shape, rank, bound = problem.team.shape, problem.rank, problem.loss.bound
+    profiles, mean = _profiles(problem)
     objective = problem.estimate(_SIZING_CELLS)
     drawn, *others = ([2 * rng.random((extent, rank)) for extent in shape] for _ in range(count))
     factors, candidates = Factors(shape, rank), []
@@ -59,7 +61,8 @@ def random_starts(problem: Problem, count: int, rng: np.random.Generator) -> lis
 
         def loss_at(size: float, rows: list[Array] = rows) -> float:
             _fill(factors, rows, size, bound)
-            return math.inf if math.isnan(loss := objective(factors)) else loss
+            loss = objective(problem.team.block_of(factors))
+            return math.inf if math.isnan(loss) else loss
 
         size, loss = _best_size(loss_at, mean, bound is None or bound < 0)
         candidates.append((loss, size, profile))

@@ -1,15 +1,14 @@
 """The two halves of a stochastic step: a sampled gradient, and an update that consumes it."""
 
 import math
+from collections.abc import Sequence
 
-from tcompiler.algorithms.fitting.driver import State
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
 from tcompiler.algorithms.gcp.sampling import Batch
+from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
-from tcompiler.kernel.ranks import Target
-from tcompiler.native.memory import Array, allocate
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 # Far below any squared gradient, in any units. It also keeps the moments of rows that no
@@ -26,7 +25,7 @@ _CALLS = 10**6
 class Gradient:
     """Adds a batch's estimate of the gradient at `factors` to `total`, in one pass."""
 
-    def __init__(self, loss: Loss, factors: Factors, corrected: bool, target: Target) -> None:
+    def __init__(self, loss: Loss, factors: Factors, corrected: bool, target: CPU) -> None:
         source = programs.sampled_gradient(loss, len(factors.shape), corrected)
         self.total = factors.like()
         self._kernel = driver_kernel(source, target, calls=_CALLS)
@@ -34,14 +33,14 @@ class Gradient:
         self._operands = factors.named("A") | self._out
 
     def add(self, batch: Batch) -> None:
-        self._kernel(self._operands | batch, out=self._out)
+        if len(batch["x"]):
+            self._kernel(self._operands | batch, out=self._out)
 
 
 class Update:
-    """Moves the vector `values` against the vector `gradient`, and clears that, in one pass.
+    """Moves `factors` against `gradient`, and clears that, in one pass.
 
-    `scales` has a typical size for each value, of which a rate is a fraction. The vectors may be
-    any share of the factors.
+    Among the `fixed` operands, S has a typical size for each entry, of which a rate is a fraction.
     """
 
     # The new value of each moment, and the direction of a step.
@@ -49,43 +48,41 @@ class Update:
     direction = ""
 
     def __init__(
-        self, values: Array, gradient: Array, scales: Array, bound: float | None, target: Target
+        self,
+        factors: Factors,
+        gradient: Factors,
+        fixed: dict[str, Factors],
+        bound: float | None,
+        target: CPU,
     ) -> None:
-        self._steps, self._gradient = 0, gradient
-        self._changing = {"A": values}
-        for name, _ in self.moments:
-            self._changing[name] = allocate(values.shape, values.dtype, "a moment", zeroed=True)
-        self._fixed = {"S": scales}
-        self._bound = bound
+        self.steps, self.gradient, self.fixed, self.bound = 0, gradient, fixed, bound
+        self.changing = {"A": factors} | {name: factors.like() for name, _ in self.moments}
         moved = f"A[e] - rate * S[e] * {self.direction}"
         kept = moved if bound is None else f"max({moved}, bound + margin * S[e])"
         # As a product, the clearing reads what the others do, and so joins their pass.
         changes = (*self.moments, ("A", kept), ("G", "0 * G[e]"))
-        self._out = {
-            f"{name}1": array for name, array in (self._changing | {"G": gradient}).items()
-        }
         source = "\n".join(f"{name}1[e] = {text}" for name, text in changes)
-        self._kernel = driver_kernel(source, target, *self._out, calls=_CALLS)
+        self._results = {f"{name}1": name for name, _ in changes}
+        self._kernel = driver_kernel(source, target, *self._results, calls=_CALLS)
+        self.confine([slice(None)])
+
+    def confine(self, spans: Sequence[slice]) -> None:
+        """Move only these spans of the vector."""
+        blocks, self._calls = self.changing | self.fixed | {"G": self.gradient}, []
+        for span in spans:
+            operands = {name: block.vector[span] for name, block in blocks.items()}
+            out = {result: operands[name] for result, name in self._results.items()}
+            self._calls += [(operands, out)] * bool(len(operands["A"]))
 
     def apply(self, rate: float) -> None:
-        self._steps += 1
-        operands = {**self._changing, **self._fixed, "G": self._gradient}
-        numbers = {} if self._bound is None else {"bound": self._bound, "margin": _MARGIN * rate}
-        numbers["rate"] = rate * self._correction(self._steps)
-        self._kernel(operands | numbers, out=self._out)
+        self.steps += 1
+        numbers = {} if self.bound is None else {"bound": self.bound, "margin": _MARGIN * rate}
+        numbers["rate"] = rate * self._correction(self.steps)
+        for operands, out in self._calls:
+            self._kernel(operands | numbers, out=out)
 
     def _correction(self, steps: int) -> float:
         return 1.0
-
-    def state(self) -> State:
-        copies = {name: array.copy() for name, array in self._changing.items()}
-        return {**copies, **self._fixed, "steps": self._steps}
-
-    def restore(self, state: State) -> None:
-        for name, array in self._changing.items():
-            array[...] = state[name]
-        self._fixed = {name: state[name] for name in self._fixed}
-        self._steps, self._gradient[...] = state["steps"], 0
 
 
 class Adam(Update):
@@ -101,18 +98,6 @@ class Adam(Update):
 
 
 class Descent(Update):
-    """Plain SGD. `gains` bring a typical gradient to 1."""
+    """Plain SGD. The fixed operand H brings a typical gradient to 1."""
 
     direction = f"max(min(H[e] * G[e], {_LONGEST}), -{_LONGEST})"
-
-    def __init__(
-        self,
-        values: Array,
-        gradient: Array,
-        scales: Array,
-        bound: float | None,
-        target: Target,
-        gains: Array,
-    ) -> None:
-        super().__init__(values, gradient, scales, bound, target)
-        self._fixed["H"] = gains
