@@ -31,6 +31,7 @@ SUITES = {
     "mpi-moments": ("mpi_moments", "run"),
     "gcp": ("gcp", "run"),
     "tucker": ("tucker", "run"),
+    "mpi-gcp": ("mpi_gcp", "run"),
     "mpi-words": ("mpi_words", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),

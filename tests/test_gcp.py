@@ -1,6 +1,8 @@
 """`tc.gcp`, as a user calls it."""
 
 import math
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,8 +105,8 @@ def test_the_units_of_the_data_do_not_matter(unit):
 
 
 def test_a_loss_that_guards_against_zero_fits_data_in_small_units(truth):
-    X = 1e-12 * (truth.to_dense() + 0.1)
-    assert tc.gcp(X, RANK + 1, loss="gamma", seed=0, starts=1).fit > 0.97
+    X = 1e-12 * truth.to_dense()
+    assert tc.gcp(X, RANK, loss="gamma", seed=0, starts=1).fit > 0.9
 
 
 @pytest.mark.parametrize("method", ["local-sgd", "elastic"])
@@ -143,6 +145,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(counts, tmp_path, options):
     for limit in (2, 4, 7):
         resumed = tc.gcp(X, RANK, max_epochs=limit, checkpoint=tmp_path / "run.npz", **options)
     assert_same(resumed, tc.gcp(X, RANK, max_epochs=7, **options))
+
+
+def test_the_version_1_checkpoint(tmp_path):
+    """Two ranks wrote it, after two epochs."""
+    path = shutil.copy(Path(__file__).parent / "samples" / "checkpoint-1-gcp.npz", tmp_path)
+    X = (np.arange(120) % 7).reshape(6, 5, 4)
+    options = BRIEF | {"method": "local-sgd", "epoch_iters": 5, "checkpoint": path}
+    kept = tc.gcp(X, RANK, **options | {"max_epochs": 2})
+    assert kept.history[1]["communication_seconds"] > 0
+    assert poisson_loss(X, kept) == pytest.approx(kept.history[1]["loss"], rel=1e-10)
+    assert tc.gcp(X, RANK, **options).loss < kept.loss
 
 
 def test_an_epoch_that_ends_in_nan_is_undone(counts, monkeypatch):

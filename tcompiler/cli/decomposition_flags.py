@@ -44,7 +44,15 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "gcp": {
         "loss": {"help": _LOSSES},
         "bound": _number("the least factor entry; a named loss has its own"),
-        "method": {"metavar": "NAME", "help": "adam (the default), sgd or lbfgsb"},
+        "method": {
+            "metavar": "NAME",
+            "help": "adam (the default), local-sgd, elastic, sgd or lbfgsb",
+        },
+        "period": _count("the steps between exchanges, for local-sgd and elastic"),
+        "tune_grid": {
+            "action": "store_true",
+            "help": "time nearby grids of ranks, and take the best",
+        },
         "sampling": {"metavar": "NAME", "help": "uniform, stratified or semi-stratified"},
         "batch_size": _count("the samples of a step, nonzero and zero together"),
         "epoch_iters": _count("the steps of an epoch"),

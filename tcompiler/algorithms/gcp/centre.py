@@ -1,7 +1,7 @@
 """The centre of elastic averaging, which lies in an MPI window, a share on each rank of a group."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class _Piece(NamedTuple):
 
 
 class Centre:
-    """Of the shared rows of `block`, and no less than `bound`. `number` is its place in the window."""
+    """The `number`th in the window: of the shared rows of `block`, and no less than `bound`."""
 
     def __init__(
         self, team: Ranks, opened: Any, number: int, block: Factors, bound: float | None

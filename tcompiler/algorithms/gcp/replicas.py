@@ -1,7 +1,5 @@
 """The copies that the ranks of a group have of the same factor rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tcompiler.algorithms.gcp.factors import Factors

@@ -1,6 +1,5 @@
 """How each method keeps the copies of a factor row together during an epoch."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -51,7 +50,9 @@ class Summed(Sharing):
 class _Apart(Sharing):
     """Each rank takes steps of its own on all its rows, and exchanges them now and then."""
 
-    def __init__(self, period: int, factors: Callable[[], None], squares: Callable[[], None]) -> None:
+    def __init__(
+        self, period: int, factors: Callable[[], None], squares: Callable[[], None]
+    ) -> None:
         self._exchanges = (period, factors), (period * -(-_SQUARES_PERIOD // period), squares)
 
     def after_update(self, steps: int) -> None:
