@@ -65,7 +65,7 @@ _HOMES = {
     "tucker": "algorithms.tucker.decomposition",
     "unfold": "algorithms.tenalg.reshaping",
     "use_in_tensorly": "algorithms.tenalg.backend",
-    "write": "io",
+    "write": "algorithms.files",
 }
 
 __all__ = [
@@ -127,7 +127,7 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
     from tcompiler.algorithms.einsum import einsum
-    from tcompiler.algorithms.files import read
+    from tcompiler.algorithms.files import read, write
     from tcompiler.algorithms.gcp.decompose import gcp
     from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel
@@ -145,7 +145,6 @@ if TYPE_CHECKING:
     from tcompiler.backends.cpu.target import CPU
     from tcompiler.backends.mpi.tensor import DistributedTensor
     from tcompiler.errors import Error
-    from tcompiler.io import write
     from tcompiler.kernel.autograd import torch_function
     from tcompiler.kernel.conversion import asarray
     from tcompiler.kernel.explained import Plan

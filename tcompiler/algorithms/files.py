@@ -1,13 +1,14 @@
-"""`read`, which gives a model where the file holds one."""
+"""`read` and `write`, with what lies above `io`: models and distributed tensors."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from tcompiler.forking import no_fork
-from tcompiler.io import reading
+from tcompiler.io import reading, writing
 from tcompiler.io.options import Options
-from tcompiler.io.problems import file_name, naming
+from tcompiler.io.problems import PathName, file_name, naming
 from tcompiler.io.saved import Saved
 from tcompiler.storage.elements import checked_shape
 
@@ -35,3 +36,16 @@ def _model(saved: Saved, /, path: Any, format: Any = None, shape: Any = None, **
 
 
 read = _with_models(reading.read)
+
+
+@functools.wraps(writing.write, assigned=("__doc__",))
+def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
+    # If its module has not been imported, there is no such tensor.
+    module = sys.modules.get("tcompiler.backends.mpi.tensor")
+    if module is None or type(tensor) is not getattr(module, "DistributedTensor", None):
+        writing.write(path, tensor, layout=layout)
+        return
+    with no_fork():
+        from tcompiler.kernel import rank_writing
+
+    rank_writing.write(path, tensor, layout)

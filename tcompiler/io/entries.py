@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from tcompiler.io.headers import check_total
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect, warn
 from tcompiler.io.rows import Rows
 from tcompiler.io.source import Source
+from tcompiler.io.team import ALONE, Team
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
-from tcompiler.storage.tensor import SparseTensor, from_entries
+from tcompiler.storage.tensor import SparseTensor
 
 # An estimate from the start of a file can be far out, so it is only believed up to a point.
 _MOST_GROWTH = 32
@@ -57,8 +59,14 @@ class Entries:
             target -= int(self._bases[mode])
         self._arrays[-1][start : self.count] = rows.values
 
-    def finish(self) -> SparseTensor:
-        shape = self._shape or tuple(self._extents)
+    def finish(self, expected: int | None) -> SparseTensor:
+        """`expected` is the number of entries that the header gives."""
+        members = self._source.team.everyones((self.count, self._extents, self._evidence))
+        counts, extents, evidence = zip(*members, strict=True)
+        self._evidence = {base: at for each in reversed(evidence) for base, at in each.items()}
+        self._check_base()
+        check_total(expected, sum(counts), "entries")
+        shape = self._shape or tuple(map(max, zip(*extents, strict=True)))
         for slot in range(len(self._arrays)):
             self._arrays[slot].resize(self.count, refcheck=False)
         for mode, extent in enumerate(shape):
@@ -68,7 +76,7 @@ class Entries:
         if 0 in self._evidence:
             line = self._evidence[0][0]
             warn(self._source.name, f"line {line} has a coordinate 0, so it is read as 0-based")
-        return summed(self._arrays, shape, self._source.name)
+        return summed(self._arrays, shape, self._source.name, self._source.team)
 
     def _check(self, rows: Rows, lowest: Array, highest: Array) -> None:
         first = self._bases * (self._base is not None)
@@ -82,6 +90,8 @@ class Entries:
         for base, extremes, telling in ((0, lowest, 0 * last), (1, highest, last)):
             if base not in self._evidence and (extremes == telling).any():
                 self._evidence[base] = _first(rows, rows.coordinates == telling[:, None])
+
+    def _check_base(self) -> None:
         if len(self._evidence) == 2:
             line, mode, coordinate = self._evidence[1]
             raise Defect(
@@ -119,18 +129,20 @@ class Entries:
         self._arrays[slot] = larger
 
 
-def summed(arrays: list[Array], shape: Shape, name: str) -> SparseTensor:
-    """As `from_entries`, but duplicates are reported, and their sums may not overflow."""
+def summed(arrays: list[Array], shape: Shape, name: str, team: Team = ALONE) -> SparseTensor:
+    """As `Team.sparse`, but duplicates are reported, and their sums may not overflow."""
     values, estimate = arrays[-1], None
-    count, limits = len(values), np.iinfo(values.dtype) if values.dtype.kind in "iu" else None
-    if limits and count * max(int(values.max(initial=0)), -int(values.min(initial=0))) > limits.max:
-        estimate = [*arrays[:-1], values.astype(np.float64)]
+    count = team.total(len(values))
+    if limits := np.iinfo(values.dtype) if values.dtype.kind in "iu" else None:
+        largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+        if count * max(team.everyones(largest)) > limits.max:
+            estimate = [*arrays[:-1], values.astype(np.float64)]
     del values
-    tensor = from_entries(arrays, shape)
-    if not (repeats := count - tensor.nnz):
+    tensor = team.sparse(arrays, shape)
+    if not (repeats := count - team.total(tensor.nnz)):
         return tensor
     if limits and estimate:
-        error = np.abs(from_entries(estimate, shape).values - tensor.values)
+        error = np.abs(team.sparse(estimate, shape).values - tensor.values)
         if (error > limits.max / 2).any():
             raise Defect(f"duplicate entries add up to more than {tensor.dtype} holds; use reals")
     report_duplicates(name, repeats)

@@ -32,6 +32,8 @@ class FileFormat:
     is_text: bool = False
     holds_sparse: bool = True
     holds_labels: bool = False
+    # Whether each member of a team can read its own share.
+    in_shares: bool = True
     # Without it, a symmetric tensor is written as a dense array.
     write_symmetric: Callable[[Sink, SymmetricTensor], None] | None = None
     # A writer for each kind of model that the format holds.
@@ -72,7 +74,16 @@ FILE_FORMATS = (
         write_symmetric=npz.write_symmetric,
         write_saved=dict.fromkeys(VERSIONS, npz.write_saved),
     ),
-    FileFormat("MATLAB", rb"MATLAB \d", (".mat",), mat.read, mat.write, ("variable",), ["toolbox"]),
+    FileFormat(
+        "MATLAB",
+        rb"MATLAB \d",
+        (".mat",),
+        mat.read,
+        mat.write,
+        ("variable",),
+        ["toolbox"],
+        in_shares=False,
+    ),
     FileFormat(
         "Matrix Market",
         rb"(?:\s|[#%].*+\n)*?" + matrix_market.BANNER,

@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 
 from tcompiler.io import fields, mat_elements
-from tcompiler.io.dense_values import shaped
 from tcompiler.io.entries import summed
 from tcompiler.io.factored import expand_ktensor, expand_ttensor
 from tcompiler.io.headers import DEFAULT_TYPE, check_modes, check_version
@@ -19,6 +18,7 @@ from tcompiler.io.problems import Defect, listed
 from tcompiler.io.rows import RowParser
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
+from tcompiler.io.team import shaped
 from tcompiler.io.text import readable_head, reading_text
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type

@@ -2,17 +2,16 @@
 
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcompiler.io import fields
-from tcompiler.io.dense_values import read_values, shaped
+from tcompiler.io.dense_values import read_values
 from tcompiler.io.entries import Entries
 from tcompiler.io.headers import (
     Stamp,
     check_modes,
-    check_total,
     find_stamp,
     sizes_line,
     take_integers,
@@ -22,9 +21,11 @@ from tcompiler.io.problems import Defect, quoted
 from tcompiler.io.rows import RowParser, Rows
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
+from tcompiler.io.team import Team
 from tcompiler.io.text import Text, reading_text
 from tcompiler.io.tns_sparse import skip_names
 from tcompiler.native.memory import Array, DType, allocate
+from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.tensor import SparseTensor, from_entries
 
 BANNER = rb"%+ ?(?i:MatrixMarket)[\s,;]"
@@ -59,10 +60,11 @@ def read(source: Source, options: Options) -> Tensor:
         )
         options.confirm(shape)
         if count is None:
-            return shaped(_read_array(text, banner, declared, dtype, options), shape, "F")
+            array: Array = _read_array(text, banner, declared, shape, dtype, options)
+            return array
         tensor = _read_entries(text, banner, declared, count, dtype, options)
     if banner.symmetry != "general":
-        tensor = _with_mirror_image(tensor, banner.symmetry)
+        tensor = _with_mirror_image(tensor, banner.symmetry, source.team)
     if shape and shape != declared:
         return from_entries([*tensor.coords[: len(shape)], tensor.values], shape)
     return tensor
@@ -138,26 +140,40 @@ def _read_entries(
     skip_names(text)
     separator = next((fields.separator_of(line.text) for line in text.peek()), fields.BLANKS)
     RowParser(len(shape), valued, dtype, separator).feed(text, add)
-    check_total(count, entries.count, "entries")
-    return entries.finish()
+    return entries.finish(count)
 
 
-def _read_array(text: Text, banner: _Banner, shape: Shape, dtype: DType, options: Options) -> Array:
-    """The values, with the first index fastest."""
+def _read_array(
+    text: Text, banner: _Banner, declared: Shape, shape: Shape, dtype: DType, options: Options
+) -> Any:
+    team = text.source.team
     if banner.symmetry == "general":
-        return read_values(text, math.prod(shape), dtype, 1, ignore_extra=options.ignore_extra)
-    size, below = shape[0], int(banner.symmetry == "skew-symmetric")
+        values = read_values(text, math.prod(shape), dtype, 1, ignore_extra=options.ignore_extra)
+        return team.dense(values, shape, "F")
+    size, below = declared[0], int(banner.symmetry == "skew-symmetric")
     count = size * (size + 1) // 2 - below * size
     triangle = read_values(text, count, dtype, 1, ignore_extra=options.ignore_extra)
+    if team.size > 1:
+        half = _triangle_entries(triangle, size, below, team)
+        return team.filled(_with_mirror_image(half, banner.symmetry, team))
     mirrored = _mirrored(triangle, banner.symmetry)
-    columns, end = allocate(shape, dtype, f"an array of shape {shape}", zeroed=True), 0
+    columns, end = allocate(declared, dtype, f"an array of shape {shape}", zeroed=True), 0
     for column in range(size):
         first = column + below
         start, end = end, end + size - first
         columns[first:, column] = mirrored[start:end]
         columns[column, first:] = triangle[start:end]
     _check_diagonal(np.arange(size), columns.diagonal(), banner.symmetry)
-    return columns.reshape(-1)
+    return team.dense(columns.reshape(-1), shape, "F")
+
+
+def _triangle_entries(run: Array, size: int, below: int, team: Team) -> SparseTensor:
+    """A member's run of a lower triangle that is listed by columns."""
+    places = np.arange(len(run)) + sum(team.everyones(len(run))[: team.rank])
+    ends = np.cumsum(size - below - np.arange(size))
+    columns = ends.searchsorted(places, "right")
+    both = (size - (ends[columns] - places), columns)
+    return from_entries([*(c.astype(coordinate_type(size)) for c in both), run], (size, size))
 
 
 def _mirrored(values: Array, symmetry: str) -> Array:
@@ -181,17 +197,20 @@ def _check_diagonal(places: Array, values: Array, symmetry: str) -> None:
         )
 
 
-def _with_mirror_image(half: SparseTensor, symmetry: str) -> SparseTensor:
+def _with_mirror_image(half: SparseTensor, symmetry: str, team: Team) -> SparseTensor:
     (rows, columns), values = half.coords, half.values
     off = rows != columns
     _check_diagonal(rows[~off], values[~off], symmetry)
     image = (columns[off], rows[off], _mirrored(values[off], symmetry))
     arrays = [*map(np.concatenate, zip((rows, columns, values), image, strict=True))]
-    whole = from_entries(arrays, half.shape)
-    if whole.nnz < half.nnz + len(image[0]):
+    whole = team.sparse(arrays, half.shape)
+    if team.total(half.nnz + len(image[0]) - whole.nnz):
         folded = [np.maximum(rows, columns), np.minimum(rows, columns), np.ones(half.nnz, np.int8)]
-        times = from_entries(folded, half.shape)
-        row, column = (int(c[times.values.argmax()]) + 1 for c in times.coords)
+        times = team.sparse(folded, half.shape)
+        twice = [
+            [int(c[n]) + 1 for c in times.coords] for n in np.flatnonzero(times.values > 1)[:1]
+        ]
+        row, column = min(pair for pairs in team.everyones(twice) for pair in pairs)
         raise Defect(
             f"the file is {symmetry}, yet holds both ({row}, {column}) and ({column}, {row}), "
             "which mirroring would add; keep one triangle, or write general in the banner"

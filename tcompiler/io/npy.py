@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from typing import BinaryIO, Literal
+from typing import IO, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as numpy_format
@@ -11,15 +11,27 @@ from numpy.lib import format as numpy_format
 from tcompiler.io.options import Options, Shape, Tensor
 from tcompiler.io.problems import Defect
 from tcompiler.io.sink import Sink
-from tcompiler.io.source import Source
+from tcompiler.io.source import CHUNK_BYTES, Source
+from tcompiler.io.team import Team
 from tcompiler.native.memory import Array, DType, allocate
 from tcompiler.storage.elements import MAX_MODES, element_type
 
 _MOST_BYTES = np.iinfo(np.intp).max
 
 
+class Part(NamedTuple):
+    """A member's part of an array of `shape`, which begins at `start`."""
+
+    array: Array
+    start: int
+    shape: Shape
+    order: str
+
+
 def read(source: Source, options: Options) -> Array:
-    return read_array(source, options)
+    run = read_part(source, source.team, None, options)
+    array: Array = source.team.dense(run.array, run.shape, run.order)
+    return array
 
 
 def mapped(source: Source, options: Options) -> Array:
@@ -35,30 +47,67 @@ def mapped(source: Source, options: Options) -> Array:
     return np.memmap(source.name, stored, "r", head.tell(), shape, order)
 
 
-def read_array(source: Source, tensor_options: Options | None = None) -> Array:
-    """An array of any plain type or, given options, one that is a tensor and agrees with them."""
+def read_part(
+    source: Source, team: Team, axis: int | None, tensor_options: Options | None = None
+) -> Part:
+    """A member's slices along `axis`, or with None, its flat run of the values as they are stored.
+
+    Given options, the array must be a tensor and agree with them.
+    """
     head = io.BytesIO(source.head)
     shape, fortran_order, stored = _checked_header(head, tensor_options)
-    dtype = stored.newbyteorder("=")
-    size, found = math.prod(shape) * dtype.itemsize, -head.tell()
-    if size - found > source.most_bytes:
+    dtype, order = stored.newbyteorder("="), "F" if fortran_order else "C"
+    size, skipped = math.prod(shape) * dtype.itemsize, head.tell()
+    if size + skipped > source.most_bytes:
         raise _wrong_length(shape, size, "fewer")
-    array = allocate(shape[::-1] if fortran_order else shape, dtype, f"an array of shape {shape}")
-    target = array.reshape(-1).view(np.uint8).data
-    for chunk in source.chunks:
-        data, start, found = memoryview(chunk)[max(-found, 0) :], max(found, 0), found + len(chunk)
+    extents = [math.prod(shape)] if axis is None else [*(shape[::-1] if fortran_order else shape)]
+    start, spans = 0, [(0, size)]
+    if team.size > 1 and (axis or 0) < len(extents):
+        cut = 0 if axis is None else len(shape) - 1 - axis if fortran_order else axis
+        start, stop = team.run_of(extent := extents[cut])
+        step, extents[cut] = math.prod(extents[cut + 1 :]) * dtype.itemsize, stop - start
+        firsts = range(0, size, extent * step) if size else ()
+        spans = [(first + start * step, first + stop * step) for first in firsts]
+    array = allocate(tuple(extents), dtype, f"an array of shape {shape}")
+    chunks, found = source.chunks, -skipped
+    if source.team.size > 1 and source.is_plain_file and spans:
+        found = spans[0][0]
+        chunks = source.between(skipped + found, source.stored_bytes)
+    target, spans = array.reshape(-1).view(np.uint8).data, spans[::-1]
+    for chunk in chunks:
+        at, found = found, found + len(chunk)
         if found > size:
             raise _wrong_length(shape, size, "more")
-        target[start:found] = data
-    if found < size:
-        raise _wrong_length(shape, size, "fewer")
+        while spans and spans[-1][0] <= found:
+            low, high = spans[-1]
+            data = memoryview(chunk)[max(low - at, 0) : high - at]
+            target[: len(data)], target = data, target[len(data) :]
+            if high > found:
+                break
+            spans.pop()
+        # The last member sees to the length and the checksum.
+        if not spans and not team.is_last:
+            break
+    else:
+        if found < size:
+            raise _wrong_length(shape, size, "fewer")
     if not stored.isnative:
         array.byteswap(inplace=True)
-    return array.T if fortran_order else array
+    return Part(array.T if fortran_order else array, start, shape, order)
 
 
 def write(sink: Sink, tensor: Tensor) -> None:
     np.save(sink.file, tensor, allow_pickle=False)
+
+
+def write_stacked(file: IO[bytes], rows: tuple[Array, ...]) -> None:
+    """The matrix of these rows, without making it."""
+    dtype, length = np.result_type(*rows), len(rows[0])
+    header = {"descr": dtype.str, "fortran_order": False, "shape": (len(rows), length)}
+    numpy_format.write_array_header_1_0(file, header)
+    for row in rows:
+        for start in range(0, length, CHUNK_BYTES):
+            file.write(row[start : start + CHUNK_BYTES].astype(dtype).data)
 
 
 def _checked_header(head: BinaryIO, tensor_options: Options | None) -> tuple[Shape, bool, DType]:

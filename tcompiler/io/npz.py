@@ -23,10 +23,11 @@ from tcompiler.io.problems import Defect, listed
 from tcompiler.io.saved import VERSIONS, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
+from tcompiler.io.team import ALONE, Team
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES, element_type
-from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
-from tcompiler.storage.tensor import SparseTensor, sparse
+from tcompiler.storage.symmetric import SymmetricTensor, check_packed_shape, packed_of
+from tcompiler.storage.tensor import SparseTensor, check_coordinates, copies_of, sparse
 
 # Version 2 added symmetric tensors. The others are still written as 1, which every release reads.
 _VERSION = 2
@@ -40,13 +41,19 @@ _DAMAGE = (
 class Archive:
     """The arrays of a zip file, by name, each read when it is asked for."""
 
-    def __init__(self, archive: zipfile.ZipFile, length: int) -> None:
-        self._archive, self._length = archive, length
+    def __init__(self, archive: zipfile.ZipFile, length: int, team: Team) -> None:
+        self._archive, self._length, self.team = archive, length, team
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         self._members = {member.filename.removesuffix(".npy"): member for member in members}
         self.names = list(self._members)
 
     def __call__(self, name: str) -> Array:
+        return self._read(name, ALONE, 0).array
+
+    def part(self, name: str, axis: int | None = 0) -> npy.Part:
+        return self._read(name, self.team, axis)
+
+    def _read(self, name: str, team: Team, axis: int | None) -> npy.Part:
         if (member := self._members.get(name)) is None:
             raise Defect(f"the array {name!r} is missing; save the tensor again")
         if member.flag_bits & 1:
@@ -57,7 +64,7 @@ class Archive:
             raise zipfile.BadZipFile("a member lies outside the file")
         with self._archive.open(member) as file:
             try:
-                return npy.read_array(Source(name, file, length))
+                return npy.read_part(Source(name, file, length), team, axis)
             except Defect as defect:
                 raise Defect(f"in {name!r}, {defect}") from None
 
@@ -67,7 +74,7 @@ def read(source: Source, options: Options) -> AnyTensor | Saved:
     length = file.seek(0, 2)
     try:
         with zipfile.ZipFile(file) as opened:
-            archive = Archive(opened, length)
+            archive = Archive(opened, length, source.team)
             if not archive.names:
                 raise Defect(_why_no_arrays(opened.namelist()))
             tensor = _tensor(archive, options, source.name)
@@ -84,11 +91,11 @@ def write(sink: Sink, tensor: Tensor) -> None:
     arrays: dict[str, Any] = {"data": tensor}
     if isinstance(tensor, SparseTensor):
         labels = tensor.labels
-        description |= {"format": tensor.format, "modes": labels and list(labels)}
+        description |= {"format": sink.format or tensor.format, "modes": labels and list(labels)}
         arrays = {
             "format": "coo",
             "shape": np.array(tensor.shape, np.int64),
-            "coords": np.stack(tensor.coords),
+            "coords": tuple(tensor.coords),
             "data": tensor.values,
             "fill_value": tensor.dtype.type(0),
             "_is_array": True,
@@ -125,7 +132,10 @@ def _write_archive(
     with zipfile.ZipFile(sink.file, "w", method, compresslevel=1) as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                numpy_format.write_array(member, np.asarray(array), allow_pickle=False)
+                if isinstance(array, tuple):
+                    npy.write_stacked(member, array)
+                else:
+                    numpy_format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def _why_no_arrays(names: list[str]) -> str:
@@ -140,16 +150,34 @@ def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor | Saved:
         return _ours(archive)
     if options.variable is None and {"shape", "data"} <= names and {"fill_value", "format"} & names:
         entries = npz_sparse.from_pydata if "fill_value" in names else npz_sparse.from_scipy
-        tensor = sparse(*(listing := entries(archive, names)))
-        report_duplicates(file, len(listing.values) - tensor.nnz)
+        listing, team = entries(archive, names), archive.team
+        count, format, tensor = len(listing.values), listing.format, _own(listing, team)
+        del listing
+        if team.size > 1:
+            columns, values = copies_of(tensor).primary.entries()
+            tensor = team.sparse([*columns, values], tensor.shape).to_format(format or "coo")
+        report_duplicates(file, team.total(count - tensor.nnz))
         return tensor
     return _dense(archive, options.choose(archive.names))
 
 
+def _own(listing: npz_sparse.Listing, team: Team) -> SparseTensor:
+    if before := sum(team.everyones(len(listing.values))[: team.rank]):
+        for mode, extent in enumerate(listing.shape):
+            check_coordinates(mode, listing.columns[mode], extent, before)
+    return sparse(*listing)
+
+
 def _dense(archive: Archive, name: str) -> Array:
-    array = archive(name)
-    element_type(array.dtype, f"the array {name!r}")
+    run = _values(archive, name)
+    array: Array = archive.team.dense(run.array, run.shape, run.order)
     return array
+
+
+def _values(archive: Archive, name: str) -> npy.Part:
+    run = archive.part(name, None)
+    element_type(run.array.dtype, f"the array {name!r}")
+    return run
 
 
 def _ours(archive: Archive) -> AnyTensor | Saved:
@@ -169,7 +197,8 @@ def _ours(archive: Archive) -> AnyTensor | Saved:
         return _dense(archive, "data")
     if format == "symmetric":
         return _symmetric(archive)
-    tensor = sparse(*npz_sparse.from_coordinates(archive)).with_labels(_labels(archive, names))
+    tensor = _own(npz_sparse.from_coordinates(archive), archive.team)
+    tensor = tensor.with_labels(_labels(archive, names))
     # Last, as a dense level takes memory by the shape, which the labels have now confirmed.
     restored: Tensor = tensor.to_format(format)
     return restored
@@ -186,7 +215,10 @@ def _symmetric(archive: Archive) -> SymmetricTensor:
     listed = shape.dtype.kind in "iu" and shape.ndim == 1 and 1 <= len(shape) <= MAX_MODES
     if not listed or not 0 <= shape.min() == shape.max():
         raise Defect("the shape is not that of a symmetric tensor; save the tensor again")
-    return from_packed(_dense(archive, "unique"), len(shape), int(shape[0]))
+    run, order, extent = _values(archive, "unique"), len(shape), int(shape[0])
+    check_packed_shape(run.shape, order, extent)
+    tensor: SymmetricTensor = archive.team.symmetric(run.array, order, extent)
+    return tensor
 
 
 def _without_objects(name: str, labels: Array) -> Array:

@@ -1,21 +1,28 @@
 """The entries in the arrays that SciPy and pydata/sparse save."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tcompiler.io.npy import Part
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.elements import MAX_EXTENT, MAX_MODES, checked_shape
 
-Load: TypeAlias = Callable[[str], Array]
+
+class Load(Protocol):
+    """The arrays of an archive: whole, or this member's slices along an axis."""
+
+    def __call__(self, name: str) -> Array: ...
+
+    def part(self, name: str, axis: int | None = 0) -> Part: ...
 
 
 class Listing(NamedTuple):
-    """The arguments of `sparse`, which checks the range of the coordinates."""
+    """A member's entries, as the arguments of `sparse`, which checks their coordinates."""
 
     columns: Sequence[Array]
     values: Array
@@ -31,8 +38,8 @@ def text_of(array: Array) -> str:
 
 
 def from_coordinates(load: Load) -> Listing:
-    shape, coords = _shape(load), _integers(load, "coords", 2)
-    return _listing(list(coords), load("data"), shape)
+    shape, coords = _shape(load), _own_integers(load, "coords", 2)
+    return _listing(list(coords), load.part("data").array, shape)
 
 
 def from_scipy(load: Load, names: set[str]) -> Listing:
@@ -40,7 +47,8 @@ def from_scipy(load: Load, names: set[str]) -> Listing:
     if kind == "coo" and "coords" in names:
         return from_coordinates(load)
     if kind == "coo":
-        return _listing([_integers(load, "row"), _integers(load, "col")], load("data"), shape)
+        coords = [_own_integers(load, "row"), _own_integers(load, "col")]
+        return _listing(coords, load.part("data").array, shape)
     if kind == "csr" and len(shape) == 1:
         _, places, values = _compressed(load, 1)
         return _listing([places], values, shape)
@@ -63,7 +71,7 @@ def from_pydata(load: Load, names: set[str]) -> Listing:
         return from_coordinates(load)
     shape = _shape(load)
     if len(shape) == 1:
-        return _listing([_integers(load, "indices")], load("data"), shape)
+        return _listing([_own_integers(load, "indices")], load.part("data").array, shape)
     compressed = _integers(load, "compressed_axes").tolist()
     others = [mode for mode in range(len(shape)) if mode not in compressed]
     if sorted(compressed + others) != list(range(len(shape))) or not (compressed and others):
@@ -78,8 +86,8 @@ def from_pydata(load: Load, names: set[str]) -> Listing:
     return _listing([columns[mode] for mode in range(len(shape))], values, shape)
 
 
-def expand_pointers(pointers: Array, count: int, room: int) -> Array:
-    """The row of each entry, from where each of `count` rows starts among `room` entries."""
+def expand_pointers(pointers: Array, count: int, room: int, run: range | None = None) -> Array:
+    """The row of each entry, or of a `run`, from where `count` rows start among `room` entries."""
     if len(pointers) != count + 1:
         raise Defect(
             f"the shape needs {count + 1:,} index pointers, and the file has {len(pointers):,}; "
@@ -90,6 +98,8 @@ def expand_pointers(pointers: Array, count: int, room: int) -> Array:
             f"the index pointers do not rise from 0 to at most {room:,}, the number of entries; "
             "save the tensor again"
         )
+    if run is not None and len(run) < room:
+        pointers = pointers.astype(np.int64).clip(run.start, run.stop)
     rows = np.arange(count, dtype=np.min_scalar_type(count))
     return np.repeat(rows, np.diff(pointers).astype(np.int64))
 
@@ -101,8 +111,16 @@ def _shape(load: Load) -> Shape:
     return checked_shape(extents.tolist())
 
 
-def _integers(load: Load, name: str, ndim: int = 1) -> Array:
-    array = load(name)
+def _integers(load: Load, name: str) -> Array:
+    return _checked_integers(load(name), name, 1)
+
+
+def _own_integers(load: Load, name: str, ndim: int = 1) -> Array:
+    """Those of this member's entries, which lie along the last axis."""
+    return _checked_integers(load.part(name, ndim - 1).array, name, ndim)
+
+
+def _checked_integers(array: Array, name: str, ndim: int) -> Array:
     if array.ndim != ndim or (array.size and array.dtype.kind not in "iu"):
         raise Defect(
             f"{name!r} should be a {ndim}-dimensional array of integers, and is "
@@ -124,23 +142,22 @@ def _listing(
     return Listing(columns, values, shape, format)
 
 
-def _compressed(load: Load, count: int) -> tuple[Array, Array, Array]:
+def _compressed(load: Load, count: int, data: Part | None = None) -> tuple[Array, Array, Array]:
     """The major index, the minor index and the data of each entry."""
-    minor, values = _integers(load, "indices"), load("data")
+    minor, (values, start, whole, _) = _own_integers(load, "indices"), data or load.part("data")
     if values.shape[:1] != minor.shape:
         raise Defect("'indices' and 'data' differ in length; save the tensor again")
-    major = expand_pointers(_integers(load, "indptr"), count, len(minor))
+    run = range(start, start + len(minor))
+    major = expand_pointers(_integers(load, "indptr"), count, whole[0], run)
     return major, minor[: len(major)], values[: len(major)]
 
 
 def _from_blocks(load: Load, shape: Shape) -> Listing:
-    data = load("data")
+    data = load.part("data")
     block = data.shape[1:]
     if len(block) != 2 or 0 in block or shape[0] % block[0] or shape[1] % block[1]:
         raise Defect(f"blocks of shape {block} do not tile shape {shape}; save the matrix again")
-    rows, columns, blocks = _compressed(
-        lambda name: data if name == "data" else load(name), shape[0] // block[0]
-    )
+    rows, columns, blocks = _compressed(load, shape[0] // block[0], data)
     if ((columns < 0) | (columns >= shape[1] // block[1])).any():
         raise Defect(f"a block lies outside shape {shape}; save the matrix again")
     require(32 * blocks.size, f"listing {blocks.size:,} coordinates")
@@ -154,10 +171,11 @@ def _from_blocks(load: Load, shape: Shape) -> Listing:
 
 def _from_diagonals(load: Load, shape: Shape) -> Listing:
     """Zeros are left out, as SciPy does: in this format they are mostly padding."""
-    data, offsets = load("data"), _integers(load, "offsets")
+    (data, start, _, _), offsets = load.part("data", 1), _integers(load, "offsets")
     if data.ndim != 2 or len(data) != len(offsets) or int(offsets.max(initial=0)) > MAX_EXTENT:
         raise Defect("'offsets' and 'data' do not fit each other; save the matrix again")
-    diagonals, columns = np.nonzero(data[:, : shape[1]])
+    diagonals, columns = np.nonzero(data[:, : max(shape[1] - start, 0)])
+    values, columns = data[diagonals, columns], columns + start
     rows = columns - offsets.astype(np.int64)[diagonals]
     inside = (rows >= 0) & (rows < shape[0])
-    return _listing([rows[inside], columns[inside]], data[diagonals, columns][inside], shape)
+    return _listing([rows[inside], columns[inside]], values[inside], shape)

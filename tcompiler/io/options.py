@@ -1,7 +1,8 @@
 """What a caller can tell a reader about a file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.io.problems import Defect, listed
 from tcompiler.native.memory import Array
+from tcompiler.storage.elements import checked_shape
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
@@ -78,6 +80,22 @@ class Options:
             f"the file holds {found}; choose one of {listed(candidates)} "
             "with variable= (--variable)"
         )
+
+
+def checked_options(**given: Any) -> Options:
+    """From the keywords of `read`, as a user gives them."""
+    if unknown := given.keys() - (Options.__dataclass_fields__.keys() - {"factored"}):
+        raise InvalidType(f"read has no option {min(unknown)}=")
+    checks: dict[str, Callable[[Any], Any]] = {
+        "shape": checked_shape,
+        "index_base": checked_base,
+        "ignore_extra": bool,
+        "labels": label_arrays,
+        **{n: partial(checked_names, option=n) for n in ("columns", "names", "same_labels")},
+    }
+    return Options(
+        **{n: checks[n](v) if n in checks else v for n, v in given.items() if v is not None}
+    )
 
 
 def checked_base(base: Any) -> int | tuple[int, ...] | None:

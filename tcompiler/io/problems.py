@@ -1,6 +1,7 @@
 """How trouble with a file reaches the user: as a refusal or a warning that names the file."""
 
 import contextlib
+import contextvars
 import logging
 import os
 from collections.abc import Collection, Iterator
@@ -12,6 +13,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 
 _QUOTED_BYTES = 40
 _NAMES_LISTED = 20
+_held_warnings = contextvars.ContextVar[list[str] | None]("held_warnings", default=None)
 
 
 class Defect(Exception):
@@ -44,6 +46,9 @@ def naming(name: str, action: str) -> Iterator[None]:
         place = f"{name}, line {defect.line}" if defect.line else name
         raise InvalidValue(f"{place}: {defect}") from None
     except Error as error:
+        # One with a note comes from another rank, which has named the file.
+        if hasattr(error, "__notes__"):
+            raise
         raise type(error)(f"{name}: {error}") from None
     except FileNotFoundError:
         raise MissingFile(f"cannot {action} {name}: no such file; check the path") from None
@@ -54,7 +59,21 @@ def naming(name: str, action: str) -> Iterator[None]:
 
 
 def warn(name: str, message: str) -> None:
-    logging.getLogger("tcompiler").warning("%s: %s", name, message)
+    if (held := _held_warnings.get()) is None:
+        logging.getLogger("tcompiler").warning("%s: %s", name, message)
+    else:
+        held.append(message)
+
+
+@contextlib.contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Collect the messages of `warn` in place of giving them."""
+    held: list[str] = []
+    token = _held_warnings.set(held)
+    try:
+        yield held
+    finally:
+        _held_warnings.reset(token)
 
 
 def listed(names: Collection[str]) -> str:

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from tcompiler.errors import InvalidType
 from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, recognise
-from tcompiler.io.options import AnyTensor, Options, checked_base, checked_names, label_arrays
+from tcompiler.io.options import AnyTensor, Options, checked_options
 from tcompiler.io.problems import Defect, PathName, file_name, naming, warn
 from tcompiler.io.progress import MeteredFile
 from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
+from tcompiler.io.team import ALONE, Team
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import symmetric
 from tcompiler.storage.convert import from_dense
-from tcompiler.storage.elements import checked_shape
 from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor
 
@@ -64,18 +64,18 @@ def read(
     `progress` says.
     """
     name = file_name(path)
-    options = Options(
-        shape=None if shape is None else checked_shape(shape),
-        index_base=checked_base(index_base),
+    options = checked_options(
+        shape=shape,
+        index_base=index_base,
         order=order,
-        ignore_extra=bool(ignore_extra),
+        ignore_extra=ignore_extra,
         variable=variable,
         encoding=encoding,
-        labels=label_arrays(labels),
-        columns=checked_names(columns, "columns"),
+        labels=labels,
+        columns=columns,
         value=value,
-        names=checked_names(names, "names"),
-        same_labels=checked_names(same_labels, "same_labels"),
+        names=names,
+        same_labels=same_labels,
         separator=separator,
         decimal=decimal,
         missing=missing,
@@ -90,11 +90,11 @@ def read(
 
 
 @contextlib.contextmanager
-def opened(path: PathName, progress: bool | None) -> Iterator[Source]:
+def opened(path: PathName, progress: bool | None, team: Team = ALONE) -> Iterator[Source]:
     """A file to read. Whatever goes wrong meanwhile is refused under its name."""
     name = file_name(path)
     with naming(name, "read"), io.BufferedReader(MeteredFile(name, progress)) as file:
-        yield Source(name, file, os.fstat(file.fileno()).st_size)
+        yield Source(name, file, os.fstat(file.fileno()).st_size, team)
 
 
 def read_as(source: Source, kind: FileFormat, options: Options) -> AnyTensor | Saved:

@@ -49,19 +49,26 @@ class RowParser:
     def feed(
         self, text: Text, use: Callable[[Rows], None], until: re.Pattern[bytes] | None = None
     ) -> None:
-        """Hand all the rows that remain, or that precede a match, to `use` in the file's order."""
+        """Hand all the rows that remain, or that precede a match, to `use` in the file's order.
+
+        A team shares the rows that remain, and each member has all that precede a match.
+        """
+        for block in () if until else text.go_to_share():
+            text.lines_passed += block.count(b"\n")
         with contextlib.closing(map_ahead(self._parse, text.blocks(until))) as results:
             while True:
                 try:
                     rows, line_count = next(results)
                 except StopIteration:
-                    return
+                    break
                 except Defect as defect:
                     raise Defect(str(defect), text.lines_passed + (defect.line or 1)) from None
                 if len(rows.lines):
                     np.add(rows.lines, text.lines_passed + 1, out=rows.lines)
                     use(rows)
                 text.lines_passed += line_count
+        if not until:
+            text.end_shares()
 
     def _parse(self, block: bytes) -> tuple[Rows, int]:
         # A field takes two bytes or more; the spare row is for a line that turns out wrong.

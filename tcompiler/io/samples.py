@@ -13,7 +13,7 @@ from tcompiler.io.compression import split_suffix
 from tcompiler.io.events.heading import chosen_places
 from tcompiler.io.events.numbers import NumberTable
 from tcompiler.io.file_formats import FileFormat, recognise
-from tcompiler.io.options import AnyTensor, Options
+from tcompiler.io.options import AnyTensor, Options, Shape
 from tcompiler.io.problems import Defect, PathName
 from tcompiler.io.reading import opened, read_as
 from tcompiler.io.saved import Saved
@@ -46,13 +46,11 @@ def open_samples(
     with opened(path, progress) as source:
         plain = replace(options, columns=None)
         kind = recognise(source, plain)
-        if _is_number_table(source, kind, options):
+        if is_number_table(source, kind, options, header):
             with reading_text(source, options.encoding) as text:
                 table = NumberTable(text, options, header)
                 yield SampleFile(table.names, _gathered(table.blocks()))
             return
-        if header is not None:
-            raise Defect(f"a {kind.name} file has no row of names; leave out --header")
         if kind.read is npy.read and source.is_plain_file:
             kind = replace(kind, read=npy.mapped)
         if isinstance(matrix := read_as(source, kind, plain), Saved):
@@ -60,12 +58,18 @@ def open_samples(
         yield _of_matrix(matrix, options, source.name)
 
 
-def _is_number_table(source: Source, kind: FileFormat, options: Options) -> bool:
-    if kind.start or split_suffix(source.name)[0].endswith(".tns"):
-        return False
-    if options.given(("shape", "index_base", "order", "variable")):
-        return False
-    return not _TENSOR_TEXT.search(readable_head(source, options.encoding))
+def is_number_table(
+    source: Source, kind: FileFormat, options: Options, header: bool | None
+) -> bool:
+    is_tensor = (
+        kind.start
+        or split_suffix(source.name)[0].endswith(".tns")
+        or options.given(("shape", "index_base", "order", "variable"))
+        or _TENSOR_TEXT.search(readable_head(source, options.encoding))
+    )
+    if is_tensor and header is not None:
+        raise Defect(f"a {kind.name} file has no row of names; leave out --header")
+    return not is_tensor
 
 
 def _gathered(blocks: Iterator[Array]) -> Iterator[Array]:
@@ -86,15 +90,22 @@ def _of_matrix(tensor: AnyTensor, options: Options, file: str) -> SampleFile:
         raise Defect("the file holds a symmetric tensor, not samples")
     if isinstance(tensor, np.ndarray) and tensor.ndim == 1:
         tensor = tensor[:, None]
-    if tensor.ndim != 2:
-        raise Defect(f"the tensor has shape {tensor.shape}, and samples are the rows of a matrix")
-    labels = [*(getattr(tensor, "labels", None) or {}).values()]
-    names = labels[1].astype(str).tolist() if labels else None
+    names, places = chosen_columns(tensor.shape, getattr(tensor, "labels", None), options, file)
+    return SampleFile(names, iter([tensor]) if places is None else _columns(tensor, places))
+
+
+def chosen_columns(
+    shape: Shape, labels: dict[str, Array] | None, options: Options, file: str
+) -> tuple[list[str] | None, list[int] | None]:
+    """Their names, if they have any, and their places, unless all are taken."""
+    if len(shape) != 2:
+        raise Defect(f"the tensor has shape {shape}, and samples are the rows of a matrix")
+    names = [*labels.values()][1].astype(str).tolist() if labels else None
     if not options.columns:
-        return SampleFile(names, iter([tensor]))
-    names = names or [str(place) for place in range(tensor.shape[1])]
+        return names, None
+    names = names or [str(place) for place in range(shape[1])]
     places = chosen_places(options.columns, names, file)
-    return SampleFile([names[place] for place in places], _columns(tensor, places))
+    return [names[place] for place in places], places
 
 
 def _columns(matrix: SparseTensor | Array, places: list[int]) -> Iterator[SparseTensor | Array]:

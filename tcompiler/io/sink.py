@@ -20,6 +20,8 @@ class Sink(NamedTuple):
     suffix: str
     compression: Compression | None
     layout: str | None
+    # The storage format to record, if it is not the tensor's own.
+    format: str | None = None
 
     def write_rows(
         self,

@@ -3,11 +3,14 @@
 import io
 import itertools
 import math
+import os
+import sys
 from collections.abc import Iterator
 from typing import IO
 
 from tcompiler.io.compression import DAMAGE, Compression, compression_of
 from tcompiler.io.problems import Defect
+from tcompiler.io.team import ALONE, Team
 from tcompiler.native.memory import require
 
 # A chunk and the numbers parsed from it stay in the cache, yet dwarf the Python spent on them.
@@ -22,36 +25,38 @@ _MEMORY_CHECK_BYTES = 64 << 20
 class Source:
     """An open file. `head` is its first chunk, and `chunks` gives them all, once.
 
-    `stored_bytes` is the length of the file, or 0 for a pipe.
+    `stored_bytes` is the length of the file, or 0 for a pipe. `consumed` says how many of them
+    the chunks so far come from, and the chunks end early at `stop`.
     """
 
-    def __init__(self, name: str, file: IO[bytes], stored_bytes: int) -> None:
-        self.name = name
-        self._file, self._stored_bytes = file, stored_bytes
+    def __init__(self, name: str, file: IO[bytes], stored_bytes: int, team: Team = ALONE) -> None:
+        self.name, self.team = name, team
+        self.consumed, self.stop = 0, sys.maxsize
+        self._file, self.stored_bytes = file, stored_bytes
         self._expansion = 1.0
         first = file.read(_COMPRESSED_CHUNK_BYTES)
         self._compression = kind = compression_of(first)
         step = _COMPRESSED_CHUNK_BYTES if kind else CHUNK_BYTES
-        rest = itertools.chain([first], iter(lambda: file.read(step), b""))
+        rest = self._stored(first, step)
         self.chunks: Iterator[bytes] = self._expand(rest, kind) if kind else rest
         self.head = next(self.chunks, b"")
         self.chunks = itertools.chain([self.head], self.chunks)
 
     @property
     def expected_bytes(self) -> float:
-        """An estimate of the length of the content; 0 for a pipe."""
-        return self._stored_bytes * self._expansion
+        """An estimate of the length of this member's share of the content; 0 for a pipe."""
+        return self.stored_bytes * self._expansion / self.team.size
 
     @property
     def is_plain_file(self) -> bool:
         """Whether the content lies on the disk as it is."""
-        return bool(self._stored_bytes) and not self._compression
+        return bool(self.stored_bytes) and not self._compression
 
     @property
     def most_bytes(self) -> float:
         """A bound on the length of the content."""
         ratio = self._compression.best_ratio if self._compression else 1
-        return self._stored_bytes * ratio or math.inf
+        return self.stored_bytes * ratio or math.inf
 
     def check_for_damage(self) -> None:
         """Read on towards the checksum: damage to a compressed file first shows as nonsense."""
@@ -71,6 +76,21 @@ class Source:
                 require(checked := copy.tell(), "unpacking more of the file")
         copy.seek(0)
         return copy
+
+    def between(self, start: int, stop: int) -> Iterator[bytes]:
+        """Some bytes of a plain file, wherever `chunks` has come to."""
+        while start < stop:
+            if not (chunk := os.pread(self._file.fileno(), min(CHUNK_BYTES, stop - start), start)):
+                raise Defect("the file became shorter while it was read; try again")
+            start += len(chunk)
+            yield chunk
+
+    def _stored(self, chunk: bytes, step: int) -> Iterator[bytes]:
+        position = 0
+        while chunk:
+            self.consumed = position = position + len(chunk)
+            yield chunk
+            chunk = self._file.read(min(step, self.stop - position))
 
     def _expand(self, stored: Iterator[bytes], kind: Compression) -> Iterator[bytes]:
         member = None
@@ -94,7 +114,8 @@ class Source:
                 member = None if member.eof else member
                 if not room:
                     produced += _chunk_bytes(produced)
-                    self._expansion = produced / (consumed - len(data))
+                    self.consumed = consumed - len(data)
+                    self._expansion = produced / self.consumed
                     yield b"".join(pieces)
                     pieces, room = [], _chunk_bytes(produced)
         if member:

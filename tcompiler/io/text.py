@@ -2,12 +2,14 @@
 
 import codecs
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tcompiler.forking import no_fork
 from tcompiler.io.fields import is_comment
+from tcompiler.io.line_ranges import own_range
 from tcompiler.io.problems import Defect
 from tcompiler.io.source import Source
 
@@ -39,7 +41,8 @@ class Text:
         self.source = source
         self.lines_passed = 0
         self.ends_mid_line = False
-        self._blocks = self._whole_lines(_as_utf8(source, encoding))
+        self._is_utf8 = (_encoding(source.head) or encoding) in (None, "UTF-8-sig")
+        self._blocks: Iterator[bytes] = self._whole_lines(_as_utf8(source, encoding))
         self._block, self._offset = b"", 0
 
     def peek(self, count: int = 1, *, comments: bool = False) -> list[Line]:
@@ -91,6 +94,41 @@ class Text:
                 return
             yield block
             block = b""
+
+    def go_to_share(self, *, quotes_join_lines: bool = False) -> Iterator[bytes]:
+        """Leave `blocks` with only this member's run of the rest of the file.
+
+        A plain file is entered at that byte. Any other is streamed up to it: then this gives the
+        blocks on the way, and the caller adds to `lines_passed`.
+        """
+        source, team = self.source, self.source.team
+        if team.size == 1:
+            return
+        if source.is_plain_file and self._is_utf8:
+            own = own_range(source)
+            if not (quotes_join_lines and own.follows_quote):
+                source.stop = own.stop
+                if team.rank:
+                    self._block, self._offset, self.lines_passed = b"", 0, own.lines_before
+                    self._blocks = self._whole_lines(source.between(own.start, own.stop))
+                return
+
+        def owner() -> int:
+            return min(source.consumed * team.size // (source.stored_bytes + 1), team.size - 1)
+
+        if team.rank:
+            yield self._block[self._offset :]
+            self._block, self._offset = b"", 0
+            for block in self._blocks:
+                if owner() >= team.rank:
+                    self._blocks = itertools.chain([block], self._blocks)
+                    break
+                yield block
+        self._blocks = itertools.takewhile(lambda _: owner() <= team.rank, self._blocks)
+
+    def end_shares(self) -> None:
+        """Once all members have parsed their runs, each is at the end of the file."""
+        self.lines_passed = max(self.source.team.everyones(self.lines_passed))
 
     def move_past(self, line: int) -> None:
         """Move past a line that `peek` or `ahead` has shown."""

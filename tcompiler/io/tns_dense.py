@@ -3,12 +3,13 @@
 import math
 import re
 
-from tcompiler.io.dense_values import read_values, shaped, values_a_line
+from tcompiler.io.dense_values import read_values, values_a_line
 from tcompiler.io.factored import expand_ktensor
 from tcompiler.io.headers import DEFAULT_TYPE, take_integers, take_shape
 from tcompiler.io.options import Options, Shape
 from tcompiler.io.problems import Defect, quoted
 from tcompiler.io.saved import CP, Saved, named_factors
+from tcompiler.io.team import ALONE
 from tcompiler.io.text import Text
 from tcompiler.native.memory import Array, DType
 
@@ -29,7 +30,8 @@ def read_dense(text: Text, options: Options, dtype: DType) -> Array | Saved:
     values = read_values(
         text, count, dtype, values_a_line(text, dtype, count), ignore_extra=options.ignore_extra
     )
-    return shaped(values, shape, "F")
+    array: Array = text.source.team.dense(values, shape, "F")
+    return array
 
 
 def _take_keyword(text: Text, choices: tuple[bytes, ...]) -> bytes:
@@ -53,15 +55,15 @@ def _read_matrix(
     values = read_values(
         text, math.prod(shape), dtype, a_line, until=until, ignore_extra=options.ignore_extra
     )
-    if a_line > 1 or len(shape) == 1 or min(shape) <= 1:
-        return shaped(values, shape, "C")
-    if options.order is None:
+    order = "C" if a_line > 1 or len(shape) == 1 or min(shape) <= 1 else options.order
+    if order is None:
         raise Defect(
             'a matrix with one value a line is ambiguous; pass order="F" if it lists columns '
             '(Tensor Toolbox), or order="C" if it lists rows (pyttb), or --order',
             sizes_line,
         )
-    return shaped(values, shape, options.order)
+    matrix: Array = (ALONE if until else text.source.team).dense(values, shape, order)
+    return matrix
 
 
 def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array | Saved:
@@ -81,4 +83,10 @@ def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array | Saved:
         raise Defect(f"there are more than {len(shape)} factors; remove the rest", extra[0].number)
     if options.factored:
         return Saved(CP, {}, {"weights": weights} | named_factors(factors))
-    return expand_ktensor(weights, factors)
+    expanded: Array = text.source.team.computed(
+        shape,
+        lambda box: expand_ktensor(
+            weights, [f[rows] for f, rows in zip(factors, box, strict=True)]
+        ),
+    )
+    return expanded

@@ -9,7 +9,6 @@ from tcompiler.io.headers import (
     DEFAULT_TYPE,
     Stamp,
     check_modes,
-    check_total,
     take_integers,
     take_shape,
 )
@@ -52,8 +51,7 @@ def read_sparse(text: Text, options: Options, stamp: Stamp | None) -> SparseTens
     base = header.base if options.index_base is None else options.index_base
     entries = Entries(text.source, modes, dtype, shape, base)
     RowParser(modes, 1, dtype, separator).feed(text, entries.add)
-    check_total(header.entries, entries.count, "entries")
-    tensor = entries.finish()
+    tensor = entries.finish(header.entries)
     if separator == b"," and shape is None and not named:
         # 1,2,3,5 may also be the value 3,5 at (1,2).
         warn(text.source.name, f"every comma is taken as a separator; the shape is {tensor.shape}")

@@ -34,17 +34,24 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
 
     `.npz` holds the unique entries of a `SymmetricTensor`, and the other formats all its entries.
     It also holds a model whole. `.tns` holds a CP model's weights and factors, as a `ktensor`.
+
+    All ranks call this for a `DistributedTensor`, and the first writes the file.
     """
     name = file_name(path)
     if isinstance(tensor, Saveable):
         _write_model(name, tensor._saved(), layout)
-        return
+    else:
+        write_tensor(name, tensor, layout)
+
+
+def write_tensor(name: str, tensor: Any, layout: str | None, format: str | None = None) -> None:
+    """`format` is the one that a sparse tensor is to come back in, if not its own."""
     with naming(name, "write"):
         checked = _checked(tensor)
         kind = _format(name, isinstance(checked, SparseTensor), layout)
         plain, compression = split_suffix(name)
         with replacing(name) as file:
-            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout)
+            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout, format)
             if not isinstance(checked, SymmetricTensor):
                 kind.write(sink, checked)
             elif kind.write_symmetric:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tcompiler.backends.mpi import placing
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.backends.mpi.world import World, world_of
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.operands import admit_tensor, describe, unwrapped
 from tcompiler.planner.plan import Tensor
@@ -93,6 +95,16 @@ class MPI:
                 del columns, values
             shares = placing.from_entries(world, arrays, tensor.shape, self._grid, self.threads)
             return DistributedTensor(shares, tensor.format, labels=labels)
+
+    def read(self, path: str | os.PathLike[str], **options: Any) -> Any:
+        """The tensor in a file, as a `DistributedTensor` of which each rank reads a share.
+
+        The options are those of `tcompiler.read`. A scalar comes as it is, on every rank.
+        """
+        with no_fork():
+            from tcompiler.kernel.rank_reading import read
+
+        return read(self, path, **options)
 
     def _identity(self) -> Hashable:
         grid = (*self._grid.items(),) if isinstance(self._grid, dict) else self._grid

@@ -141,13 +141,17 @@ class SymmetricTensor:
         return f"SymmetricTensor(shape={self.shape}, dtype={self.dtype}, nbytes={self.nbytes})"
 
 
-def from_packed(packed: Array, order: int, extent: int) -> SymmetricTensor:
-    """A tensor that takes over a flat array in the order of `packing`, without a copy."""
-    if order < 1 or packed.shape != (packing.packed_size(order, extent),):
+def check_packed_shape(shape: tuple[int, ...], order: int, extent: int) -> None:
+    if order < 1 or shape != (packing.packed_size(order, extent),):
         raise InvalidValue(
-            f"an array of shape {packed.shape} is not the unique entries of a symmetric tensor "
+            f"an array of shape {shape} is not the unique entries of a symmetric tensor "
             f"of order {order} and extent {extent}"
         )
+
+
+def from_packed(packed: Array, order: int, extent: int) -> SymmetricTensor:
+    """A tensor that takes over a flat array in the order of `packing`, without a copy."""
+    check_packed_shape(packed.shape, order, extent)
     packed = np.require(packed, packed.dtype.newbyteorder("="), ["C", "A"])
     tensor = object.__new__(SymmetricTensor)
     tensor._packed = np.frombuffer(packed.data.toreadonly(), packed.dtype)

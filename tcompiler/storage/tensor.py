@@ -243,11 +243,15 @@ def _value_array(values: ArrayLike, count: int) -> Array:
     return np.array(np.broadcast_to(given, count), dtype, order="C")
 
 
-def _owned_coordinates(mode: int, column: Array, extent: int) -> Array:
+def check_coordinates(mode: int, column: Array, extent: int, first_entry: int = 0) -> None:
     if len(column) and not (column.min() >= 0 and int(column.max()) < extent):
         entry = int(np.argmax((column < 0) | (column >= extent)))
         raise InvalidValue(
-            f"entry {entry} has coordinate {column[entry]} in mode {mode}, "
+            f"entry {first_entry + entry} has coordinate {column[entry]} in mode {mode}, "
             f"which is out of range for extent {extent}"
         )
+
+
+def _owned_coordinates(mode: int, column: Array, extent: int) -> Array:
+    check_coordinates(mode, column, extent)
     return np.array(column, coordinate_type(extent), order="C")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcompiler.io.events.vocabulary import Vocabulary
+from tcompiler.io.events.vocabulary import Words
 from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.problems import Defect, quoted, warn
 from tcompiler.native.memory import Array, require
@@ -45,7 +45,7 @@ def tidy(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
-def sorted_labels(vocabulary: Vocabulary, column: str, drop: bool, file: str) -> Labels:
+def sorted_labels(vocabulary: Words, column: str, drop: bool, file: str) -> Labels:
     """Numbers in rising order if every word is one, or else text by code point."""
     text, words = _words(vocabulary, column)
     if (found := _numeric_labels(text, words, column, file)) is not None:
@@ -64,7 +64,7 @@ def sorted_labels(vocabulary: Vocabulary, column: str, drop: bool, file: str) ->
     return Labels(*np.unique(np.array(words, str), return_inverse=True))
 
 
-def given_labels(vocabulary: Vocabulary, column: str, given: Array, drop: bool) -> Labels:
+def given_labels(vocabulary: Words, column: str, given: Array, drop: bool) -> Labels:
     """The caller's labels, in the caller's order. With `drop`, other words may occur."""
     _, words = _words(vocabulary, column)
     keys: list[object] = [*words]
@@ -86,7 +86,7 @@ def given_labels(vocabulary: Vocabulary, column: str, given: Array, drop: bool) 
     return Labels(given, places)
 
 
-def _words(vocabulary: Vocabulary, column: str) -> tuple[str, list[str]]:
+def _words(vocabulary: Words, column: str) -> tuple[str, list[str]]:
     encoded = vocabulary.text
     try:
         text = tidy(encoded.decode())

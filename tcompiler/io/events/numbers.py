@@ -47,7 +47,7 @@ class NumberTable:
             assert block.values is not None
             dropped += block.dropped
             yield block.values
-        if dropped:
+        if dropped := self._text.source.team.total(dropped):
             warn(self._text.source.name, f"left out {counted(dropped, 'row')} with a missing cell")
 
     def _warn_of_rounding(self, rows: list[Row]) -> None:

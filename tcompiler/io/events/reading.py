@@ -1,6 +1,7 @@
 """Reading a table of events. Threads split blocks of it, and one numbers the labels in order."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -15,16 +16,17 @@ from tcompiler.io.events.amounts import parse_amounts
 from tcompiler.io.events.cells import Cells, Splitter
 from tcompiler.io.events.heading import Heading, place_of, take_heading
 from tcompiler.io.events.labels import Labels, given_labels, missing_cell, sorted_labels
-from tcompiler.io.events.vocabulary import Vocabulary
+from tcompiler.io.events.vocabulary import Vocabulary, Words
 from tcompiler.io.options import TABLE_OPTIONS, Options
 from tcompiler.io.pipeline import map_ahead
 from tcompiler.io.problems import Defect, counted, listed, quoted, warn
 from tcompiler.io.source import Source
+from tcompiler.io.team import Team
 from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import coordinate_type
-from tcompiler.storage.tensor import SparseTensor, from_entries, sparse
+from tcompiler.storage.tensor import SparseTensor, sparse
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -32,6 +34,7 @@ _KEYWORD = re.compile(rb"(?i)(?:sp|k)?tensor(?: indices\S*)?|(?:fac)?matrix")
 # Quoted labels beside a bare value are text, whatever they spell.
 _QUOTED_LABELS = re.compile(rb'(?m)\A[^\n]*\n"[^\n]*"[,;\t][^"\n,;\t]+$')
 _BLOCKS_BETWEEN_CHECKS = 256
+_OPEN_QUOTE = "a quote in this row is not closed; close it, or check that the file is whole"
 
 
 class Block(NamedTuple):
@@ -72,7 +75,7 @@ def _has_text(line: bytes) -> bool:
 def read(source: Source, options: Options) -> SparseTensor:
     with reading_text(source, options.encoding) as text:
         heading = take_heading(text, options)
-        events = _Events(heading, options, source.name)
+        events = _Events(heading, options, source.name, source.team)
         for block in parsed_blocks(text, _Parser(heading, options)):
             events.add(block)
     tensor = events.finish()
@@ -87,7 +90,7 @@ def read(source: Source, options: Options) -> SparseTensor:
                     "and value= (--value) to sum a column; if they are coordinates, name the "
                     "column of values 'value', or pass index_base= (--index-base)"
                 )
-            report_duplicates(source.name, events.rows - tensor.nnz)
+            report_duplicates(source.name, source.team.total(events.rows - tensor.nnz))
             return _at_coordinates(tensor, options, source.name)
         if not says_so:
             summed = heading.value is not None and quoted(heading.names[heading.value])
@@ -106,7 +109,7 @@ def _at_coordinates(tensor: SparseTensor, options: Options, file: str) -> Sparse
     if len(bases) != tensor.ndim:
         raise Defect(f"index_base has {len(bases)} items, and the file has {tensor.ndim} modes")
     advice = "if it holds labels, pass columns= (--columns)"
-    columns = []
+    columns, extents = [], []
     for (name, labels), places, base in zip(
         (tensor.labels or {}).items(), tensor.coords, bases, strict=True
     ):
@@ -116,8 +119,9 @@ def _at_coordinates(tensor: SparseTensor, options: Options, file: str) -> Sparse
                 f"if they count from 0, pass index_base=0 (--index-base 0), or {advice}"
             )
         columns.append(labels[places] - base)
+        extents.append(int(labels[-1]) - base + 1)
     warn(file, f"the table is read as coordinates; {advice}")
-    return sparse(columns, tensor.values, options.shape)
+    return sparse(columns, tensor.values, extents if options.shape is None else options.shape)
 
 
 class _Parser:
@@ -161,7 +165,7 @@ def check_split(split: cells.Split, rest: bytes, expected: int, separator: str) 
 
 
 def parsed_blocks(text: Text, parse: Callable[[bytes], Block]) -> Iterator[Block]:
-    """The blocks in order, with the file's own line numbers."""
+    """This member's blocks in order, with the file's own line numbers."""
 
     def attempt(block: bytes) -> tuple[bytes, Block | Defect]:
         try:
@@ -169,28 +173,37 @@ def parsed_blocks(text: Text, parse: Callable[[bytes], Block]) -> Iterator[Block
         except Defect as defect:
             return block, defect
 
+    def passed(parsed: Block | Defect) -> Block:
+        if isinstance(parsed, Defect):
+            raise Defect(str(parsed), text.lines_passed + (parsed.line or 1))
+        parsed = parsed._replace(lines=parsed.lines + text.lines_passed)
+        text.lines_passed += parsed.line_count
+        if len(parsed.rest) > MAX_LINE_BYTES:
+            raise Defect(_OPEN_QUOTE, text.lines_passed + 1)
+        return parsed
+
+    # A row that goes on past the end of a member's run is the next one's.
     rest = b""
+    for block in text.go_to_share(quotes_join_lines=True):
+        if rest or b'"' in block:
+            rest = passed(attempt(rest + block)[1]).rest
+        else:
+            text.lines_passed += block.count(b"\n")
     with contextlib.closing(map_ahead(attempt, text.blocks())) as attempts:
         for block, parsed in attempts:
             # A thread takes its block to begin with a row, which is wrong inside a quoted cell.
-            if rest:
-                _, parsed = attempt(rest + block)
-            if isinstance(parsed, Defect):
-                raise Defect(str(parsed), text.lines_passed + (parsed.line or 1))
-            yield parsed._replace(lines=parsed.lines + text.lines_passed)
-            text.lines_passed += parsed.line_count
-            if len(rest := parsed.rest) > MAX_LINE_BYTES:
-                break
-    if rest:
-        cause = "a quote in this row is not closed; close it, or check that the file is whole"
-        raise Defect(cause, text.lines_passed + 1)
+            yield (own := passed(attempt(rest + block)[1] if rest else parsed))
+            rest = own.rest
+    if rest and text.source.team.is_last:
+        raise Defect(_OPEN_QUOTE, text.lines_passed + 1)
+    text.end_shares()
 
 
 class _Events:
     """The rows so far, each as the numbers of its words."""
 
-    def __init__(self, heading: Heading, options: Options, file: str) -> None:
-        self._options, self._file = options, file
+    def __init__(self, heading: Heading, options: Options, file: str, team: Team) -> None:
+        self._options, self._file, self._team = options, file, team
         self._names = [heading.names[place] for place in heading.modes]
         self._vocabularies = [Vocabulary() for _ in self._names]
         together = [place_of(name, self._names) for name in options.same_labels or ()]
@@ -219,44 +232,49 @@ class _Events:
             self._values.append(block.values)
 
     def finish(self) -> SparseTensor:
-        if not self.rows and not all(v in self._given for v in self._vocabularies):
-            rows = "complete rows" if self._dropped else "rows"
+        team = self._team
+        self._last_line = max(team.everyones(self._last_line))
+        if not self._last_line and not all(v in self._given for v in self._vocabularies):
+            rows = "complete rows" if team.total(self._dropped) else "rows"
             raise Defect(f"the table has no {rows}, so its shape is unknown; pass labels=")
         found: dict[Vocabulary, Labels] = {}
         arrays, labels = [], {}
         for mode, (name, words) in enumerate(zip(self._names, self._vocabularies, strict=True)):
             if words not in found:
-                found[words] = self._labels(words, name)
+                everyones, own = words.merged(team)
+                each = self._labels(everyones, name, self._given.get(words))
+                found[words] = each._replace(places=each.places[own])
             labels[name] = found[words].labels
             places = found[words].places.astype(coordinate_type(len(labels[name])))
             arrays.append(_joined(self._numbers[mode], places))
         arrays.append(np.concatenate(self._values) if self._values else np.ones(self.rows))
         self._values.clear()
-        if any((each.places < 0).any() for each in found.values()):
+        if team.total(any((each.places < 0).any() for each in found.values())):
             self._drop_unknown(arrays, labels)
-        if self._dropped:
-            rows = counted(self._dropped, "row")
+        if dropped := team.total(self._dropped):
+            rows = counted(dropped, "row")
             warn(self._file, f"left out {rows} with a missing cell or an unknown label")
-        return from_entries(arrays, tuple(map(len, labels.values()))).with_labels(labels)
+        return team.sparse(arrays, tuple(map(len, labels.values()))).with_labels(labels)
 
     def _drop_unknown(self, arrays: list[Array], labels: dict[str, Array]) -> None:
         """Leave out the rows with a coordinate of -1, and the labels that only they have."""
         known = np.logical_and.reduce([column >= 0 for column in arrays[:-1]])
         self._dropped += self.rows - int(np.count_nonzero(known))
         arrays[:] = [array[known] for array in arrays]
-        for words in set(self._vocabularies) - self._given.keys():
+        for words in dict.fromkeys(v for v in self._vocabularies if v not in self._given):
             modes = [mode for mode, other in enumerate(self._vocabularies) if other is words]
             used = np.zeros(len(labels[self._names[modes[0]]]), bool)
             for mode in modes:
                 used[arrays[mode]] = True
+            used = functools.reduce(np.logical_or, self._team.everyones(used))
             for mode in modes:
                 arrays[mode] = (np.cumsum(used, dtype=arrays[mode].dtype) - 1)[arrays[mode]]
                 labels[self._names[mode]] = labels[self._names[mode]][used]
 
-    def _labels(self, words: Vocabulary, name: str) -> Labels:
+    def _labels(self, words: Words, name: str, given: Array | None) -> Labels:
         drop = self._options.missing == "drop"
-        if words in self._given:
-            return given_labels(words, name, self._given[words], drop)
+        if given is not None:
+            return given_labels(words, name, given, drop)
         found = sorted_labels(words, name, drop, self._file)
         if found.labels.dtype.kind == "U":
             last = str(found.labels[found.places[-1]])

@@ -1,9 +1,12 @@
 """Numbering the distinct texts of a column in the order met, with a native hash table."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tcompiler.io.events.cells import Cells
 from tcompiler.io.problems import Defect
+from tcompiler.io.team import Team
 from tcompiler.native.memory import Array, require
 from tcompiler.native.routine import Routine
 
@@ -11,6 +14,13 @@ MAX_WORDS = (1 << 31) - 1
 
 _BATCH, _WORDS_IN_CACHE = 128, 4096
 _EMPTY, _HALF_WORD, _LOW_HALF = map(np.uint64, (0, 32, (1 << 32) - 1))
+
+
+class Words(NamedTuple):
+    """Distinct texts, each ended by a NUL, and the line on which each was first met."""
+
+    text: bytes
+    lines: Array
 
 
 class Vocabulary:
@@ -33,6 +43,18 @@ class Vocabulary:
     def lines(self) -> Array:
         """The line on which each word was first met."""
         return self._lines[: self.count]
+
+    def merged(self, team: Team) -> tuple[Words, Array | slice]:
+        """The words of all members in the order met, and where this one's are among them."""
+        if team.size == 1:
+            return Words(self.text, self.lines), slice(None)
+        firsts: dict[bytes, int] = {}
+        for text, lines in team.everyones((self.text, self.lines)):
+            for word, line in zip(text.split(b"\0"), lines.tolist(), strict=False):
+                firsts.setdefault(word, line)
+        places = {word: place for place, word in enumerate(firsts)}
+        own = np.array([places[word] for word in self.text.split(b"\0")[:-1]], np.int64)
+        return Words(b"\0".join([*firsts, b""]), np.array([*firsts.values()], np.int64)), own
 
     def number(self, cells: Cells, lines: Array) -> Array:
         """The number of each cell's word."""
