@@ -13,6 +13,7 @@ _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
   tcompiler convert sales.csv sales.npz --columns shop,item,day --value amount
   tcompiler gcp flights.tns.gz --rank 16 --loss poisson -o model.npz
+  mpiexec -n 4 tcompiler cp flights.tns.gz --rank 16 --target mpi -o model.npz
   tcompiler moment samples.csv --order 4 --cumulant --standardize -o K.npz
 """
 _SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
@@ -86,8 +87,19 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_target(add: Callable[..., object]) -> None:
-    add("--target", choices=("cpu",), default="cpu", help="where to run")
-    add("--threads", metavar="N", type=values.count, help="by default, all usable cores")
+    add("--target", choices=("cpu", "mpi"), help="cpu (the default), or mpi under mpiexec")
+    add(
+        "--threads",
+        metavar="N",
+        type=values.count,
+        help="by default, all usable cores, which ranks share",
+    )
+    add(
+        "--grid",
+        metavar="PxQ|i=P,j=Q",
+        type=values.grid,
+        help="for mpi, the parts of each mode or index",
+    )
 
 
 def _order(text: str) -> int:
@@ -230,6 +242,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     plan = command("plan", "show how a program would run, and why")
     _add_program(plan)
     plan.add_argument("--repeated", action="store_true", help="plan for a call that is repeated")
+    plan.add_argument(
+        "--processes", metavar="N", type=values.count, help="plan for N ranks, which needs no MPI"
+    )
     shown = plan.add_mutually_exclusive_group()
     shown.add_argument("--json", action="store_true", help="print the plan as JSON")
     shown.add_argument(

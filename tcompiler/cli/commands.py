@@ -5,27 +5,33 @@ import json
 import os
 import sys
 import time
+from typing import Any
 
 from tcompiler import __version__
 from tcompiler.algorithms.models.model import Model
-from tcompiler.backends.cpu.target import CPU
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.cli import report
 from tcompiler.cli.decompositions import decompose
 from tcompiler.cli.files import file_options, in_type, read_file
 from tcompiler.cli.model_report import describe_model, model_heading
 from tcompiler.cli.moments import moment as moment
 from tcompiler.cli.operands import by_name, load_operands
+from tcompiler.cli.targets import is_first
 from tcompiler.errors import Error, InvalidValue
 from tcompiler.frontends.parser import parse
 from tcompiler.io import check_writable, write
 from tcompiler.io.file_formats import named_by
 from tcompiler.io.label_files import check_labels_writable, write_labels
+from tcompiler.io.problems import counted
 from tcompiler.io.reading import in_format
+from tcompiler.io.writing import destination, write_tensor
 from tcompiler.ir.checks import normal_name, results_of
 from tcompiler.kernel.kernel import Kernel, compile
+from tcompiler.kernel.rank_writing import on_first_rank
+from tcompiler.kernel.ranks import MPI
 from tcompiler.native import cache
 from tcompiler.native.host import processor, usable_cores
-from tcompiler.native.memory import available_bytes, format_bytes
+from tcompiler.native.memory import Array, available_bytes, format_bytes
 from tcompiler.storage.elements import ELEMENT_TYPES
 from tcompiler.storage.tensor import SparseTensor
 
@@ -37,7 +43,7 @@ def _kernel(arguments: argparse.Namespace, reproducible: bool = False) -> Kernel
         arguments.source,
         formats=by_name(arguments.format, "--format"),
         outputs=arguments.result,
-        target=CPU(arguments.threads),
+        target=arguments.on,
         memory_limit=arguments.memory_limit,
         reproducible=reproducible,
     )
@@ -58,27 +64,38 @@ def _output_paths(texts: list[str], results: tuple[str, ...]) -> dict[str, str]:
     paths = by_name(pairs, "-o for")
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise InvalidValue("two results cannot be written to one file")
-    for path in paths.values():
-        check_writable(path)
     return paths
+
+
+def _delivered(result: Any, path: str | None, labels: dict[str, Array] | None) -> Any:
+    """Write a result, and give it whole. Of a distributed one, only the first rank gets that."""
+    format = getattr(result, "format", None)
+    if isinstance(result, DistributedTensor):
+        result = on_first_rank(result, destination(path).parent if path else None)
+    if path is not None:
+        keeps = isinstance(result, SparseTensor) and (kind := named_by(path)) and kind.holds_labels
+        write_tensor(path, result.with_labels(labels) if keeps else result, None, format)
+    return result
 
 
 def run(arguments: argparse.Namespace) -> None:
     kernel, program = _kernel(arguments), parse(arguments.source)
     names = results_of(program, arguments.result)
     paths = _output_paths(arguments.output, names)
+    written = paths if is_first(arguments.on) else {}
+    for path in written.values():
+        check_writable(path)
     if arguments.repeat < 1:
         raise InvalidValue("--repeat must be at least 1")
     seconds: dict[str, float] = {}
     operands, labels = load_operands(arguments, program, seconds, draw=True)
 
     start = time.perf_counter()
-    planned = kernel.plan(operands).to_dict()
+    planned = kernel.plan(operands)
     planning = time.perf_counter() - start
-    for name, path in paths.items():
-        result = planned["tensors"][planned["results"][name]]
+    for name, path in written.items():
         try:
-            check_writable(path, sparse=result["format"] not in ("dense", "symmetric"))
+            check_writable(path, sparse=planned._is_sparse(name))
         except Error:
             # The path passed before, so only the kind of result can be at fault.
             advice = f"write it to .tns or .npz, or add --format {name}=dense"
@@ -87,17 +104,22 @@ def run(arguments: argparse.Namespace) -> None:
     seconds |= profile.seconds | {"plan": planning}
 
     results = dict(zip(names, profile.result if len(names) > 1 else [profile.result], strict=True))
-    for name, path in paths.items():
-        start = time.perf_counter()
-        result, kind = results[name], named_by(path)
-        if isinstance(result, SparseTensor) and kind and kind.holds_labels:
-            result = result.with_labels(labels.get(name))
-        write(path, result)
-        seconds[f"write {path}"] = time.perf_counter() - start
+    lines = []
     for name, result in results.items():
-        print(report.describe_result(name, result, with_values=name not in paths), flush=True)
-    threads = max(step.get("threads", 1) for step in planned["steps"])
-    machine = f"{threads} thread{'s' * (threads > 1)}, {planned['vectors']}"
+        start = time.perf_counter()
+        whole = _delivered(result, written.get(name), labels.get(name))
+        if name in paths:
+            seconds[f"write {paths[name]}"] = time.perf_counter() - start
+        if whole is not None:
+            lines.append(report.describe_result(name, whole, with_values=name not in paths))
+    print(*lines, sep="\n", flush=True)
+    if isinstance(target := arguments.on, MPI):
+        machine = f"{counted(target.size, 'rank')} of {counted(target.threads, 'thread')}"
+        machine += f"; a rank sent at most {profile.words:,} words"
+    else:
+        data = planned.to_dict()
+        threads = max(step.get("threads", 1) for step in data["steps"])
+        machine = f"{counted(threads, 'thread')}, {data['vectors']}"
     print(report.describe_times(f"Time ({machine}):", seconds), file=sys.stderr)
     if arguments.repeat > 1:
         later = (kernel.profile(operands).seconds for _ in range(arguments.repeat - 1))

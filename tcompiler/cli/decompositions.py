@@ -12,21 +12,26 @@ from typing import Any
 import numpy as np
 
 import tcompiler
+from tcompiler.algorithms.fitting.blocks import is_sparse, own_block
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.models.model import Model
 from tcompiler.algorithms.models.plotting import check_plottable
 from tcompiler.algorithms.models.tucker import TuckerModel
-from tcompiler.backends.cpu.target import CPU
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.cli import report
-from tcompiler.cli.files import file_options, in_type, read_tensor
+from tcompiler.cli.files import file_options, operand_in_type, read_tensor
 from tcompiler.cli.model_report import describe_model
+from tcompiler.cli.targets import by_blocks, is_first, ranks_of
 from tcompiler.errors import InvalidValue
 from tcompiler.io.file_formats import named_by
 from tcompiler.io.label_files import read_labels
 from tcompiler.io.problems import listed
 from tcompiler.io.writing import check_model_writable
+from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, require
 from tcompiler.planner.reasons import format_seconds
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.labels import checked_labels
 from tcompiler.storage.tensor import SparseTensor, sparse
 
@@ -38,8 +43,9 @@ def decompose(arguments: argparse.Namespace) -> None:
     kind = TuckerModel if arguments.command == "tucker" else CPModel
     options = {name: getattr(arguments, name) for name in arguments.options}
     options = {name: value for name, value in options.items() if value is not None}
-    options |= {"target": CPU(arguments.threads), "progress": arguments.progress}
-    _check_paths(arguments, kind)
+    options |= {"target": arguments.on, "progress": arguments.progress}
+    if writes := is_first(arguments.on):
+        _check_paths(arguments, kind)
     if arguments.init not in (None, "random", "svd"):
         options["init"] = kind.load(arguments.init)
 
@@ -55,7 +61,7 @@ def decompose(arguments: argparse.Namespace) -> None:
     if "mask" in paths:
         options["mask"] = _mask_in_file(arguments, reading["mask"], X.shape, labels)
     elif "mask" in options:
-        options["mask"] = _MASKS[arguments.mask](X)
+        options["mask"] = _MASKS[arguments.mask](X, arguments.on)
     if "modes" in options:
         options["modes"] = [_mode(text, labels) for text in arguments.modes]
     _check_same_labels(getattr(options.get("init"), "labels", None), labels, "--init")
@@ -64,9 +70,9 @@ def decompose(arguments: argparse.Namespace) -> None:
     began = time.perf_counter()
     model = getattr(tcompiler, arguments.command)(X, arguments.rank, **options).with_labels(labels)
     seconds = format_seconds(time.perf_counter() - began)
-    if arguments.output is not None:
+    if writes and arguments.output is not None:
         model.save(arguments.output)
-    if arguments.plot is not None:
+    if writes and arguments.plot is not None:
         model.plot(arguments.plot)
     print(describe_model(arguments.output or "model", model), flush=True)
     hint = "; -o FILE.npz writes the model" * (arguments.output is None)
@@ -107,8 +113,8 @@ def _labelled_tensor(arguments: argparse.Namespace, options: dict[str, Any]) -> 
     ):
         labels = read_labels(options.pop("labels"))
         shape = shape or tuple(map(len, labels.values()))
-    X = read_tensor(arguments.input, options, shape)
-    X = X if arguments.dtype is None else in_type(X, arguments.dtype)
+    X = read_tensor(arguments.input, options, shape, arguments.on)
+    X = X if arguments.dtype is None else operand_in_type(X, arguments.dtype, arguments.on)
     return X, getattr(X, "labels", None) if labels is None else checked_labels(labels, X.shape)
 
 
@@ -117,35 +123,42 @@ def _mask_in_file(
 ) -> Any:
     """A table lists the observed cells, by the labels of the data."""
     if not _is_table(arguments.mask, options):
-        mask = read_tensor(arguments.mask, options, shape)
+        mask = read_tensor(arguments.mask, options, shape, arguments.on)
         _check_same_labels(getattr(mask, "labels", None), labels, "--mask")
         return mask
     if labels is None:
         raise InvalidValue("--mask is a table, and the data has no labels; give --labels FILE")
     options |= {"labels": labels, "columns": options.get("columns") or list(labels)}
-    table = tcompiler.read(arguments.mask, **options)
-    return sparse(table.coords, table.values != 0, table.shape)
+    table = (ranks_of(arguments.on) or tcompiler).read(arguments.mask, **options)
+    return by_blocks(
+        lambda own: sparse(own.coords, own.values != 0, own.shape), table, arguments.on
+    )
 
 
-def _stored(X: Any) -> SparseTensor:
-    if not isinstance(X, SparseTensor):
+def _stored(X: Any, target: Target) -> Any:
+    if not is_sparse(X):
         raise InvalidValue("--mask stored is for a sparse file; a dense one stores every cell")
-    return sparse(X.coords, True, X.shape)
+    return by_blocks(lambda own: sparse(own.coords, True, own.shape), X, target)
 
 
-def _finite(X: Any) -> Array | None:
+def _finite(X: Any, target: Target) -> Any:
+    if is_sparse(X) and all(Team(target).everyones(np.isfinite(own_block(X)[0].values).all())):
+        return None
+    is_packed = isinstance(X, DistributedTensor) and X.format == SYMMETRIC
+    return by_blocks(_finite_cells, X.gather() if is_packed else X, target)
+
+
+def _finite_cells(X: Any) -> Array:
     if not isinstance(X, SparseTensor):
         mask: Array = np.isfinite(X)
         return mask
-    if not (gaps := ~np.isfinite(X.values)).any():
-        return None
     require(math.prod(X.shape), "a mask of every cell")
-    mask = np.ones(X.shape, bool)
+    mask, gaps = np.ones(X.shape, bool), ~np.isfinite(X.values)
     mask[tuple(column[gaps] for column in X.coords)] = False
     return mask
 
 
-_MASKS: dict[str, Callable[[Any], Any]] = {"stored": _stored, "finite": _finite}
+_MASKS: dict[str, Callable[[Any, Target], Any]] = {"stored": _stored, "finite": _finite}
 
 
 def _mode(text: str, labels: _Labels) -> int:

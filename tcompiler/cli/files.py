@@ -1,20 +1,24 @@
 """Reading the files that a command names, as its flags say."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tcompiler.algorithms.files import read
+from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.cli.arguments import FILE_FLAGS
+from tcompiler.cli.targets import by_blocks, ranks_of
 from tcompiler.errors import InvalidValue
 from tcompiler.io.fields import EXACT_FLOAT_LIMIT
 from tcompiler.io.file_formats import FILE_FORMATS, named_by
 from tcompiler.io.label_files import read_labels
 from tcompiler.io.saved import Saveable
 from tcompiler.ir.checks import normal_name
+from tcompiler.kernel.ranks import Target
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
@@ -51,13 +55,21 @@ def file_options(
     return options
 
 
-def read_file(path: str, options: Mapping[str, Any], shape: tuple[int, ...] | None) -> Any:
+def read_file(
+    path: str,
+    options: Mapping[str, Any],
+    shape: tuple[int, ...] | None,
+    reader: Callable[..., Any] = read,
+) -> Any:
     labels = read_labels(options["labels"]) if options.get("labels") is not None else None
-    return read(path, **{**options, "labels": labels, "shape": shape})
+    return reader(path, **{**options, "labels": labels, "shape": shape})
 
 
-def read_tensor(path: str, options: Mapping[str, Any], shape: tuple[int, ...] | None) -> Any:
-    if isinstance(tensor := read_file(path, options, shape), Saveable):
+def read_tensor(
+    path: str, options: Mapping[str, Any], shape: tuple[int, ...] | None, target: Target
+) -> Any:
+    reader = ranks.read if (ranks := ranks_of(target)) else read
+    if isinstance(tensor := read_file(path, options, shape, reader), Saveable):
         raise InvalidValue(
             f"{path} is a model; take a part of it with --variable factor_0, "
             "or multiply it out with: tcompiler convert --format dense"
@@ -70,6 +82,18 @@ def _takes(path: str, option: str) -> bool:
     if any(option in each.own_options for each in FILE_FORMATS):
         return kind is not None and option in kind.own_options
     return option not in ("labels", "index_base") or kind is None or kind.holds_sparse
+
+
+def operand_in_type(tensor: Any, dtype: str, target: Target) -> Any:
+    """As `in_type`, for a tensor that may be distributed."""
+    if tensor.dtype == dtype:
+        return tensor
+    if isinstance(tensor, DistributedTensor) and tensor.format == SYMMETRIC:
+        shares = shares_of(tensor)
+        held = replace(shares.held, tensor=replace(shares.held.tensor, dtype=np.dtype(dtype)))
+        own = in_type(tensor.local, dtype)
+        return DistributedTensor(Shares(shares.world, held, own), symmetric=True)
+    return by_blocks(lambda block: in_type(block, dtype), tensor, target)
 
 
 def in_type(tensor: Any, dtype: str) -> Any:

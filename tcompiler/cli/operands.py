@@ -2,22 +2,26 @@
 
 import argparse
 import contextlib
-import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tcompiler.cli.files import file_options, in_type, read_tensor
+from tcompiler.cli.files import file_options, operand_in_type, read_tensor
 from tcompiler.cli.labels import result_labels
+from tcompiler.cli.random_values import drawn
+from tcompiler.cli.targets import ranks_of
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
 from tcompiler.ir.expr import Access, Program, accesses
 from tcompiler.ir.printing import show
 from tcompiler.kernel.operands import check_names
+from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.spec import Spec
-from tcompiler.native.memory import Array, require
+from tcompiler.native.memory import Array
+from tcompiler.storage.symmetric import SymmetricTensor
+from tcompiler.storage.tensor import SparseTensor
 
 T = TypeVar("T")
 
@@ -52,20 +56,24 @@ def load_operands(
     for name, text in texts.items():
         if name in paths:
             start = time.perf_counter()
-            tensor = read_tensor(text, options[name], shapes.get(name))
+            tensor = read_tensor(text, options[name], shapes.get(name), arguments.on)
             is_real = arguments.dtype and tensor.dtype.kind == "f"
-            operands[name] = in_type(tensor, arguments.dtype) if is_real else tensor
+            operands[name] = (
+                operand_in_type(tensor, arguments.dtype, arguments.on) if is_real else tensor
+            )
             seconds[f"read {name}"] = time.perf_counter() - start
         elif text != "random":
             operands[name] = _number(text)
     labels = result_labels(program, operands)
     shapes |= {name: np.shape(operand) for name, operand in operands.items()}
+    if not (ranks := ranks_of(arguments.on)) and isinstance(arguments.on, MPI):
+        operands |= {name: _described(operands[name]) for name in paths if operands[name].ndim}
     rng, start = np.random.default_rng(arguments.seed), time.perf_counter()
     for name, shape in _complete_shapes(program, shapes, sizes).items():
         if name not in operands:
-            operands[name] = _random(
-                name, shape, program, shapes, arguments.dtype, rng if draw else None
-            )
+            limit = _index_limit(name, program, shapes)
+            spec = Spec(shape, "int64" if limit else arguments.dtype or "float64")
+            operands[name] = drawn(name, spec, limit, rng, ranks) if draw else spec
             seconds["make random operands"] = time.perf_counter() - start
     return operands, labels
 
@@ -133,15 +141,16 @@ def _spread(
             modes.setdefault((access.name, mode), extents[index])
 
 
-def _random(
-    name: str,
-    shape: tuple[int, ...],
-    program: Program,
-    shapes: Mapping[str, tuple[int, ...]],
-    dtype: str | None,
-    rng: np.random.Generator | None,
-) -> Any:
-    """Uniform in [0, 1), or for an index operand, over the coordinates that it may hold."""
+def _described(tensor: Any) -> Spec:
+    """Ranks would have shares of a file, and a tensor that is given would be whole on each."""
+    if isinstance(tensor, SparseTensor):
+        return Spec(tensor.shape, tensor.dtype, "coo", tensor.nnz)
+    format = "symmetric" if isinstance(tensor, SymmetricTensor) else "dense"
+    return Spec(tensor.shape, tensor.dtype, format)
+
+
+def _index_limit(name: str, program: Program, shapes: Mapping[str, tuple[int, ...]]) -> int | None:
+    """For an index operand, how many coordinates it may hold."""
     limits = [
         shapes[access.name][mode]
         for statement in program.statements
@@ -151,10 +160,4 @@ def _random(
         and subscript.name == name
         and mode < len(shapes[access.name])
     ]
-    spec = Spec(shape, "int64" if limits else dtype or "float64")
-    if rng is None:
-        return spec
-    require(math.prod(shape) * spec.dtype.itemsize, f"random operand {name}, of shape {shape},")
-    if limits:
-        return rng.integers(max(min(limits), 1), size=shape)
-    return np.asarray(rng.random(shape, spec.dtype))
+    return max(min(limits), 1) if limits else None

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.io.problems import quoted
 from tcompiler.native.memory import Array, format_bytes
 from tcompiler.planner.reasons import format_seconds
 from tcompiler.storage import packing
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor, offsets_of, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
@@ -21,10 +23,11 @@ _CHUNK = 1 << 17
 
 def heading(tensor: Any) -> str:
     shape = " x ".join(map(str, tensor.shape)) or "scalar"
-    if isinstance(tensor, SparseTensor):
+    if is_sparse(tensor):
         return f"sparse {shape} {tensor.dtype}, {tensor.nnz:,} entries"
-    if isinstance(tensor, SymmetricTensor):
-        return f"symmetric {shape} {tensor.dtype}, {len(packed_of(tensor)):,} unique entries"
+    if isinstance(tensor, SymmetricTensor) or getattr(tensor, "format", None) == SYMMETRIC:
+        unique = packing.packed_size(tensor.ndim, tensor.shape[0])
+        return f"symmetric {shape} {tensor.dtype}, {unique:,} unique entries"
     return f"dense {shape} {tensor.dtype}"
 
 

@@ -28,6 +28,14 @@ def extents(text: str) -> tuple[int, ...]:
     return tuple(map(count, re.split("[,x]", text)))
 
 
+def grid(text: str) -> dict[str, int] | tuple[int, ...]:
+    if "=" not in text:
+        return extents(text)
+    if len(parts := dict(named := sizes(text))) < len(named):
+        raise argparse.ArgumentTypeError(f"an index is named twice in {text!r}")
+    return parts
+
+
 def named_extents(text: str) -> tuple[str, tuple[int, ...]]:
     name, shape = pair(text)
     return name, extents(shape)

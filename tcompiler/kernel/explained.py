@@ -38,6 +38,10 @@ class Plan:
     def _seconds(self) -> float:
         return self._plan.seconds
 
+    def _is_sparse(self, result: str) -> bool:
+        data = self.to_dict()
+        return data["tensors"][data["results"][result]]["format"] not in ("dense", "symmetric")
+
     def to_dict(self) -> dict[str, Any]:
         """The plan as data that `json.dumps` accepts."""
         return explain.as_data(self._plan)
@@ -91,6 +95,11 @@ class DistributedPlan(Plan):
     @property
     def _seconds(self) -> float:
         return self._figures.seconds
+
+    def _is_sparse(self, result: str) -> bool:
+        schedule = self._figures.schedule
+        written = {stage.result.source: stage.result.held for stage in schedule.stages}
+        return bool(written[schedule.results[result]].tensor.format)
 
     def to_dict(self) -> dict[str, Any]:
         return explain_ranks.as_data(self._figures)
