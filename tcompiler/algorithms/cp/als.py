@@ -65,7 +65,7 @@ class Alternation:
             cleared = driver_kernel("N[i,r] = where(seen[i] > 0, A[i,r], 0)", target)
             factors = [cleared(A=A, seen=share) for A, share in zip(factors, seen, strict=True)]
         elif nonnegative:
-            self._update = Hals(data.norm, factors[0].shape[1], self._partials.seconds, target)
+            self._update = Hals(data, factors[0].shape[1], target)
         self._start = factors
         self.restore({"iterations": 0, "fits": []})
 

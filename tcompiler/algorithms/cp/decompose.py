@@ -1,5 +1,6 @@
 """`cp`: its arguments, and the run."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,13 @@ import numpy as np
 from tcompiler.algorithms.cp import starts
 from tcompiler.algorithms.cp.als import Alternation
 from tcompiler.algorithms.fitting import arguments
+from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
 from tcompiler.algorithms.fitting.data import Data, checked_data
+from tcompiler.algorithms.fitting.digests import digest
 from tcompiler.algorithms.fitting.loop import run
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
+from tcompiler.algorithms.targets import collective
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
@@ -23,6 +28,7 @@ _FEW_CELLS, _LISTED_SHARE = 1 << 21, 0.3
 _SOLVER_MATRICES = 6
 
 
+@collective
 def cp(
     X: Any,
     rank: int,
@@ -54,14 +60,18 @@ def cp(
     else:
         init = starting_factors(init, data.shape, rank, np.dtype(np.float64))
         _check_start(init, nonnegative)
+    if (team := Team(target)).size > 1:
+        given = init if isinstance(init, str) else [digest(factor, team) for factor in init]
+        team.check_same(rank, given, tol, nonnegative)
 
     def start() -> Alternation:
         if not isinstance(init, str):
             factors = starts.given_factors(init, data)
         elif init == "svd":
-            factors = starts.singular_factors(data, rank, seed, nonnegative, target)
+            # This start is always the same, unless a seed says otherwise.
+            factors = starts.singular_factors(data, rank, team.seed(seed or 0), nonnegative, target)
         else:
-            factors = starts.random_factors(data.shape, rank, seed)
+            factors = starts.random_factors(data.shape, rank, team.seed(seed))
         is_guess = isinstance(init, str)
         return Alternation(
             _listed(data), factors, target, tol=tol, nonnegative=nonnegative, is_guess=is_guess
@@ -92,11 +102,11 @@ def _check_start(factors: list[Array], nonnegative: bool) -> None:
 
 def _listed(data: Data) -> Data:
     """The data with a dense mask as a list of its observed cells, where that is better."""
-    mask = data.mask
-    if not isinstance(mask, np.ndarray) or data.observed > max(
-        _FEW_CELLS, _LISTED_SHARE * mask.size
-    ):
+    most = max(_FEW_CELLS, _LISTED_SHARE * math.prod(data.shape))
+    if data.mask is None or is_sparse(data.mask) or data.observed > most:
         return data
-    cells = np.nonzero(mask)
-    tensor = data.tensor if data.is_sparse else sparse(cells, data.tensor[cells], data.shape)
-    return replace(data, tensor=tensor, mask=sparse(cells, 1.0, data.shape))
+    blocks = Blocks(data.mask, data.target)
+    cells, tensor = np.nonzero(blocks.of(data.mask)), data.tensor
+    if not data.is_sparse:
+        tensor = blocks.whole(sparse(cells, blocks.of(tensor)[cells], blocks.extents))
+    return replace(data, tensor=tensor, mask=blocks.whole(sparse(cells, 1.0, blocks.extents)))

@@ -8,6 +8,7 @@ from tcompiler.algorithms.cp import programs
 from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
+from tcompiler.algorithms.fitting.team import Team
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
@@ -35,11 +36,11 @@ class Partials:
 
         def price(run: Modes) -> float:
             kernel, names = self._contraction(self._modes, run)
-            return kernel.plan({name: factors[n] for name, n in names}, X=self._tensor)._seconds
+            plan = kernel.plan({name: factors[n] for name, n in names}, X=self._tensor)
+            return Team(target).agreed(plan._seconds)
 
         entries = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
         self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)
-        self.seconds = sum(map(price, self.runs)) / sum(map(len, self.runs))
         paths = [self._path(run, mode, data.shape) for run in self.runs for mode in run]
         first = -self.runs[0][0] % len(self._modes)
         self._paths = paths[first:] + paths[:first]

@@ -15,7 +15,7 @@ from tcompiler.native.memory import Array, allocate
 _FURTHEST = 100
 
 
-def random_factors(shape: Sequence[int], rank: int, seed: int | None) -> list[Array]:
+def random_factors(shape: Sequence[int], rank: int, seed: int) -> list[Array]:
     # A stream of its own, or data made from the same seed would be started at its answer.
     (generator,) = np.random.default_rng(seed).spawn(1)
     factors = [_room(extent, rank) for extent in shape]
@@ -26,11 +26,10 @@ def random_factors(shape: Sequence[int], rank: int, seed: int | None) -> list[Ar
 
 
 def singular_factors(
-    data: Data, rank: int, seed: int | None, nonnegative: bool, target: Target | None
+    data: Data, rank: int, seed: int, nonnegative: bool, target: Target | None
 ) -> list[Array]:
     """Each unfolding's leading singular vectors, and random columns past as many as it has."""
-    # So that this start is always the same, unless a seed says otherwise.
-    factors = random_factors(data.shape, rank, seed or 0)
+    factors = random_factors(data.shape, rank, seed)
     cells = math.prod(data.shape)
     for mode, (extent, factor) in enumerate(zip(data.shape, factors, strict=True)):
         count = min(rank, extent, cells // extent)

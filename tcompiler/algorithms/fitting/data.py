@@ -9,7 +9,8 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.modes import indices_for
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
@@ -122,7 +123,7 @@ def _check_kinds(tensor: Any, mask: Any, least_modes: int) -> None:
 
 
 def _squared_norm(tensor: Any, target: Target | None) -> float:
-    subscripts = ",".join(indices(tensor.ndim))
+    subscripts = ",".join(indices_for(tensor.ndim))
     source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
     kernel = cached_kernel(source, target, reproducible=True)
     return float(local(kernel(X=tensor, one=np.float64(1))))
@@ -136,7 +137,7 @@ def _tensor(name: str, value: Any, target: Target | None) -> Any:
             )
         if value.format != SYMMETRIC:
             return value
-        cell = ",".join(indices(value.ndim))
+        cell = ",".join(indices_for(value.ndim))
         return driver_kernel(f"Y[{cell}] = X[{cell}]", target, "Y")(X=value)
     if not isinstance(value, SparseTensor):
         admitted = admit_tensor(name, value)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.modes import indices_for
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
 
@@ -43,7 +44,7 @@ def size_ratio(first: Any, second: Any) -> Any:
 
 def mode_product(core: Array, matrix: Array, mode: int) -> Array:
     """`core` times an (old extent, new extent) matrix along a mode."""
-    old = indices(core.ndim)
+    old = indices_for(core.ndim)
     new = ",".join([*old[:mode], "r", *old[mode + 1 :]])
     source = f"Y[{new}] = G[{','.join(old)}] * U[{old[mode]},r]"
     return local(driver_kernel(source, None, calls=FEW_CALLS)(G=core, U=matrix))
