@@ -32,6 +32,7 @@ SUITES = {
     "gcp": ("gcp", "run"),
     "tucker": ("tucker", "run"),
     "mpi-gcp": ("mpi_gcp", "run"),
+    "mpi-cp": ("mpi_cp", "run"),
     "mpi-words": ("mpi_words", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),

@@ -26,6 +26,8 @@ _CANCELLED = 1e-9
 _FEW_CELLS, _CELLS_AN_ENTRY = 1 << 22, 30
 # Above this share, the rounding of the last solve does not show in the error.
 _FAR = 1e-2
+# Seconds for a column of an MTTKRP: for each sparse entry, and each dense cell.
+_ENTRY, _CELL = 3e-10, 3e-11
 
 
 class Alternation:
@@ -55,17 +57,19 @@ class Alternation:
         if self._occupied:
             data, factors = self._occupied.data, self._occupied.factors
         self._data, self._tol, self._target, self._is_guess = data, tol, target, is_guess
-        self._modes = range(len(factors))
+        self._modes, rank = range(len(factors)), factors[0].shape[1]
         self._dot = driver_kernel(DOT, target)
         self._partials = Partials(data, factors, target)
-        self._update: Update = LeastSquares(data.norm, factors[0].shape[1], target)
+        self._update: Update = LeastSquares(data.norm, rank, target)
         if data.mask is not None:
             seen = shares_seen(data, target)
             self._update = RowWise(data, seen, nonnegative, target)
             cleared = driver_kernel("N[i,r] = where(seen[i] > 0, A[i,r], 0)", target)
             factors = [cleared(A=A, seen=share) for A, share in zip(factors, seen, strict=True)]
         elif nonnegative:
-            self._update = Hals(data, factors[0].shape[1], target)
+            # By sizes alone, so that every target takes the same steps.
+            column = _ENTRY * data.tensor.nnz if data.is_sparse else _CELL * data.observed
+            self._update = Hals(data.norm, rank, rank * column, target)
         self._start = factors
         self.restore({"iterations": 0, "fits": []})
 

@@ -14,7 +14,6 @@ from tcompiler.algorithms.cp.equations import PseudoInverse
 from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.cp.programs import CALLS
 from tcompiler.algorithms.fitting.blocks import is_sparse
-from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
@@ -25,8 +24,6 @@ from tcompiler.native.memory import Array
 _BLOCK = 4
 # Seconds for such a pass: to start, and for each element.
 _PASS, _ELEMENT = 3e-5, 1e-9
-# Seconds for a column of an MTTKRP: for each sparse entry, and each dense cell.
-_ENTRY, _CELL = 3e-10, 3e-11
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 8
 _GRAM = "G[r,s] = A[i,r] * A[i,s]"
 _PRODUCT = f"A[i,r] = K[i,s] * S[s,r]; {_GRAM}"
@@ -82,15 +79,12 @@ class LeastSquares:
 class Hals:
     """Hierarchical ALS: each column in turn becomes the best one that is not negative.
 
-    A factor is swept several times if its MTTKRP is dear beside a sweep. That is judged by sizes
-    alone, so that every target takes the same steps.
+    A factor is swept several times if its MTTKRP, of so many `seconds`, is dear beside a sweep.
     """
 
-    def __init__(self, data: Data, rank: int, target: Target | None) -> None:
-        self._norm, self._width, self._target = data.norm, min(rank, _BLOCK), target
-        self._seconds = rank * (
-            _ENTRY * data.tensor.nnz if data.is_sparse else _CELL * math.prod(data.shape)
-        )
+    def __init__(self, norm: float, rank: int, seconds: float, target: Target | None) -> None:
+        self._norm, self._seconds, self._width = norm, seconds, min(rank, _BLOCK)
+        self._target = target
         self._columns = driver_kernel(_columns_in_turn(self._width), target)
 
     def __call__(self, mode: int, factors: Sequence[Any], mttkrp: Mttkrp, gram: Array) -> Updated:

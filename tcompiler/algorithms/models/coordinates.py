@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import listed
 from tcompiler.kernel.conversion import asarray
@@ -19,6 +20,11 @@ def checked_coordinates(
     coords: Any, shape: tuple[int, ...], labels: dict[str, Array] | None
 ) -> list[Array]:
     """An array of valid coordinates for each mode, all of one shape."""
+    if isinstance(coords, DistributedTensor):
+        raise InvalidType(
+            "coords is distributed; for this rank's entries, pass the coordinates of its .local "
+            "plus the starts of its .slices"
+        )
     if hasattr(coords, "nnz") or getattr(coords, "is_sparse", False):
         coords = _entries(
             coords if isinstance(coords, SparseTensor) else asarray(coords), shape, labels
