@@ -85,8 +85,8 @@ def run(setup: Setup, report: Report) -> None:
     if has_mpi(report):
         _counted(setup, report)
     note = (
-        "From `tc.Spec` operands in one process. The bound is zero where a rank owns as much as its "
-        "products touch, and no ratio to it is drawn there."
+        "From `tc.Spec` operands in one process. The bound is zero where a rank owns as much as "
+        "its products touch, and no ratio to it is drawn there."
     )
     to_bound, to_best = report.plot("mpi-words", "Planned words", note, panels=2)
     ratios = []

@@ -75,7 +75,10 @@ def _serve(descriptor):
     pipe = Connection(descriptor) if world.rank == 0 else None
     comms = {n: world.Split(int(world.rank >= n)) for n in range(1, world.size + 1)}
     while True:
-        message = pipe.recv_bytes() if pipe else None
+        message = None
+        # The job also ends if the tests are killed.
+        with contextlib.suppress(EOFError, OSError):
+            message = pipe and pipe.recv_bytes()
         meet()
         if not (message := world.bcast(message)):
             return
@@ -89,7 +92,8 @@ def _serve(descriptor):
         meet()
         outcomes = world.gather(outcome)
         if pipe:
-            pipe.send([outcome for outcome in outcomes if outcome])
+            with contextlib.suppress(OSError):
+                pipe.send([outcome for outcome in outcomes if outcome])
 
 
 if __name__ == "__main__":

@@ -217,7 +217,8 @@ def write_shared_rows(random):
             name = writer.operand(tuple(map(writer.extents.get, indices)))
             writer.operands[name] = writer.operands[name].copy()
         anchor = writer.spelled(indices) if random.randint(0, 1) or not number else None
-        body = f"{factor(indices)} {writer.pick('*+')} {factor(indices)}"
+        forms = ["{} * {}", "{} + {}", "where({} != 0, {}, 1)"] + ["max({}, {})"] * writer.is_real
+        body = writer.pick(forms).format(factor(indices), factor(indices))
         if anchor or not all(re.search(rf"\b{index}\b", body) for index in indices):
             body = f"{anchor or writer.spelled(indices)} + {body}"
         kept = random.choice([indices, indices, indices, indices[:1], indices[1:]])

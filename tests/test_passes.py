@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import shared_rows
+from strategies import shared_rows, write_shared_rows
 from support import arbitrary_planner, random_dense
 
 import tcompiler as tc
@@ -65,6 +65,13 @@ def test_any_statements_along_one_index_with_results_over_any_operands(case, thr
                 got, scale = results[name] if len(outputs) > 1 else results, np.abs(want).max()
                 np.testing.assert_allclose(got, want, atol=scale * 1e-5 * (want.itemsize == 4))
                 assert name not in over or got is given[over[name]]
+
+
+def test_many_of_those_programs_are_fused():
+    cases = (write_shared_rows(random.Random(seed)) for seed in range(20))
+    with arbitrary_planner(1, 32):
+        plans = [tc.compile(source, outputs=names).plan(given) for source, given, names in cases]
+    assert sum(bool(passes(plan)) for plan in plans) >= 4
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Iterator
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import (
     Access,
-    Apply,
-    Const,
-    Expr,
     Program,
     Reduce,
     Size,
@@ -83,28 +80,6 @@ def results_of(program: Program, outputs: Iterable[str] | None = None) -> tuple[
     if not names or len(set(names)) < len(names):
         raise InvalidValue(f"outputs must name at least one statement, each once, not {names}")
     return names
-
-
-def searched_for_extremes(program: Program) -> set[str]:
-    """The statements that are compared with their own `max` or `min`, and could round two ways."""
-    exprs = {statement.target.name: statement.expr for statement in program.statements}
-    extremes = {
-        (name, expr.body.name)
-        for name, expr in exprs.items()
-        if isinstance(expr, Reduce) and expr.op in ("max", "min") and isinstance(expr.body, Access)
-    }
-    found = set()
-    for node in (node for expr in exprs.values() for node in walk(expr)) if extremes else ():
-        match node:
-            case Apply(op="eq", args=(Access(name=one), Access(name=other))):
-                found |= {name for _, name in extremes & {(one, other), (other, one)}}
-
-    def rounds_once(expr: Expr) -> bool:
-        exact = isinstance(expr, Apply) and expr.op in ("add", "sub", "mul", "neg", "abs")
-        given = (isinstance(c, Const | Access) for c in expr.children)
-        return exact and all(given) and not any(a.name in exprs for a in accesses(expr))
-
-    return {name for name in found & exprs.keys() if not rounds_once(exprs[name])}
 
 
 def check(program: Program) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tcompiler.ir.absence import absence
-from tcompiler.ir.checks import searched_for_extremes
 from tcompiler.ir.expr import (
     Access,
     Apply,
@@ -70,7 +69,7 @@ class Typing:
         extents = infer_extents(self.program, self.shapes)
         pairs = zip(self.program.statements, extents, strict=True)
         steps = [step for pair in pairs for step in self._statement(*pair)]
-        searched = {self.stored[name] for name in searched_for_extremes(self.program)}
+        searched = {self.stored[name] for name in _searched_for_extremes(self.program)}
         return [
             replace(step, kept=True)
             if isinstance(step, Assignment) and step.target.name in searched
@@ -202,3 +201,25 @@ class Typing:
             modes = self._varying[name] = absent.modes_of(target)
             sparse = len(modes) > 1 or (len(shape) == 1 and name not in self._reduced)
         return Assignment(target, expr, shape, extents, sparse, promotion.numbers, initial)
+
+
+def _searched_for_extremes(program: Program) -> set[str]:
+    """The statements that are compared with their own `max` or `min`, and could round two ways."""
+    exprs = {statement.target.name: statement.expr for statement in program.statements}
+    extremes = {
+        (name, expr.body.name)
+        for name, expr in exprs.items()
+        if isinstance(expr, Reduce) and expr.op in ("max", "min") and isinstance(expr.body, Access)
+    }
+    found = set()
+    for node in (node for expr in exprs.values() for node in walk(expr)) if extremes else ():
+        match node:
+            case Apply(op="eq", args=(Access(name=one), Access(name=other))):
+                found |= {name for _, name in extremes & {(one, other), (other, one)}}
+
+    def rounds_once(expr: Expr) -> bool:
+        exact = isinstance(expr, Apply) and expr.op in ("add", "sub", "mul", "neg", "abs")
+        given = (isinstance(c, Const | Access) for c in expr.children)
+        return exact and all(given) and not any(a.name in exprs for a in accesses(expr))
+
+    return {name for name in found & exprs.keys() if not rounds_once(exprs[name])}

@@ -12,13 +12,13 @@ from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Cost
 from tcompiler.planner.scratch import scratch_bytes
+from tcompiler.planner.threads import share_among_threads
 from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import count_cells
 
 # Nanoseconds.
 STEP_START = 5_000.0
 _STEP_PREPARATION = 1_000_000.0
-_THREAD_START = 5_000.0
 _STRIDED_ELEMENT = 0.5
 # To convert dense levels, each of their elements is listed with its coordinates.
 _RELISTED_ELEMENT = 8.0
@@ -66,14 +66,11 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
             extra += overhead
 
     copy_bytes = traffic.tensor_bytes(result) if split.loops and not split.owned else 0.0
-    merging = 3 * traffic.streamed(estimate.processor, 2 * copy_bytes, copy_bytes)
-    a_thread = _THREAD_START + merging + copy_bytes * byte_price
-    sharing = _THREAD_START + estimate.serial * _TASKS_A_THREAD * bool(split.owned)
-    # Each further thread saves less, and costs the same.
-    useful = min(math.prod(loop.trips for loop in split.loops), math.sqrt(max(work, 0) / a_thread))
-    threads = max(1, min(split.threads, round(useful)))
-    shared = work * max(1 / threads, split.heaviest) + (threads - 1) * a_thread + sharing
-    threads, work = (threads, shared) if shared < work else (1, work)
+    most = min(split.threads, math.prod(loop.trips for loop in split.loops))
+    repeated = estimate.serial * _TASKS_A_THREAD * bool(split.owned)
+    threads, work = share_among_threads(
+        problem.setting, work, most, copy_bytes, repeated, split.heaviest
+    )
     time = STEP_START + estimate.serial + estimate.finishing + work
 
     scratch = scratch_bytes(nest, result, threads, problem.setting.machine)
