@@ -1,6 +1,7 @@
 """Moments, Tucker and the other ready-made operations on real ranks, against one process."""
 
 import operator
+import os
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ from operations_on_ranks import ByRank, Scattered, accumulated, call, torch_refu
 
 import tcompiler as tc
 
+LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 ONE = tc.CPU(1)
 RNG = np.random.default_rng(0)
 SAMPLES = RNG.exponential(size=(60, 3))
@@ -106,6 +108,7 @@ def test_a_random_start_without_a_seed_is_the_same_on_every_rank(ranks):
     assert np.isclose(first.fit, 1 - np.linalg.norm(X - first.to_dense()) / np.linalg.norm(X))
 
 
+@pytest.mark.skipif(not LONG, reason="compiles many kernels; set HYPOTHESIS_PROFILE=long")
 def test_sparse_tucker_on_ranks_holds_no_matrix_of_two_modes(ranks):
     extent, rng = 3000, np.random.default_rng(1)
     coords = (extent * rng.random((3, 4000)) ** 8).astype(int)
