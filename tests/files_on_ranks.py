@@ -86,3 +86,10 @@ def nnz_by_rank(comm, path, options):
 
 def read_own(comm, paths):
     return outcome(lambda: tc.MPI(comm).read(paths[comm.rank]))
+
+
+def read_without_room(comm, path):
+    """The last rank has no memory for its block."""
+    failure = tc.errors.OutOfMemory("no room") if comm.rank == comm.size - 1 else None
+    with mock.patch("tcompiler.backends.mpi.sparse.require", side_effect=failure):
+        return outcome(lambda: tc.MPI(comm).read(path))

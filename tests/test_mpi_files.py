@@ -174,6 +174,12 @@ def test_every_rank_refuses_as_one_process_does(ranks, tmp_path, name):
     assert name in both_ways(ranks, 3, tmp_path / name, *BAD[name])["refused"][1]
 
 
+def test_a_failure_of_one_rank_amid_the_exchange_is_raised_on_all(ranks, tmp_path):
+    tc.write(path := tmp_path / "x.tns", X)
+    refusal = {"refused": ("OutOfMemory", f"{path}: no room")}
+    assert ranks(3, job.read_without_room, path) == [refusal] * 3
+
+
 def test_ranks_must_read_one_regular_file(ranks, tmp_path):
     tc.write(one := tmp_path / "one.tns", X)
     tc.write(other := tmp_path / "other.tns", DENSE)

@@ -47,9 +47,9 @@ def naming(name: str, action: str) -> Iterator[None]:
         raise InvalidValue(f"{place}: {defect}") from None
     except Error as error:
         # One with a note comes from another rank, which has named the file.
-        if hasattr(error, "__notes__"):
-            raise
-        raise type(error)(f"{name}: {error}") from None
+        if not hasattr(error, "__notes__"):
+            error.args = (f"{name}: {error}",)
+        raise
     except FileNotFoundError:
         raise MissingFile(f"cannot {action} {name}: no such file; check the path") from None
     except OSError as error:

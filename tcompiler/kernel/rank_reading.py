@@ -33,12 +33,8 @@ from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries
 T = TypeVar("T")
 
 
-class _Stopped(Exception):
-    """Carries the refusal of the first rank that has one out through the readers, unchanged."""
-
-
 class Ranks(Team):
-    """A target's ranks as a team. Each method starts with `everyones`, which a refusal meets."""
+    """A target's ranks as a team."""
 
     def __init__(self, target: MPI) -> None:
         self._target, self._world = target, running(target)
@@ -47,10 +43,7 @@ class Ranks(Team):
         self._balanced: tuple[Array, Shares] | None = None
 
     def everyones(self, value: T) -> list[T]:
-        values = self._world.everyones(value)
-        if refusal := next((each for each in values if isinstance(each, Error)), None):
-            raise _Stopped(refusal)
-        return values
+        return self._world.everyones(value)
 
     def sparse(self, arrays: list[Array], shape: Shape) -> SparseTensor:
         self._balanced, count = None, self.total(len(arrays[-1]))
@@ -69,7 +62,6 @@ class Ranks(Team):
         return self._holding(tensor, grid, runs.boxed(self._world, run, shape, order, grid))
 
     def symmetric(self, run: Array, order: int, extent: int) -> Any:
-        self.everyones(None)
         tensor, grid = self._place((extent,) * order, run.dtype, SYMMETRIC)
         box = runs.boxed(self._world, run, tensor.stored_shape, "C", grid)
         return self._holding(tensor, grid, box, symmetric=True)
@@ -80,14 +72,12 @@ class Ranks(Team):
         return self._holding(replace(tensor, dtype=box.dtype), grid, box)
 
     def filled(self, own: SparseTensor) -> Any:
-        self.everyones(None)
         tensor, grid = self._place(own.shape, own.dtype)
         block = sparse.sent_to_blocks(self._world, _entries(own), grid, self._target.threads)
         return self._holding(tensor, grid, convert.to_dense(block, "a rank's block of a tensor"))
 
     def placed(self, found: Any, format: str | None, name: str) -> Any:
         """What a reader gave this team, as a distributed tensor in a storage format."""
-        self.everyones(None)
         if isinstance(found, SparseTensor):
             return self._placed_entries(found, format or found.format, name)
         if format is None or not found.ndim:
@@ -102,7 +92,6 @@ class Ranks(Team):
         nonzeros = convert.from_dense(found.local, coo(range(found.ndim)), self._target.threads)
         corner = shares_of(found).grid.low[self.rank].tolist()
         arrays = sparse.entries_at(nonzeros, corner, found.shape)
-        self.everyones(None)
         return DistributedTensor(self._blocks(arrays, found.shape), parsed)
 
     def from_first(self, whole: Any) -> Any:
@@ -185,23 +174,19 @@ def on_ranks(
     target: MPI, path: PathName, progress: bool | None, reader: Callable[[Source, Ranks], T]
 ) -> T:
     """Run a reader on all ranks. All raise the refusal that is first in the file, and one warns."""
-    ranks = Ranks(target)
-    with running(target).together("file"):
-        try:
-            try:
-                with holding_warnings() as held:
-                    _refuse_pipe(name := file_name(path), ranks)
-                    with opened(name, progress if ranks.rank == 0 else False, ranks) as source:
-                        _check_same_file(source)
-                        found = reader(source, ranks)
-            except Error as error:
-                # One with a note has been raised on all ranks already.
-                if hasattr(error, "__notes__"):
-                    raise
-                ranks.everyones(error)
-            messages = ranks.everyones(held)
-        except _Stopped as stopped:
-            raise stopped.args[0] from None
+    ranks, world = Ranks(target), running(target)
+    try:
+        with world.together("file"), holding_warnings() as held:
+            _refuse_pipe(name := file_name(path), ranks)
+            with opened(name, progress if ranks.rank == 0 else False, ranks) as source:
+                _check_same_file(source)
+                found = reader(source, ranks)
+    except BaseException as error:
+        # A rank that has failed has its own error, and any other that of the first to fail.
+        if (first := world.roots(error if isinstance(error, Error) else None)) is None:
+            raise
+        raise first from None
+    messages = ranks.everyones(held)
     if ranks.rank == 0:
         for message in dict.fromkeys(message for each in messages for message in each):
             warn(name, message)
