@@ -51,6 +51,7 @@ REFUSED = {
     "required: --rank": ["cp", "x.tns", "--target", "mpi"],
     "add --target mpi to share": [*SAME["cp"], "-o", "each.npz"],
 }
+_GCP = ["gcp", "x.tns", "--rank", "2", "--max-epochs", "1", "--epoch-iters", "5"]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,9 @@ def job(tmp_path_factory):
     (folder / "bad.tns").write_text("1 1 1\n" * 20_000 + "1 x 1\n")
     np.save(folder / "samples.npy", samples := rng.random((20_000, 3)))
     np.savetxt(folder / "samples.csv", samples, delimiter=",", header="a,b,c")
-    commands = {n: [*a, "-o", f"{n}.npz", "--target", "mpi"] for n, a in SAME.items()}
+    commands = {
+        n: [*a, "-o", f"{n}.npz", "--target", "mpi"] for n, a in (SAME | {"gcp": _GCP}).items()
+    }
     program = [sys.executable, "-c", _RUNNER, json.dumps(commands | REFUSED)]
     subprocess.run(
         [*mpiexec(2), *program], cwd=folder, stdin=subprocess.DEVNULL, check=True, timeout=600
@@ -87,6 +90,12 @@ def test_ranks_give_what_one_process_gives(job, name, monkeypatch, capsys):
     np.testing.assert_allclose(_values(found), _values(expected), rtol=1e-6, atol=1e-9)
     heading = re.compile(r": ([^;\n]*)")
     assert heading.search(first[name][1])[1] == heading.search(capsys.readouterr().out)[1]
+
+
+def test_gcp_writes_one_model(job):
+    folder, (first, second) = job
+    assert (first["gcp"][0], second["gcp"]) == (0, [0, "", ""]), first["gcp"]
+    assert tc.read(folder / "gcp.npz").shape == (8, 8, 8)
 
 
 @pytest.mark.parametrize("cause", REFUSED)
