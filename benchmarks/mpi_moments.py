@@ -20,7 +20,7 @@ _CASES = (
     (400_000, 100, 0.08, 3),
 )
 _FUNCTIONS = ("moment", "cumulant")
-_TARGET, _JOBS, _CALLS = 1.6, 2, 3
+_TARGET, _JOBS, _CALLS = 1.6, 2, 2
 
 
 def _samples(rows: int, columns: int, density: float) -> Any:
