@@ -241,11 +241,20 @@ def test_robust_pca_recovers_both_parts(shape, tmp_path):
     X = np.where(mask, L + S, np.nan)
     low_rank, outliers = parts = tc.robust_pca(X, mask=mask)
     assert parts.stopped == "converged"
+    assert parts[0] is low_rank
+    assert parts[len(parts) - 1] is outliers
     assert error(L, low_rank) < 1e-4
     assert error(S * mask, outliers) < 1e-4
     for limit in (5, 500):
         resumed = tc.robust_pca(X, mask=mask, max_iters=limit, checkpoint=tmp_path / "run.npz")
     assert np.array_equal(resumed.low_rank, low_rank)
+
+
+def test_robust_pca_recovers_a_tensor_of_four_modes():
+    rng, shape = np.random.default_rng(1), (12,) * 4
+    L = np.einsum("ir,jr,kr,lr->ijkl", *(rng.standard_normal((n, 2)) for n in shape))
+    S, mask = (rng.random(shape) < 0.05) * rng.choice([-10, 10], shape), rng.random(shape) < 0.85
+    assert error(L, tc.robust_pca(L + S, mask=mask, tol=1e-4).low_rank) < 1e-3
 
 
 @pytest.mark.parametrize(

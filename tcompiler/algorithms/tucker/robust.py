@@ -29,8 +29,9 @@ from tcompiler.native.blas import serially
 from tcompiler.native.memory import Array, require
 
 # A matrix has the weight of principal component pursuit. A tensor's unfoldings are thin, and
-# recover planted parts most often with this share of it.
-_TENSOR_SHARE = 0.5
+# recover planted parts most often with a share of it. With more modes, a low-rank part has more
+# peaks, which would be taken for outliers.
+_SHARES, _HIGH_ORDER_SHARE = {1: 1.0, 3: 0.5}, 0.39
 # The step changes by a factor when one residual is so many times the other.
 _IMBALANCE, _STEP_FACTOR = 3.0, 1.5
 # ADMM is sure to converge once it has stopped changing.
@@ -40,7 +41,7 @@ _ROUNDINGS, _TINY = 32, 1e-300
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RobustParts:
-    """The result of `robust_pca`, which unpacks as `low_rank, outliers`.
+    """The result of `robust_pca`, which unpacks and is indexed as `low_rank, outliers`.
 
     Both are arrays, or on an MPI target, distributed tensors.
     """
@@ -53,6 +54,12 @@ class RobustParts:
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.low_rank, self.outliers))
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, place: int | slice) -> Any:
+        return (*self,)[place]
 
     def __repr__(self) -> str:
         S = self.outliers
@@ -116,7 +123,7 @@ class _Splitting:
         modes = modes[:1] if len(modes) == 2 else modes
         sides = {mode: max(data.shape[mode], cells // data.shape[mode]) for mode in modes}
         share = (
-            (_TENSOR_SHARE if modes[1:] else 1)
+            _SHARES.get(len(modes), _HIGH_ORDER_SHARE)
             * math.sqrt(data.observed / cells)
             / penalty
             / len(modes)
