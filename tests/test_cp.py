@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,6 +128,11 @@ def test_amino_acids(shared, init):
     assert tc.cp(X, 3, init=init, **CLOSELY).fit == pytest.approx(0.97495148, abs=1e-8)
 
 
+def test_random_starts_seldom_stall_on_amino_acids(shared):
+    X = np.load(shared / "data" / "dense" / "aminoacids.npy")
+    assert sum(tc.cp(X, 3, seed=seed).fit < 0.974 for seed in range(40)) <= 3
+
+
 @pytest.mark.parametrize("kind", [np.asarray, coo])
 @pytest.mark.parametrize("noise", [0, 1e-10, 1e-6, 1e-3])
 def test_a_planted_model_and_its_fit_near_one(kind, noise):
@@ -202,6 +209,12 @@ def test_bool_and_symmetric_operands():
         assert model.fit == pytest.approx(true_fit(model, dense))
 
 
+@pytest.fixture
+def dense_masks(monkeypatch):
+    """As for large tensors. A list of cells is planned for anew in every call."""
+    monkeypatch.setattr("tcompiler.algorithms.cp.decompose._FEW_CELLS", 0)
+
+
 OPTIONS = [
     {},
     {"nonnegative": True},
@@ -211,19 +224,19 @@ OPTIONS = [
 
 
 @pytest.mark.parametrize("options", OPTIONS)
-@pytest.mark.parametrize("scale", [1e-300, 1e-150, 1e150, 1e300])
-def test_scale_changes_nothing(options, scale):
+@pytest.mark.usefixtures("dense_masks")
+def test_scale_changes_nothing(options):
     for init in ("random", [*map(np.abs, factors_of())]):
-        usual, scaled = (
-            tc.cp(noisy() * by, RANK, init=init, max_iters=4, seed=0, **options)
-            for by in (1, scale)
-        )
-        np.testing.assert_allclose(fits(scaled), fits(usual), rtol=1e-8)
-        np.testing.assert_allclose(scaled.weights / scale, usual.weights, rtol=1e-7)
+        usual = tc.cp(noisy(), RANK, init=init, max_iters=4, seed=0, **options)
+        for scale in (1e-300, 1e-150, 1e150, 1e300):
+            scaled = tc.cp(noisy() * scale, RANK, init=init, max_iters=4, seed=0, **options)
+            np.testing.assert_allclose(fits(scaled), fits(usual), rtol=1e-8)
+            np.testing.assert_allclose(scaled.weights / scale, usual.weights, rtol=1e-7)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("init", ["random", "svd", [np.ones((n, RANK)) for n in SHAPE]])
+@pytest.mark.usefixtures("dense_masks")
 def test_less_rank_than_is_asked_for(options, init):
     lone = np.zeros(SHAPE)
     lone[tuple(np.argwhere(observed())[0])] = 7
@@ -323,6 +336,15 @@ def test_a_resumed_run_has_the_same_bits(options, tmp_path):
         )
     assert fits(resumed) == fits(whole)
     assert all(map(np.array_equal, resumed.factors, whole.factors))
+
+
+def test_the_version_1_checkpoint(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "samples" / "checkpoint-1-cp.npz", tmp_path)
+    X, start = noisy(), factors_of()
+    with pytest.raises(tc.Error, match="has run 2 iterations"):
+        tc.cp(X, RANK, init=start, max_iters=1, tol=0, checkpoint=path)
+    resumed = tc.cp(X, RANK, init=start, max_iters=5, tol=0, checkpoint=path)
+    np.testing.assert_allclose(fits(resumed), plain_als(X, start, 5), atol=1e-12)
 
 
 @pytest.mark.parametrize(

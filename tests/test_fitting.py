@@ -31,6 +31,13 @@ def test_what_is_not_observed_is_zero(data_format, mask_format):
         np.testing.assert_array_equal(data.tensor.coords, np.nonzero(OBSERVED))
 
 
+def test_a_mask_is_advised_only_where_one_is_taken():
+    with pytest.raises(tc.Error, match="fill missing values in"):
+        tc.tucker(X * np.nan, (1, 1))
+    with pytest.raises(tc.Error, match="with a mask"):
+        tc.cp(X * np.nan, 1)
+
+
 def test_a_masked_array_and_rescaling():
     np.testing.assert_array_equal(checked_data(np.ma.array(X, mask=~OBSERVED)).mask, OBSERVED)
     for factor in (1e-310, 1e-200, 1e300):

@@ -35,6 +35,7 @@ class Alternation:
 
     Columns are not normalised between updates, which would take two more passes over a factor.
     Their lengths are in the Gram matrices, where the solvers take them out.
+    `init` names the start, unless the caller gave it.
     """
 
     _factors: list[Any]
@@ -51,12 +52,12 @@ class Alternation:
         *,
         tol: float,
         nonnegative: bool,
-        is_guess: bool,
+        init: str | None,
     ) -> None:
         self._occupied = None if nonnegative or data.mask is not None else occupied(data, factors)
         if self._occupied:
             data, factors = self._occupied.data, self._occupied.factors
-        self._data, self._tol, self._target, self._is_guess = data, tol, target, is_guess
+        self._data, self._tol, self._target, self._init = data, tol, target, init
         self._modes, rank = range(len(factors)), factors[0].shape[1]
         self._dot = driver_kernel(DOT, target)
         self._partials = Partials(data, factors, target)
@@ -77,7 +78,9 @@ class Alternation:
         factors, grams = self._factors, self._grams
         if not self._iterations and not isinstance(self._update, LeastSquares):
             self._scale_to_data()
-        if isinstance(self._update, RowWise) and self._is_guess:
+        elif not self._iterations and self._init == "random":
+            self._spread()
+        if isinstance(self._update, RowWise) and self._init:
             self._update.restrain(self._iterations, self._fits[-1] if self._fits else 0.0)
         for mode in self._modes:
             mttkrp = self._partials.mttkrp(self._iterations * len(factors) + mode, factors)
@@ -126,6 +129,16 @@ class Alternation:
         """The inner product of the model with the data."""
         dot = self._dot(A=mode.factor, K=mode.mttkrp) if mode.dot is None else mode.dot
         return float(dot) / self._data.norm
+
+    def _spread(self) -> None:
+        """A sweep that keeps columns apart, as random ones all chase the heaviest component."""
+        assert isinstance(self._update, LeastSquares)
+        for mode in self._modes:
+            if self._data.shape[mode] >= len(self._grams[mode]):
+                found = self._update.orthonormal(self._partials.mttkrp(mode, self._factors).value())
+                if found:
+                    self._factors[mode], self._grams[mode] = found.factor, found.gram
+        self._partials.forget()
 
     def _scale_to_data(self) -> None:
         """Updates that go on from the old factor would take many steps to mend a start's scale."""

@@ -72,9 +72,9 @@ def cp(
             factors = starts.singular_factors(data, rank, team.seed(seed or 0), nonnegative, target)
         else:
             factors = starts.random_factors(data.shape, rank, team.seed(seed))
-        is_guess = isinstance(init, str)
+        named = init if isinstance(init, str) else None
         return Alternation(
-            _listed(data), factors, target, tol=tol, nonnegative=nonnegative, is_guess=is_guess
+            _listed(data), factors, target, tol=tol, nonnegative=nonnegative, init=named
         )
 
     options = {"rank": rank, "init": init, "tol": tol, "seed": seed, "nonnegative": nonnegative}

@@ -8,6 +8,8 @@ from tcompiler.native.memory import Array
 
 # A product with an explicit inverse loses as many digits as its trace has, at a diagonal of ones.
 _LARGEST_TRACE = 1e6
+# Of the angle between a column and the earlier ones.
+_LEAST_SINE = 1e-6
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -31,6 +33,18 @@ class PseudoInverse:
         values[values <= values[-1] * len(gram) * _EPSILON] = np.inf
         vectors *= scales[:, None]
         return [vectors * (self._scale / values), vectors.T.copy()]
+
+
+def orthogonaliser(gram: Array) -> Array | None:
+    """The matrix that does Gram-Schmidt to columns with these products; None if they depend."""
+    scales = _scales(gram)
+    try:
+        triangle = blas.serially(np.linalg.cholesky, gram * scales * scales[:, None])
+    except np.linalg.LinAlgError:
+        return None
+    if not triangle.diagonal().min() > _LEAST_SINE:
+        return None
+    return np.ascontiguousarray(blas.serially(np.linalg.inv, triangle).T * scales[:, None])
 
 
 def damped_inverse(gram: Array) -> Array:

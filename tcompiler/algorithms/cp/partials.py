@@ -32,12 +32,13 @@ class Partials:
 
     def __init__(self, data: Data, factors: Sequence[Any], target: Target | None) -> None:
         self._tensor, self._target = data.tensor, target
-        self._modes = tuple(range(len(data.shape)))
+        self._modes, team = tuple(range(len(data.shape))), Team(target)
 
         def price(run: Modes) -> float:
             kernel, names = self._contraction(self._modes, run)
             plan = kernel.plan({name: factors[n] for name, n in names}, X=self._tensor)
-            return Team(target).agreed(plan._seconds)
+            # Of all ranks together, as the other costs are.
+            return team.agreed(plan._seconds) * team.size
 
         entries = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
         self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tcompiler.algorithms.cp.equations import PseudoInverse
+from tcompiler.algorithms.cp.equations import PseudoInverse, orthogonaliser
 from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.cp.programs import CALLS
 from tcompiler.algorithms.fitting.blocks import is_sparse
@@ -65,6 +65,13 @@ class LeastSquares:
         for matrix in matrices:
             factor, gram = self._product(K=factor, S=matrix)
         return Updated(factor, local(gram), right)
+
+    def orthonormal(self, mttkrp: Any) -> Updated | None:
+        """A factor that spans the same columns, unless they are too few."""
+        if (matrix := orthogonaliser(gram_of(mttkrp, self._target))) is None:
+            return None
+        factor, gram = self._product(K=mttkrp, S=matrix)
+        return Updated(factor, local(gram), mttkrp)
 
     def _joined_with(self, mttkrp: Mttkrp, factor: Any) -> Kernel | None:
         """The whole update of a small factor. A sparse pass is not worth planning again."""

@@ -24,6 +24,8 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of, sparse
 
 _FLOAT64 = np.dtype(np.float64)
+# The mask of a decomposition that takes none, and whose refusals must not advise one.
+_NOT_OFFERED = object()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class Data:
 
 def checked_data(
     X: Any,
-    mask: Any = None,
+    mask: Any = _NOT_OFFERED,
     *,
     target: Target | None = None,
     dtype: DType | None = None,
@@ -77,7 +79,8 @@ def checked_data(
     `mask` is true where `X` is observed. The gaps of a NumPy masked array count as missing too.
     With `rescale`, very large or small values are brought near 1 by a power of two.
     """
-    team = Team(target)
+    team, takes_mask = Team(target), mask is not _NOT_OFFERED
+    mask = mask if takes_mask else None
     with team.together("data", mask is None):
         labels = X.labels if isinstance(X, SparseTensor | DistributedTensor) else None
         gaps = None
@@ -99,7 +102,7 @@ def checked_data(
         # Whoever rescales wants room for products of squares.
         low, high = (float(end) ** (0.25 if rescale else 1) for end in (limits.tiny, limits.max))
         if not low < squared_norm < high:
-            largest = _largest_value(block, blocks.corner, mask is not None, team)
+            largest = _largest_value(block, blocks.corner, mask is not None, takes_mask, team)
             if not rescale:
                 raise InvalidValue(
                     f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
@@ -205,7 +208,9 @@ def _observed_part(tensor: Any, mask: Any) -> tuple[Any, Any]:
     return sparse(mask.coords, values, shape), _in_type(mask, dtype)
 
 
-def _largest_value(block: Any, corner: tuple[int, ...], masked: bool, team: Team) -> float:
+def _largest_value(
+    block: Any, corner: tuple[int, ...], masked: bool, takes_mask: bool, team: Team
+) -> float:
     """The largest magnitude, which must be finite and not zero."""
     values = block.values if is_sparse(block) else block
     count, first = int(np.count_nonzero(bad := ~np.isfinite(values))), None
@@ -219,6 +224,7 @@ def _largest_value(block: Any, corner: tuple[int, ...], masked: bool, team: Team
         cell, value = min(filter(None, firsts))
         more = f", and {count - 1:,} more that are not finite" * (count > 1)
         advice = "mask must be false there" if masked else "leave missing values out with a mask"
+        advice = advice if takes_mask else "fill missing values in first"
         raise InvalidValue(f"X holds {value} at {cell}{more}; {advice}")
     if not any(largests):
         raise InvalidValue(f"X is empty: it has no nonzero entry{' that is observed' * masked}")
