@@ -60,6 +60,7 @@ def _ours(X: tc.SparseTensor, threads: int, length: Length, **options: object) -
         epoch_iters=length.steps,
         max_epochs=length.epochs,
         max_fails=length.epochs,
+        polish=False,
         seed=1,
         progress=False,
         target=tc.CPU(threads),

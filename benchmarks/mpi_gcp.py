@@ -97,8 +97,8 @@ def _study(field: str, name: str, epochs: dict, report: Report) -> None:
 
 def _descents(
     target: tc.MPI, setup: Setup, names: Sequence[str], methods: Sequence[str]
-) -> dict[tuple[str, str], tuple[np.ndarray, np.ndarray]]:
-    """The time and the loss after each epoch, at default settings."""
+) -> dict[tuple[str, str], tuple[np.ndarray, np.ndarray, int]]:
+    """The time and the loss after each epoch, at default settings; and the epochs that sample."""
     found = {}
     for name in names:
         X = target.scatter(workloads.load(setup.data, name) if target.rank == 0 else None)
@@ -107,7 +107,8 @@ def _descents(
             tc.gcp(X, RANK, **options, max_epochs=1, epoch_iters=1)
             model = tc.gcp(X, RANK, **options)
             seconds, losses = np.transpose([(r["seconds"], r["loss"]) for r in model.history])
-            found[name, method] = seconds.cumsum(), losses + (model.loss - losses[-1])
+            sampled = sum(record["samples"] > 0 for record in model.history)
+            found[name, method] = seconds.cumsum(), losses + (model.loss - losses[-1]), sampled
     return found
 
 
@@ -129,10 +130,11 @@ def _convergence(setup: Setup, report: Report) -> None:
         serial = one[name, "adam"][1][-1]
         goal = serial + _NEAR * abs(serial)
         runs = {"adam, one rank": one[name, "adam"]} | {m: two[name, m] for m in METHODS}
-        for label, (seconds, losses) in runs.items():
+        for label, (seconds, losses, sampled) in runs.items():
             reached, excess = seconds[losses <= goal], (losses - serial) / abs(serial)
             shown = ms(reached[0] if len(reached) else None), ms(seconds[-1])
             rows.append([name, label, *shown, f"{losses[-1]:.6g}", f"{excess[-1]:+.2%}"])
+            rows[-1].append(f"{losses[sampled - 1]:.6g}")
             excesses += [1 + excess[-1]] * (label in METHODS)
             axes.plot(seconds, 100 * excess, label=label)
         axes.axhline(100 * _NEAR, color="grey", linestyle=":")
@@ -142,7 +144,10 @@ def _convergence(setup: Setup, report: Report) -> None:
     report.table(
         "Time to the same loss",
         "The same runs. Times are of epochs alone.",
-        ["Tensor", "Method", "To the goal, ms", "To the end, ms", "Loss", "Against serial Adam"],
+        [
+            *("Tensor", "Method", "To the goal, ms", "To the end, ms"),
+            *("Loss", "Against serial Adam", "Loss before the polish"),
+        ],
         rows,
     )
     report.at_most("The loss on two ranks, against serial Adam's", 1 + _NEAR, excesses)

@@ -61,6 +61,17 @@ def test_a_planted_poisson_model_is_recovered(truth, counts):
     assert {"gradient_seconds", "update_seconds", "sampling_seconds"} < model.history[0].keys()
 
 
+def test_the_polish_reaches_the_minimum_and_resumes(counts, tmp_path):
+    X, options = as_sparse(counts), {"seed": 0, "epoch_iters": 60}
+    rough, model = tc.gcp(X, RANK, polish=False, **options), tc.gcp(X, RANK, **options)
+    best = tc.gcp(X, RANK, init=model, method="L-BFGS-B")
+    assert model.loss - best.loss < (rough.loss - best.loss) / 10
+    assert model.history[-1]["loss"] == pytest.approx(model.loss, rel=1e-10)
+    for limit in (len(rough.history), len(rough.history) + 1, 100):
+        resumed = tc.gcp(X, RANK, max_epochs=limit, checkpoint=tmp_path / "run.npz", **options)
+    assert_same(resumed, model)
+
+
 def test_a_planted_bernoulli_model_is_recovered():
     truth, rng = planted(0.3, (60, 50, 40))
     odds = truth.to_dense()
@@ -78,7 +89,7 @@ def test_a_planted_bernoulli_model_is_recovered():
     ],
 )
 def test_every_method_and_sampling_recovers_it(truth, counts, options):
-    model = tc.gcp(as_sparse(counts), RANK, seed=0, **options)
+    model = tc.gcp(as_sparse(counts), RANK, seed=0, polish=False, **options)
     assert model.score(truth) > 0.9
     assert model.loss == pytest.approx(poisson_loss(counts, model), rel=1e-10)
 
@@ -106,7 +117,7 @@ def test_the_units_of_the_data_do_not_matter(unit):
 
 def test_a_loss_that_guards_against_zero_fits_data_in_small_units(truth):
     X = 1e-12 * truth.to_dense()
-    assert tc.gcp(X, RANK, loss="gamma", seed=0, starts=1).fit > 0.9
+    assert tc.gcp(X, RANK, loss="gamma", seed=0, starts=1, polish=False).fit > 0.9
 
 
 @pytest.mark.parametrize("method", ["local-sgd", "elastic"])
@@ -243,6 +254,8 @@ def test_an_expression_that_is_not_finite_is_refused(counts):
         ({"method": "lbfgsb", "batch_size": 10}, "batch_size is for"),
         ({"method": "lbfgsb", "decay": 0.5}, "decay is for"),
         ({"method": "elastic", "period": 0}, "period must be at least 1"),
+        ({"loss": "-m"}, "does not depend on x"),
+        ({"loss": "huber(t=-1)"}, "a threshold above 0"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
         ({"batch_size": 10**14}, "samples needs"),
         ({"epoch_iters": 2.5}, "epoch_iters is an integer"),

@@ -45,7 +45,10 @@ def agreed(models):
 
 @pytest.mark.parametrize(("method", "count"), [("adam", 2), ("local-sgd", 4), ("elastic", 3)])
 def test_each_method_ends_near_the_serial_loss(ranks, method, count):
-    X, options = as_sparse(COUNTS), {"seed": 0, "epoch_iters": 60, "max_epochs": 12}
+    X, options = (
+        as_sparse(COUNTS),
+        {"seed": 0, "epoch_iters": 60, "max_epochs": 12, "polish": False},
+    )
     model = agreed(ranks(count, fit, X, options | {"method": method}))
     assert model.score(TRUTH) > 0.9
     assert model.loss == pytest.approx(tc.gcp(X, RANK, **options).loss, rel=0.01)
@@ -83,6 +86,14 @@ def test_full_gradients_follow_those_of_one_process(ranks):
     model = agreed(ranks(2, fit, as_sparse(COUNTS), options))
     expected = tc.gcp(as_sparse(COUNTS), RANK, **options)
     np.testing.assert_allclose(model.to_dense(), expected.to_dense(), rtol=1e-6, atol=1e-9)
+
+
+def test_a_polish_ends_where_that_of_one_process_does(ranks):
+    options = BRIEF | {"method": "elastic", "init": TRUTH, "max_fails": 0, "tol": 0.99}
+    options |= {"rate": 0.01, "max_epochs": 9}
+    model = agreed(ranks(2, fit, as_sparse(COUNTS), options))
+    assert model.history[-1]["evaluations"]
+    assert model.loss == pytest.approx(tc.gcp(as_sparse(COUNTS), RANK, **options).loss, rel=1e-5)
 
 
 def mean_gradient(comm, X, matrices, scheme):

@@ -48,6 +48,10 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
             "metavar": "NAME",
             "help": "adam (the default), local-sgd, elastic, sgd or lbfgsb",
         },
+        "polish": {
+            "action": argparse.BooleanOptionalAction,
+            "help": "end with full gradients, if they are cheap (the default)",
+        },
         "period": _count("the steps between exchanges, for local-sgd and elastic"),
         "tune_grid": {
             "action": "store_true",

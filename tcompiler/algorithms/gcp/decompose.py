@@ -26,11 +26,19 @@ from tcompiler.algorithms.gcp.domains import check_domain, natural_bound
 from tcompiler.algorithms.gcp.losses import Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations, census
 from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.polish import Polished
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
-from tcompiler.algorithms.gcp.settings import ELASTIC, LOCAL_SGD, METHODS, Asked, Settings, settled
+from tcompiler.algorithms.gcp.settings import (
+    ELASTIC,
+    LOCAL_SGD,
+    Asked,
+    Settings,
+    checked_method,
+    settled,
+)
 from tcompiler.algorithms.gcp.sharing import Elastic
-from tcompiler.algorithms.gcp.start import Start, given_start, random_starts
+from tcompiler.algorithms.gcp.start import given_start, random_starts
 from tcompiler.algorithms.gcp.stepper import Stepper
 from tcompiler.algorithms.gcp.stochastic import Epochs
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
@@ -71,6 +79,7 @@ def gcp(
     decay: float | None = None,
     max_fails: int | None = None,
     tol: float = 1e-4,
+    polish: bool = True,
     period: int | None = None,
     tune_grid: bool = False,
     progress: bool | None = None,
@@ -89,7 +98,8 @@ def gcp(
     zero together, by "uniform", "stratified" or "semi-stratified" `sampling`. A step moves an entry
     by about `rate` times its row's size at the start. An epoch fails if it raises the loss, and is
     then undone, or if it gains less than `tol` times all the gain so far. Each failure multiplies
-    the rate by `decay`, and the one after `max_fails` ends the run.
+    the rate by `decay`, and the one after `max_fails` ends the sampling. With `polish`, a few
+    epochs of "lbfgsb" follow, if they are cheap.
 
     "lbfgsb" takes epochs of `epoch_iters` full iterations, until one gains that little.
 
@@ -102,7 +112,7 @@ def gcp(
     with contextlib.ExitStack() as stack:
         stack.enter_context(Team(target).together("gcp"))
         method, tune = (
-            checked_choice(method, "method", METHODS),
+            checked_method(method),
             checked_flag(tune_grid, "tune_grid"),
         )
         chosen, seed = _bounded(checked_loss(loss), bound), checked_seed(seed)
@@ -121,7 +131,7 @@ def gcp(
         else:
             given = starting_factors(init, data.shape, rank, _FLOAT64)
         asked = Asked(
-            sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol, period
+            sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol, period, polish
         )
         settings = settled(asked, method, whole, is_random=given is None)
         checked_rank(rank, data.shape, _WHOLE_COPIES * settings.starts)
@@ -163,13 +173,12 @@ def _driver(
     else:
         starts = [given_start(given, problem.loss.bound)]
 
-    def driver(start: Start) -> Driver[CPModel]:
-        if settings.method == "lbfgsb":
-            return QuasiNewton(problem, start, settings)
-        stepper = Stepper(problem, start, settings, int(rng.integers(1 << 62)), window)
-        return Epochs(problem, stepper, settings)
-
-    return Contest([*map(driver, starts)])
+    if settings.method == "lbfgsb":
+        iterations, tol = settings.epoch_iters, settings.tol
+        return Contest([QuasiNewton(problem, problem.judge, s, iterations, tol) for s in starts])
+    steppers = (Stepper(problem, s, settings, int(rng.integers(1 << 62)), window) for s in starts)
+    contest = Contest([Epochs(problem, stepper, settings) for stepper in steppers])
+    return Polished(problem, contest, settings)
 
 
 def _bounded(loss: Loss, bound: Any) -> Loss:

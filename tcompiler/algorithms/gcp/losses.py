@@ -118,7 +118,7 @@ def _named_loss(name: str, named: _Named, argument: str | None, unit: float) -> 
         raise InvalidValue(f"the {name} loss takes no parameter, and was given ({argument})")
     if wanted is not None:
         try:
-            value = float(argument or "nan")
+            value = float(re.sub(r"^\s*\w+\s*=", "", argument or "nan"))
         except ValueError:
             value = math.nan
         if not (math.isfinite(value) and wanted.allows(value)):
@@ -146,6 +146,8 @@ def _loss(name: str, text: str, domain: Domain, bound: float | None) -> Loss:
             raise InvalidValue(point_at(program.source, node.at, message))
     if MODEL not in walk(expr):
         raise InvalidValue(f"the loss {text!r} does not depend on m, the model's value")
+    if DATUM not in walk(expr):
+        raise InvalidValue(f"the loss {text!r} does not depend on x, the datum")
     if expr.depth > MAX_DEPTH or expr.weight > MAX_TERMS:
         raise InvalidValue(
             f"a loss has at most {MAX_TERMS} operations and operands, {MAX_DEPTH} deep; "

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.gcp.objective import Objective
 from tcompiler.algorithms.gcp.problem import Problem
-from tcompiler.algorithms.gcp.settings import Settings
 from tcompiler.algorithms.gcp.start import Start
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.forking import no_fork
@@ -19,21 +19,32 @@ class QuasiNewton:
 
     The solver sees each entry in units of its scale, and the loss in units of the first gradient.
     Every process runs it on the whole factors, with the same gradient.
+    `gained` is how far another method has lowered the loss to reach `start`.
     """
 
-    def __init__(self, problem: Problem, start: Start, settings: Settings) -> None:
-        self._problem, self._iterations, self._tol = problem, settings.epoch_iters, settings.tol
+    def __init__(
+        self,
+        problem: Problem,
+        objective: Objective,
+        start: Start,
+        iterations: int,
+        tol: float,
+        gained: float = 0.0,
+    ) -> None:
+        self._problem, self._objective = problem, objective
+        self._iterations, self._tol = iterations, tol
         self._factors, self._gradient = start.factors, start.factors.like()
-        loss = problem.starting_loss(problem.team.block_of(start.factors))
-        problem.judge.with_gradient(self._factors, self._gradient)
-        problem.check_gradient(self._gradient)
+        loss = objective.with_gradient(self._factors, self._gradient)
+        if not gained:
+            problem.starting_loss(problem.team.block_of(start.factors))
+            problem.check_gradient(self._gradient)
         # The gaps between the factors have no scale.
         scales = np.where(start.scales.vector > 0, start.scales.vector, 1)
         self._state: State = {
             "values": self._factors.vector.copy(),
             "scales": scales,
             "unit": float(np.linalg.norm(self._gradient.vector * scales)) or 1.0,
-            "first": loss,
+            "first": loss + gained,
             "loss": loss,
             "done": False,
         }
@@ -53,7 +64,7 @@ class QuasiNewton:
             np.maximum(
                 point * scales, -math.inf if bound is None else bound, out=self._factors.vector
             )
-            loss = self._problem.judge.with_gradient(self._factors, self._gradient)
+            loss = self._objective.with_gradient(self._factors, self._gradient)
             seconds += time.perf_counter() - started
             if not (math.isfinite(loss) and np.isfinite(self._gradient.vector).all()):
                 # The line search backs away from a large value, but not from an infinite one.
@@ -73,7 +84,7 @@ class QuasiNewton:
                 bounds=None if bound is None else optimize.Bounds(bound / scales, np.inf),
                 options={"maxiter": self._iterations, "ftol": 0, "gtol": 0, "maxls": 50},
             )
-        done = state["loss"] - lowest <= self._tol * (state["first"] - lowest)
+        done = not state["loss"] - lowest > self._tol * (state["first"] - lowest)
         self.restore(state | {"values": values, "loss": lowest, "done": done})
         return {
             "loss": lowest,

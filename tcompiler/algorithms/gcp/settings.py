@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tcompiler.algorithms.fitting.arguments import checked_choice, checked_count, checked_number
+from tcompiler.algorithms.fitting.arguments import (
+    checked_choice,
+    checked_count,
+    checked_flag,
+    checked_number,
+)
 from tcompiler.algorithms.gcp.observations import Census
 from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
 from tcompiler.errors import InvalidValue
@@ -11,7 +16,9 @@ from tcompiler.errors import InvalidValue
 LOCAL_SGD, ELASTIC = "local-sgd", "elastic"
 METHODS = ("adam", LOCAL_SGD, ELASTIC, "sgd", "lbfgsb")
 _PERIODS = {LOCAL_SGD: 8, ELASTIC: 4}
-_RATE, _LEAST_BATCH, _LEAST_STEPS, _SOLVER_ITERATIONS = 0.1, 2000, 200, 50
+_RATE, _LEAST_BATCH, _LEAST_STEPS, SOLVER_ITERATIONS = 0.1, 2000, 200, 50
+# An epoch of more samples than both of these may have fewer than the least steps.
+_AMPLE_EPOCH, _AMPLE_A_NONZERO = 4 * 10**6, 30
 _DECAY, _FAILS = 0.3, 4
 _STARTS_IF_SMALL, MAX_STARTS = 4, 1000
 
@@ -28,6 +35,7 @@ class Asked(NamedTuple):
     max_fails: Any
     tol: Any
     period: Any
+    polish: Any
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,13 @@ class Settings:
     max_fails: int
     tol: float
     period: int
+    polish: bool
+
+
+def checked_method(method: Any) -> str:
+    if isinstance(method, str) and method.lower().replace("-", "") in ("lbfgs", "lbfgsb"):
+        return "lbfgsb"
+    return checked_choice(method, "method", METHODS)
 
 
 def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> Settings:
@@ -57,10 +72,14 @@ def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> 
     # An update costs about half a sample for each factor row, and should not outweigh the batch.
     usual = max(_LEAST_BATCH, sum(observed.shape))
     size = checked_count(_or(asked.batch_size, usual), "batch_size")
-    steps = max(_LEAST_STEPS, 2 * observed.nonzero_count // max(size, usual))
+    ample = max(_AMPLE_EPOCH, _AMPLE_A_NONZERO * observed.nonzero_count) // usual
+    steps = max(
+        min(_LEAST_STEPS, max(ample, _LEAST_STEPS // 4)),
+        2 * observed.nonzero_count // max(size, usual),
+    )
     is_small = usual * steps == _LEAST_BATCH * _LEAST_STEPS
     is_untuned = is_random and asked.batch_size is None and asked.epoch_iters is None
-    steps = _SOLVER_ITERATIONS if method == "lbfgsb" else steps
+    steps = SOLVER_ITERATIONS if method == "lbfgsb" else steps
     starts = _STARTS_IF_SMALL if is_small and is_untuned and method != "lbfgsb" else 1
     settings = Settings(
         method,
@@ -73,6 +92,7 @@ def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> 
         checked_count(_or(asked.max_fails, _FAILS), "max_fails", 0),
         checked_number(asked.tol, "tol"),
         checked_count(_or(asked.period, _PERIODS.get(method, 1)), "period"),
+        checked_flag(asked.polish, "polish"),
     )
     if settings.decay > 1:
         raise InvalidValue(f"decay must be at most 1, not {asked.decay}")

@@ -3,10 +3,12 @@
 import numpy as np
 
 from tcompiler.algorithms.fitting.driver import Record, State
+from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.settings import Settings
 from tcompiler.algorithms.gcp.stepper import Stepper
 from tcompiler.algorithms.models.cp import CPModel
+from tcompiler.native.memory import Array
 
 
 class Epochs:
@@ -48,6 +50,10 @@ class Epochs:
         # Another grid judges by another sample, and its losses compare only with each other.
         loss = self._problem.judge(self._stepper.factors)
         self._state = state | {"loss": loss, "first": state["first"] + (loss - state["loss"])}
+
+    def matrices(self) -> list[Array]:
+        """Copies of the whole factors."""
+        return [*map(local, self._problem.team.kept(self._stepper.factors))]
 
     def model(self) -> CPModel:
         return self._problem.model(self._stepper.factors)
