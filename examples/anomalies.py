@@ -3,7 +3,7 @@
 A few samples stray in a direction along which the rest vary little. They add almost no variance,
 but they make the tails heavy, which the fourth cumulant sees. It is zero for Gaussian data.
 
-Writes anomalies.png, and needs matplotlib: pip install "tcompiler[plot]".
+Writes anomalies.png, and needs matplotlib: pip install ".[plot]".
 """
 
 import numpy as np

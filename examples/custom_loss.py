@@ -3,7 +3,7 @@
 A reading at the detector's limit says only that the truth is at least that, so the model may be
 above it at no cost. The loss is one line, and its gradient is derived and compiled.
 
-Writes custom_loss.png, and needs matplotlib: pip install "tcompiler[plot]".
+Writes custom_loss.png, and needs matplotlib: pip install ".[plot]".
 """
 
 from pathlib import Path

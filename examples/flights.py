@@ -2,7 +2,7 @@
 
 The data are counts, and most are zero, so a Poisson loss suits them better than squares do.
 
-Writes flights.png, and needs matplotlib: pip install "tcompiler[plot]".
+Writes flights.png, and needs matplotlib: pip install ".[plot]".
 """
 
 import json

@@ -3,7 +3,7 @@
 A sample's fluorescence is the sum, over what it holds, of amount x emission x excitation spectrum.
 That is a CP model, and CP models are unique, so the components are the pure substances.
 
-Writes fluorescence.png, and needs matplotlib: pip install "tcompiler[plot]".
+Writes fluorescence.png, and needs matplotlib: pip install ".[plot]".
 """
 
 from pathlib import Path
