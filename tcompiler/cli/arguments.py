@@ -205,6 +205,20 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser, "A value may start with NAME=, to apply to one operand.")
 
 
+def _add_build(parser: argparse.ArgumentParser) -> None:
+    _add_program(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="FOLDER", required=True, help="new, empty or an earlier export")
+    add("--name", help="of the files and the C functions (default kernel)")
+    add(
+        "--cpu",
+        metavar="A,B",
+        type=values.names,
+        action="extend",
+        help="native (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64",
+    )
+
+
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(
@@ -250,6 +264,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     shown.add_argument(
         "--source", dest="code", action="store_true", help="print the generated code"
     )
+
+    _add_build(command("build", "compile a program ahead of time, into a folder"))
 
     for name, purpose in PURPOSES.items():
         add_decomposition(fit := command(name, purpose), name)

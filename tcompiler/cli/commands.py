@@ -11,6 +11,7 @@ from tcompiler import __version__
 from tcompiler.algorithms.models.model import Model
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.cli import report
+from tcompiler.cli.build import build_folder
 from tcompiler.cli.decompositions import decompose
 from tcompiler.cli.files import file_options, in_type, read_file
 from tcompiler.cli.model_report import describe_model, model_heading
@@ -135,6 +136,10 @@ def plan(arguments: argparse.Namespace) -> None:
         print(json.dumps(planned.to_dict(), indent=2))
     else:
         print(planned.source if arguments.code else planned)
+
+
+def build(arguments: argparse.Namespace) -> None:
+    build_folder(_kernel(arguments), arguments)
 
 
 def convert(arguments: argparse.Namespace) -> None:

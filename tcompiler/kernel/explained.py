@@ -1,8 +1,11 @@
 """A plan as users see it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.backends.cpu.execute import generated_source
+from tcompiler.backends.folders import FolderName
+from tcompiler.errors import InvalidValue
 from tcompiler.planner import explain, plan
 from tcompiler.planner.ranks import explain as explain_ranks
 from tcompiler.planner.ranks.explain import Figures
@@ -45,6 +48,12 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         """The plan as data that `json.dumps` accepts."""
         return explain.as_data(self._plan)
+
+    def export(
+        self, folder: FolderName, name: str = "kernel", cpu: str | Iterable[str] = "native"
+    ) -> None:
+        """Compile ahead of time, into a folder for `tcompiler.load` and for C."""
+        raise InvalidValue("a plan for this target cannot be exported")
 
     def __str__(self) -> str:
         return explain.as_text(self._plan)
