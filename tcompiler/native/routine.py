@@ -1,5 +1,7 @@
 """Support routines, such as sorting and parsing, written in Python and run as native code."""
 
+import ctypes
+import functools
 import hashlib
 import types
 from collections.abc import Callable, Sequence
@@ -20,13 +22,15 @@ class Routine:
 
     The function sees each array as a bare pointer: it may only index it, and nothing checks the
     bounds. It may call plain functions of its own module, and use that module's constants. It is
-    compiled once for each combination of element types, and kept in the disk cache.
+    compiled once for each combination of element types, and kept in the disk cache. If it
+    takes functions or constants from other modules, `uses` lists those, each after what it needs.
     """
 
-    def __init__(self, function: Callable[..., int]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., int], uses: Sequence[types.ModuleType] = ()) -> None:
+        self._function, self._uses = function, uses
         # Read now: if the file is changed later, the code that was imported is still this.
-        self._source = file_digest(function.__code__.co_filename, __file__)
+        files = [str(module.__file__) for module in uses]
+        self._source = file_digest(function.__code__.co_filename, __file__, *files)
 
     @lazy
     def _identity(self) -> str:
@@ -51,6 +55,11 @@ class Routine:
         pool.run(self._specialised(tasks[0]), frames, threads)
         return frames[:, 0]
 
+    def bound(self, *arguments: Argument) -> Callable[[], None]:
+        """A call with these arguments that is cheap to repeat. The caller keeps them alive."""
+        frame: Any = (ctypes.c_int64 * (1 + len(arguments)))(0, *map(_word, arguments))
+        return functools.partial(self._specialised(arguments).call, frame)
+
     def _specialised(self, arguments: Sequence[Argument]) -> Function:
         kinds = [a.dtype.char if isinstance(a, np.ndarray) else "" for a in arguments]
 
@@ -65,10 +74,15 @@ class Routine:
     def _with_compiled_callees(self) -> Callable[..., Any]:
         from tcompiler.native import compiler
 
-        namespace = dict(self._function.__globals__)
-        for name, value in self._function.__globals__.items():
-            if isinstance(value, types.FunctionType) and value.__module__ == namespace["__name__"]:
-                namespace[name] = compiler.callee(types.FunctionType(value.__code__, namespace))
+        compiled: dict[types.FunctionType, Any] = {}
+        for names in (*map(vars, self._uses), self._function.__globals__):
+            namespace = dict(names)
+            for name, value in names.items():
+                if isinstance(value, types.FunctionType):
+                    if value.__module__ == names["__name__"]:
+                        copy = types.FunctionType(value.__code__, namespace)
+                        compiled[value] = compiler.callee(copy)
+                    namespace[name] = compiled.get(value, value)
         return types.FunctionType(self._function.__code__, namespace)
 
 
