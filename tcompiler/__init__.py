@@ -4,7 +4,8 @@
 >>> tc.evaluate("y[i] = A[i,j] * x[j]", A=tc.sparse(([0, 1], [1, 0]), [2.0, 3.0]), x=np.ones(2))
 array([2., 3.])
 
-The names in `__all__` are the public interface. Every submodule but `tenalg` is private.
+The names in `__all__` are the public interface. Submodules other than `emulator` and `tenalg`
+are private.
 """
 
 from importlib import import_module
@@ -36,6 +37,7 @@ _HOMES = {
     "cp": "algorithms.cp.decompose",
     "cumulant": "algorithms.moments",
     "einsum": "algorithms.einsum",
+    "emulator": "emulator",
     "evaluate": "kernel.kernel",
     "gcp": "algorithms.gcp.decompose",
     "fold": "algorithms.tenalg.reshaping",
@@ -89,6 +91,7 @@ __all__ = [
     "cp",
     "cumulant",
     "einsum",
+    "emulator",
     "evaluate",
     "fold",
     "gcp",
@@ -122,7 +125,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tcompiler import tenalg
+    from tcompiler import emulator, tenalg
     from tcompiler.algorithms.accumulator import MomentAccumulator
     from tcompiler.algorithms.axes import tensordot, transpose
     from tcompiler.algorithms.cp.decompose import cp
@@ -163,7 +166,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
     with _no_fork():
         home = import_module(f"tcompiler.{_HOMES[name]}")
-    value = globals()[name] = home if name == "tenalg" else getattr(home, name)
+    value = globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return value
 
 

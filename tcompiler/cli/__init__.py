@@ -55,6 +55,10 @@ def _run(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> None:
 
 def _status(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> int:
     try:
+        if arguments.command == "emulate":
+            from tcompiler.cli.emulate import emulate
+
+            return emulate(arguments)
         _run(arguments, silence)
     except (Error, MemoryError) as error:
         print(f"tcompiler: error: {str(error) or 'out of memory'}", file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 from tcompiler import __version__
 from tcompiler.cli import values
 from tcompiler.cli.decomposition_flags import PURPOSES, add_decomposition
+from tcompiler.cli.emulate_flags import add_emulation
 
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
@@ -15,6 +16,7 @@ _EXAMPLE = """examples:
   tcompiler gcp flights.tns.gz --rank 16 --loss poisson -o model.npz
   mpiexec -n 4 tcompiler cp flights.tns.gz --rank 16 --target mpi -o model.npz
   tcompiler moment samples.csv --order 4 --cumulant --standardize -o K.npz
+  tcompiler emulate examples/csl/gemv --params=W:8,H:8 --heat-map mesh.png
 """
 _SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
 
@@ -282,6 +284,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         command("convert", "write a tensor file or a table of events in another format")
     )
 
+    emulate = command("emulate", "run a CSL program and its host script on the emulator")
+    add_emulation(emulate)
+
+    if argv[:1] == ["emulate"]:
+        own = argv.index("--") if "--" in argv else len(argv)
+        return emulate.parse_args(argv[1:own], argparse.Namespace(script_arguments=argv[own + 1 :]))
     if argv and argv[0] in commands.choices:
         # Operands may come before, between and after the flags.
         chosen: argparse.ArgumentParser = commands.choices[argv[0]]

@@ -40,8 +40,8 @@ def check_lone_process(arguments: argparse.Namespace) -> None:
         return
     fact = f"each of the {size:,} processes that mpiexec started"
     advice = "add --target mpi to share the work, or --target cpu if each is to work alone"
-    if arguments.command == "convert":
-        advice = "convert runs on one process"
+    if arguments.command in ("convert", "emulate"):
+        advice = f"{arguments.command} runs on one process"
     elif any(getattr(arguments, flag, None) for flag in ("output", "checkpoint", "plot")):
         raise InvalidValue(f"{fact} would do all the work and write the files; {advice}")
     if rank == 0:

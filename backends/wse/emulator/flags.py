@@ -10,7 +10,7 @@ from tcompiler.errors import InvalidValue
 # A folder keeps its usual flags in this file.
 FLAGS_FILE = "cslc.flags"
 _MOST_CHANNELS = 16
-_SWITCHES = ("--memcpy", "--verbose")
+SWITCHES = ("--memcpy", "--verbose")
 # These only steer the vendor's code generator, or its buffers outside the rectangle.
 _IGNORED_COUNTS = (
     "--width-west-buf",
@@ -19,7 +19,7 @@ _IGNORED_COUNTS = (
     "--max-parallelism",
     "--comptime-func-depth-limit",
 )
-_VALUED = (
+VALUED = (
     *("--arch", "--params", "--fabric-dims", "--fabric-offsets", "--channels", "-o"),
     *("--fp16-format", *_IGNORED_COUNTS),
 )
@@ -77,15 +77,15 @@ def parse(words: Iterable[str]) -> Flags:
 def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
     for word in words:
         flag, sign, value = word.partition("=")
-        if flag in _VALUED:
+        if flag in VALUED:
             value = value if sign else next(words, "")
             if not value:
                 raise InvalidValue(f"{flag} needs a value")
             yield flag, value
         elif word.endswith(".csl") and not word.startswith("-"):
             yield "", word
-        elif word not in _SWITCHES:
-            known = ", ".join((*_VALUED[:6], _SWITCHES[0]))
+        elif word not in SWITCHES:
+            known = ", ".join((*VALUED[:6], SWITCHES[0]))
             raise InvalidValue(f"unknown compiler flag {word!r}; the usual ones are {known}")
 
 

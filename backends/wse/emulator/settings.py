@@ -83,6 +83,7 @@ class Settings:
     host_terabits: float = 1.2
     rows_per_channel: int = 1
     copy_cycles: int = 50
+    launch_cycles: int = 34
     launch_cycles_per_hop: int = 0
     turnaround_cycles: int = 100_000
     quiet_after_stream: bool = True

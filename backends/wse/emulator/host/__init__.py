@@ -1,0 +1,1 @@
+"""The host: its commands, and the interface that scripts for the SDK expect."""

@@ -1,0 +1,206 @@
+"""Carrying out the host's commands in order, and counting where the cycles go.
+
+The machine runs only while the host waits, so a command that does not block is put off until then.
+"""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tcompiler.backends.wse.emulator.faults import Fault
+from tcompiler.backends.wse.emulator.host.commands import Command, Copy, Launch, Stream
+from tcompiler.backends.wse.emulator.host.streams import Streams
+from tcompiler.backends.wse.emulator.machine import records as at
+from tcompiler.backends.wse.emulator.machine import stalls
+from tcompiler.backends.wse.emulator.machine.mesh import Mesh
+from tcompiler.backends.wse.emulator.machine.wiring import named
+from tcompiler.backends.wse.emulator.report import LINKS, PHASES, Report, Span
+
+
+class Driver:
+    def __init__(self, mesh: Mesh, channels: int) -> None:
+        self.mesh, self._clock, self._chip, self._channels = mesh, mesh.clock, mesh.chip, channels
+        self._streams = Streams(mesh, channels)
+        self._queue: deque[Command] = deque()
+        self._launch: Launch | None = None
+        self._cycles = dict.fromkeys(PHASES, 0)
+        self._spans: list[Span] = []
+        # Tasks that start by themselves get their time before the first command.
+        self._unsettled = True
+
+    def submit(self, command: Command) -> None:
+        self._queue.append(command)
+
+    def wait(self, command: Command) -> None:
+        while not command.begun:
+            self._begin(self._queue.popleft())
+        if command is self._launch:
+            self._finish_launch()
+        elif isinstance(command, Stream) and not command.done:
+            self._finish_stream(command)
+
+    def finish(self) -> list[str]:
+        """Complete all commands, and give warnings of what is left in the machine."""
+        while self._queue:
+            self._begin(self._queue.popleft())
+        self._catch_up()
+        for stream in [stream for stream in self._streams.open if not stream.inward]:
+            self.wait(stream)
+        left = {
+            "unfinished operations": stalls.unfinished(self.mesh),
+            "wavelets in flight": [*stalls.in_flight(self.mesh), *self._streams.findings()],
+        }
+        return [
+            f"stop() at cycle {self._clock.now} finds {what}:{lines}"
+            for what, findings in left.items()
+            if (lines := stalls.listed(findings))
+        ]
+
+    def report(self) -> Report:
+        mesh, shape = self.mesh, (self.mesh.image.height, self.mesh.image.width)
+        steps, *links = mesh.fabric.counters().T.reshape(-1, *shape)
+        return Report(
+            self._chip,
+            {"total": sum(self._cycles.values()), **self._cycles},
+            tuple(self._spans),
+            np.reshape([core.program.data_bytes for core in mesh.cores], shape),
+            np.reshape([core.busy for core in mesh.cores], shape),
+            steps,
+            dict(zip(LINKS, links, strict=True)),
+            mesh.fabric.words[at.EVENTS] + self._clock.tasks_run,
+        )
+
+    def _begin(self, command: Command) -> None:
+        if isinstance(command, Stream):
+            self._streams.begin(command)
+            self._unsettled = True
+        else:
+            self._catch_up()
+        command.begun = True
+        if isinstance(command, Copy):
+            self._copy(command)
+        elif isinstance(command, Launch):
+            self._launch, skew = command, self._chip.launch_cycles_per_hop
+            now = self._clock.now + self._chip.launch_cycles
+            for core in self.mesh.cores:
+                core.launch(command.name, command.arguments, now + skew * (core.x + core.y))
+
+    def _catch_up(self) -> None:
+        """Let earlier commands end. A stream gets as far as it can without what follows it."""
+        if self._launch is not None:
+            self._finish_launch()
+        if self._unsettled:
+            with self._counting(self._streams.open[0].label if self._streams.open else "run()"):
+                self._run(lambda: not self._streams.open)
+                self._settle()
+
+    def _finish_launch(self) -> None:
+        assert self._launch is not None
+        while True:
+            with self._counting(self._launch.label):
+                if self._run(lambda: not self._clock.held):
+                    self._settle()
+                    break
+            later = next((each for each in self._queue if isinstance(each, Stream)), None)
+            if later is None:
+                raise self._deadlock(self._launch)
+            self._queue.remove(later)
+            self._begin(later)
+        self._launch.done, self._launch = True, None
+
+    def _finish_stream(self, stream: Stream) -> None:
+        while True:
+            with self._counting(stream.label):
+                if self._run(lambda: stream.done):
+                    if self._chip.quiet_after_stream:
+                        self._run(lambda: False)
+                    return
+            if self._queue:
+                self._begin(self._queue.popleft())
+            elif stream.inward and self._streams.backlog(stream) <= self._chip.stream_buffer_words:
+                return
+            else:
+                raise self._deadlock(stream)
+
+    def _copy(self, copy: Copy) -> None:
+        mesh, clock, block = self.mesh, self._clock, copy.block
+        cycles = self._chip.host_copy_cycles(
+            copy.inward, copy.rows.size, block.height, self._channels
+        )
+        start, clock.deadline = clock.now, clock.now + cycles + self._chip.max_cycles
+        mesh.run(lambda: False, start + cycles)
+        clock.now = start + cycles
+        self._cycles["copy_in" if copy.inward else "copy_out"] += cycles
+        self._spans.append(Span(copy.label, start, clock.now))
+        size, data = block.length * copy.rows.itemsize, copy.rows.reshape(-1).view(np.uint8).data
+        for row, pe in enumerate(block.pes(mesh.image.width) if size else ()):
+            core = mesh.cores[pe]
+            if (pointer := core.instance.pointers.get(copy.name)) is None:
+                raise self._copy_fault(copy, pe, f"{core.program.file} does not export {copy.name}")
+            first, (name, low, high) = pointer()
+            if not low <= first <= high - size:
+                has = f"{name} has {max(high - first, 0):,} from where it points"
+                cause = (
+                    f"it moves {size:,} bytes, and {has if low < high else 'the pointer is null'}"
+                )
+                raise self._copy_fault(copy, pe, f"the copy is out of bounds: {cause}")
+            if copy.inward:
+                core.memory[first : first + size] = data[row * size : (row + 1) * size]
+            else:
+                data[row * size : (row + 1) * size] = core.memory[first : first + size]
+        copy.complete()
+
+    def _copy_fault(self, copy: Copy, pe: int, cause: str) -> Fault:
+        where = f"{named(self.mesh.image, pe)}, cycle {self._clock.now}"
+        return Fault(f"{where}: {copy.label}: {cause}")
+
+    def _run(self, done: Callable[[], object]) -> bool:
+        """Whether `done()` came true before the machine came to rest."""
+        if not self.mesh.run(done, self._clock.deadline):
+            return False
+        if not done():
+            lines = stalls.listed([*stalls.waiting(self.mesh), *stalls.in_flight(self.mesh)])
+            limit = self.mesh.cores[0].limit
+            raise Fault(f"cycle {self._clock.now}: the machine is still running at {limit}{lines}")
+        return True
+
+    def _settle(self) -> None:
+        """The host is slow to send its next command, and a core takes none within a task."""
+        clock = self._clock
+        self._run(lambda: not clock.working)
+        self.mesh.run(lambda: False, min(clock.now + self._chip.turnaround_cycles, clock.deadline))
+        self._run(lambda: not clock.working)
+        self._unsettled = bool(self._streams.open)
+
+    def _deadlock(self, command: Command) -> Fault:
+        lines = stalls.listed([*stalls.waiting(self.mesh), *self._streams.findings()])
+        return Fault(
+            f"deadlock at cycle {self._clock.now}: the host waits for {command.label}, "
+            f"and nothing can move{lines}"
+        )
+
+    @contextlib.contextmanager
+    def _counting(self, label: str) -> Iterator[None]:
+        """Of the cycles that pass, streams get theirs first, and then the busiest PE's tasks."""
+        clock, cores, words = self._clock, self.mesh.cores, self.mesh.fabric.words
+        start, busy = clock.now, [core.busy for core in cores]
+        words[at.STREAMED_IN] = words[at.STREAMED_OUT] = 0
+        streaming = sum(each.rows.size / self._streams.rate(each) for each in self._streams.open)
+        clock.deadline = start + self._chip.max_cycles + math.ceil(streaming)
+        try:
+            yield
+        finally:
+            left, latency = clock.now - start, self._chip.copy_cycles
+            shares = {
+                phase: words[field] and latency + (words[field] >> at.FRACTION)
+                for phase, field in (("copy_in", at.STREAMED_IN), ("copy_out", at.STREAMED_OUT))
+            }
+            shares["compute"] = max(c.busy - b for c, b in zip(cores, busy, strict=True))
+            for phase, share in {**shares, "communicate": left}.items():
+                self._cycles[phase] += min(share, left)
+                left -= min(share, left)
+            if clock.now > start:
+                self._spans.append(Span(label, start, clock.now))

@@ -1,0 +1,1 @@
+"""Cores, routers and time. Python runs the tasks, and native code moves the wavelets."""
