@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tcompiler.backends.wse.emulator.machine.clock import MOST_SLICES, Slice
 from tcompiler.backends.wse.emulator.machine.records import MAIN
 from tcompiler.backends.wse.emulator.report import LINKS, Report
@@ -64,7 +66,7 @@ def heat_map(report: Report) -> Any:
     panels = {
         "Cycles in tasks": report.busy,
         "Elements of fabric operations": report.steps,
-        "Wavelets to neighbours": sum(report.links[link] for link in LINKS[:4]),
+        "Wavelets to neighbours": np.sum([report.links[link] for link in LINKS[:4]], axis=0),
         "Bytes of memory": report.memory,
     }
     height, width = report.memory.shape

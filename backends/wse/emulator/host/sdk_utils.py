@@ -16,7 +16,8 @@ def memcpy_view(arr: Array, datatype: Any) -> Array:
     kind = np.dtype(datatype)
     if not isinstance(arr, np.ndarray) or arr.itemsize != 4 or kind.itemsize not in (1, 2, 4):
         raise InvalidType("memcpy_view takes an array of 32-bit items, and a type of up to 32 bits")
-    return arr[..., np.newaxis].view(kind)[..., 0]
+    parts: Array = arr[..., np.newaxis].view(kind)
+    return parts[..., 0]
 
 
 def input_array_to_u32(np_arr: Array, sentinel: Any, fast_dim_sz: int) -> Array:

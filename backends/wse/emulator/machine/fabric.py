@@ -51,7 +51,7 @@ class Fabric:
         ring = self._reserve(2 * sum(rings))
         require(8 * self._size, f"the fabric of {count:,} PEs")
         self._array = np.zeros(self._size, np.int64)
-        self.words: Any = memoryview(self._array)
+        self.words: Any = self._array.data
         for field, value in header.items():
             self.words[field] = int(value)
         self._offsets = {

@@ -16,7 +16,7 @@ from tcompiler.native.routine import Routine
 # Python must get its turn now and then, to notice Ctrl-C.
 _VISITS_A_CALL = 1 << 20
 # Streams are of whole words. A literal would have `load` and `store` compiled once more.
-_WORD = np.int64(1)
+_WORD: Any = np.int64(1)
 
 
 def _wake(state: Any, pe: int, cycle: int) -> None:

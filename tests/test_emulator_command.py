@@ -1,0 +1,159 @@
+"""`tcompiler emulate`, the example programs, and their cycles against the vendor's simulator."""
+
+import importlib.util
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from emulator_support import DONE, sources
+
+from tcompiler.cli import main
+from tcompiler.emulator import SdkRuntime, build
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples" / "csl"
+SCRIPT = """
+import json, sys
+from cerebras.sdk import sdk_utils
+from cerebras.sdk.runtime.sdkruntimepybind import SdkRuntime
+runtime = SdkRuntime("out", cmaddr=None, suppress_simfab_trace=True)
+runtime.load(); runtime.run()
+"""
+
+
+@pytest.fixture
+def example(tmp_path):
+    return lambda name: str(shutil.copytree(EXAMPLES / name, tmp_path / f"{name} é"))
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    def write(ending):
+        files = sources(f"fn go() void {{ {DONE} }} fn go_wrong() void {{ }}")
+        for name, text in {**files, "run.py": SCRIPT + ending, "sibling.py": "N = 3"}.items():
+            (tmp_path / name).write_text(text)
+        return str(tmp_path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("gemv", "--arch=wse3 --params W:3,H:2 --params=rows:5"),
+        ("gemv", "--params=W:1,H:1 -o=elsewhere --memcpy --width-west-buf=0 -- --name elsewhere"),
+        ("chain", "--arch wse3 --fabric-dims=11,3 --fabric-offsets 4,1"),
+        ("two_phase", "--params=P:10,S:3"),
+        ("two_phase", "--params=P:5,S:8 --arch=wse3"),
+    ],
+)
+def test_the_examples_agree_with_numpy(name, flags, example, capsys):
+    assert main(["emulate", example(name), *flags.split()]) == 0
+    out, err = capsys.readouterr()
+    assert out.endswith("agrees with NumPy's.\n")
+    assert "PEs of an emulated WSE-" + "23"["wse3" in flags] in err
+
+
+def test_the_files_of_a_run(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, flags = example("chain"), "--report r.json --timeline t.json --heat-map m.png -q"
+    assert main(["emulate", *flags.split(), folder]) == 0
+    assert json.loads(Path(folder, "out/out.json").read_text()) == {"params": {"P": "4", "B": "16"}}
+    assert Path("m.png").read_bytes().startswith(b"\x89PNG")
+    report = json.loads(Path("r.json").read_text())
+    sample = json.loads((ROOT / "tests/samples/emulator-report-1.json").read_text())
+    assert report.keys() >= sample.keys()
+    assert report["links"] == sample["links"]
+    assert report["links"]["west"] == [[0, 16, 16, 16]]
+    assert report["steps"] == [[16] * 4]
+    assert min(report["memory"][0]) >= 64
+    assert 2 * report["cycles"]["total"] == sum(report["cycles"].values())
+    assert report["commands"][-1]["end"] == report["cycles"]["total"]
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    process = {
+        event["args"]["name"]: event["pid"] for event in events if event["name"] == "process_name"
+    }
+    task, operation = (e for e in events if e["ph"] == "X" and e["pid"] == process["PE (0, 0)"])
+    assert (task["name"], operation["name"]) == ("reduce", "@fadds")
+    assert (
+        task["ts"]
+        < operation["ts"]
+        < operation["ts"] + operation["dur"]
+        <= task["ts"] + task["dur"]
+    )
+    assert main(["emulate", folder, "--report", "again.json"]) == 0
+    assert Path("again.json").read_text() == Path("r.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said"),
+    [
+        ("import sibling; sys.exit(sibling.N + len(sys.argv))", 6, "1 x 1 PEs"),
+        ("sys.exit('no good')", 1, "no good"),
+        ("assert False, 'wrong sum'", 1, 'run.py", line 7'),
+        ("runtime.launch('go_wrong', nonblock=False)", 2, "the host was at run.py:7"),
+        ("SdkRuntime('out', cmaddr='system')", 2, "names a real system"),
+        ("SdkRuntime('other')", 2, "compiled into 'out'"),
+    ],
+)
+def test_the_script_sets_the_status(ending, status, said, scripted, capsys):
+    folder, before = scripted(ending), (Path.cwd(), sys.argv[:], sys.path[:])
+    assert main(["emulate", folder, "--report", f"{folder}/r.json", "--", "-q", "--"]) == status
+    err = capsys.readouterr().err
+    assert said in err
+    assert "emulator" not in err
+    assert ("Traceback" in err) == ending.startswith("assert")
+    assert Path(folder, "r.json").exists()
+    assert (Path.cwd(), sys.argv, sys.path) == before
+    assert importlib.util.find_spec("cerebras") is importlib.util.find_spec("sibling") is None
+
+
+def test_refusals_come_before_the_script(scripted, tmp_path, capsys):
+    folder = scripted("print('ran')")
+    for words, cause in [
+        ([f"{folder}/none"], "no such folder"),
+        ([folder, "--set", "speed=9"], "no setting 'speed'"),
+        ([folder, "--max-cycles=0"], "max_cycles"),
+        ([folder, "--report", f"{folder}/none/r.json"], "none"),
+        ([folder, "--heat-map", "m.txt"], ".png"),
+    ]:
+        assert main(["emulate", *words]) == 2
+        out, err = capsys.readouterr()
+        assert cause in err
+        assert not out
+    (tmp_path / "run.py").unlink()
+    assert main(["emulate", folder]) == 2
+    assert "no host script" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_flags_as_an_editor_saves_them(encoding, example):
+    folder = example("chain")
+    text = "# sizes\r\n--params=P:3 \\\r\n  --params 'B:2'\r\n"
+    Path(folder, "cslc.flags").write_bytes(text.encode(encoding))
+    assert build(folder, ["--params=B:5"]).params == {"P": "3", "B": "5"}
+
+
+def launch_cycles(name, flags):
+    runtime = SdkRuntime(build(EXAMPLES / name, flags))
+    runtime.load()
+    runtime.run()
+    runtime.launch("reduce")
+    return runtime.report().cycles["total"]
+
+
+@pytest.mark.parametrize(("P", "B"), [(2, 1), (4, 16), (37, 300), (512, 4096)])
+def test_the_chain_takes_the_simulators_cycles(P, B):
+    assert launch_cycles("chain", f"--params=P:{P},B:{B}") == B + 6 * (P - 1) + 61
+
+
+def test_a_hop_takes_two_cycles_on_wse3():
+    assert launch_cycles("chain", "--params=P:9,B:200 --arch=wse3") == 200 + 7 * 8 + 61
+
+
+@pytest.mark.parametrize(("S", "B", "published"), [(32, 1, 819), (28, 64, 928), (2, 4096, 10055)])
+def test_two_phases_are_within_a_tenth_of_the_simulator(S, B, published):
+    cycles = launch_cycles("two_phase", f"--params=P:512,S:{S},B:{B}")
+    assert cycles == pytest.approx(published, rel=0.1)
