@@ -32,6 +32,7 @@ _HOMES = {
     "Spec": "kernel.spec",
     "SymmetricTensor": "storage.symmetric",
     "TuckerModel": "algorithms.models.tucker",
+    "WSE": "kernel.wse",
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
     "cp": "algorithms.cp.decompose",
@@ -73,6 +74,7 @@ _HOMES = {
 __all__ = [
     "CPU",
     "MPI",
+    "WSE",
     "CPModel",
     "DistributedTensor",
     "Error",
@@ -157,6 +159,7 @@ if TYPE_CHECKING:
     from tcompiler.kernel.ranks import MPI
     from tcompiler.kernel.results import Profile, Results
     from tcompiler.kernel.spec import Spec
+    from tcompiler.kernel.wse import WSE
     from tcompiler.storage.symmetric import SymmetricTensor
     from tcompiler.storage.tensor import SparseTensor, sparse
 

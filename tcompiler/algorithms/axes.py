@@ -11,13 +11,14 @@ from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.ranks import Target
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import transposed
 
 
 @collective
-def tensordot(a: Any, b: Any, axes: Any = 2, *, target: Target | None = None) -> Any:
+def tensordot(a: Any, b: Any, axes: Any = 2, *, target: Target | Device | None = None) -> Any:
     """`numpy.tensordot`, for sparse operands too.
 
     `axes` is how many of the last modes of `a` meet the first of `b`, or the modes of each.

@@ -17,7 +17,8 @@ from tcompiler.frontends import einsum as frontend
 from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
 from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
-from tcompiler.kernel.kernel import Kernel, checked_target, run_admitted
+from tcompiler.kernel.devices import Device
+from tcompiler.kernel.kernel import Kernel, kernel_target, run_admitted
 from tcompiler.kernel.operands import admit_each
 from tcompiler.kernel.ranks import MPI, Target, running
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
@@ -65,7 +66,7 @@ def einsum(
     order: str | None = "K",
     casting: str = "safe",
     optimize: Any = False,
-    target: Target | None = None,
+    target: Target | Device | None = None,
 ) -> Any:
     """`numpy.einsum`, for sparse operands too.
 
@@ -85,7 +86,7 @@ def _einsum(
     order: str | None,
     casting: str,
     optimize: Any,
-    target: Target | None,
+    target: Target | Device | None,
 ) -> Any:
     spelling: Any
     if operands and type(operands[0]) is str:
@@ -211,9 +212,9 @@ def _prepare(
     order: str | None,
     casting: str,
     path: str | None,
-    target: Target | None,
+    target: Target | Device | None,
 ) -> _Call:
-    target, fortran = checked_target(target), _is_fortran(order, values)
+    target, fortran = kernel_target(target), _is_fortran(order, values)
     if isinstance(subscripts, str):
         subscripts = frontend.parse_subscripts(subscripts)
     contraction = frontend.bind(subscripts, [value.shape for value in values], path is not None)
@@ -251,7 +252,7 @@ def _truncated(value: Array | Copies | SymmetricTensor, element: DType) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(program: Program, dense: bool, target: Target) -> Kernel:
+def _kernel(program: Program, dense: bool, target: Target | Device) -> Kernel:
     request = Request(program, (RESULT,), {RESULT: None} if dense else {})
     return Kernel(request, target, reproducible=False)
 

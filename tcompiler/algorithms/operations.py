@@ -7,12 +7,15 @@ from typing import Any
 from tcompiler.algorithms.modes import access, checked_mode, indices_for
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
 
 
 @collective
-def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: Target | None = None) -> Any:
+def mttkrp(
+    X: Any, factors: Iterable[Any], mode: int, *, target: Target | Device | None = None
+) -> Any:
     """`X` unfolded along `mode`, times the Khatri-Rao product of the other modes' factors.
 
     `factors` has a matrix for every mode. That of `mode` is not read, and may be None. It may
@@ -26,7 +29,7 @@ def mttkrp(X: Any, factors: Iterable[Any], mode: int, *, target: Target | None =
 
 
 @collective
-def ttv(X: Any, v: Any, mode: int, *, target: Target | None = None) -> Any:
+def ttv(X: Any, v: Any, mode: int, *, target: Target | Device | None = None) -> Any:
     """`X` times the vector `v` along `mode`, which the result does not have."""
     X, mode = _with_mode(X, mode, target)
     source = mode_product_source("X", len(X.shape), (("v", mode, 1),))
@@ -34,7 +37,7 @@ def ttv(X: Any, v: Any, mode: int, *, target: Target | None = None) -> Any:
 
 
 @collective
-def ttm(X: Any, U: Any, mode: int, *, target: Target | None = None) -> Any:
+def ttm(X: Any, U: Any, mode: int, *, target: Target | Device | None = None) -> Any:
     """`X` times the matrix `U` along `mode`. `U` is (new extent, old extent)."""
     X, mode = _with_mode(X, mode, target)
     source = mode_product_source("X", len(X.shape), (("U", mode, 2),))
@@ -92,6 +95,6 @@ def _weighted_factors(model: Any, mode: int) -> list[Any]:
     return [factor * model.weights if n == int(mode == 0) else factor for n, factor in factors]
 
 
-def _with_mode(X: Any, mode: int, target: Target | None) -> tuple[Any, int]:
+def _with_mode(X: Any, mode: int, target: Target | Device | None) -> tuple[Any, int]:
     X = admitted("X", X, target)
     return X, checked_mode(mode, len(X.shape), "X")

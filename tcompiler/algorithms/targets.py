@@ -4,15 +4,20 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidValue
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import MPI, Target, running
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+FLOAT32 = np.dtype(np.float32)
 
 
 def collective(function: Callable[P, T]) -> Callable[P, T]:
@@ -33,7 +38,7 @@ def refuse_ranks(name: str, target: Target | None, why: str) -> None:
         raise InvalidValue(f"{name} does not run on an MPI target: {why}")
 
 
-def admitted(name: str, value: Any, target: Target | None) -> Any:
+def admitted(name: str, value: Any, target: Target | Device | None) -> Any:
     """As `admit_tensor`, but on an MPI target a distributed tensor passes too."""
     if isinstance(value, DistributedTensor) and isinstance(target, MPI):
         return value
@@ -44,3 +49,8 @@ def own_cores(target: Target | None) -> CPU:
     """The target for work that each process does by itself."""
     target = checked_target(target)
     return CPU(target.threads) if isinstance(target, MPI) else target
+
+
+def host_and_device(target: Target | Device | None) -> tuple[Target | None, Device | None]:
+    """A device takes a decomposition's passes over its data, and the host's cores the rest."""
+    return (None, target) if isinstance(target, Device) else (target, None)

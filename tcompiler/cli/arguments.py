@@ -88,8 +88,9 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser)
 
 
-def _add_target(add: Callable[..., object]) -> None:
-    add("--target", choices=("cpu", "mpi"), help="cpu (the default), or mpi under mpiexec")
+def _add_target(add: Callable[..., object], on_mesh: bool = False) -> None:
+    targets = "cpu (the default), or mpi under mpiexec" + ", or wse, an emulated mesh" * on_mesh
+    add("--target", choices=("cpu", "mpi", "wse")[: 2 + on_mesh], help=targets)
     add(
         "--threads",
         metavar="N",
@@ -102,6 +103,11 @@ def _add_target(add: Callable[..., object]) -> None:
         type=values.grid,
         help="for mpi, the parts of each mode or index",
     )
+    if on_mesh:
+        add("--mesh", metavar="WxH", type=values.mesh, help="for wse, the PEs (default 4x4)")
+        strategies = ("auto", "reduce", "segments", "fibres")
+        add("--strategy", choices=strategies, help="for wse; by default, auto")
+        add("--arch", choices=("wse2", "wse3"), help="for wse, the chip (default wse2)")
 
 
 def _order(text: str) -> int:
@@ -199,7 +205,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         choices=("float64", "float32"),
         help="the type of random operands and of real files",
     )
-    _add_target(add)
+    _add_target(add, on_mesh=True)
     add(
         "--memory-limit", metavar="BYTES", type=values.byte_count, help="for temporaries and copies"
     )
@@ -271,7 +277,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     for name, purpose in PURPOSES.items():
         add_decomposition(fit := command(name, purpose), name)
-        _add_target(fit.add_argument)
+        _add_target(fit.add_argument, on_mesh=name == "cp")
         _add_reading(fit)
 
     _add_moment(command("moment", "compute a moment or cumulant tensor of samples"))

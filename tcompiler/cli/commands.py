@@ -117,16 +117,22 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(target := arguments.on, MPI):
         machine = f"{counted(target.size, 'rank')} of {counted(target.threads, 'thread')}"
         machine += f"; a rank sent at most {profile.words:,} words"
+    elif profile.cycles:
+        machine = "of the emulator, and not of a device"
+        print(report.describe_cycles("Emulated cycles:", profile.cycles), file=sys.stderr)
     else:
         data = planned.to_dict()
         threads = max(step.get("threads", 1) for step in data["steps"])
         machine = f"{counted(threads, 'thread')}, {data['vectors']}"
     print(report.describe_times(f"Time ({machine}):", seconds), file=sys.stderr)
     if arguments.repeat > 1:
-        later = (kernel.profile(operands).seconds for _ in range(arguments.repeat - 1))
-        fastest = min(later, key=lambda steps: sum(steps.values()))
+        later = (kernel.profile(operands) for _ in range(arguments.repeat - 1))
+        fastest = min(later, key=lambda call: sum(call.seconds.values()))
+        if fastest.cycles:
+            heading = "Emulated cycles of a later call:"
+            print(report.describe_cycles(heading, fastest.cycles), file=sys.stderr)
         heading = f"The fastest of {arguments.repeat - 1} more calls:"
-        print(report.describe_times(heading, fastest), file=sys.stderr)
+        print(report.describe_times(heading, fastest.seconds), file=sys.stderr)
 
 
 def plan(arguments: argparse.Namespace) -> None:

@@ -152,3 +152,9 @@ def label_text(label: Any) -> str:
 def describe_times(title: str, seconds: Mapping[str, float]) -> str:
     rows = {**seconds, "in all": sum(seconds.values())}
     return "\n".join([title, *(f"  {format_seconds(t):>9}  {what}" for what, t in rows.items())])
+
+
+def describe_cycles(title: str, cycles: Mapping[str, int]) -> str:
+    rows = {phase.replace("_", " "): count for phase, count in cycles.items() if phase != "total"}
+    rows["in all"] = cycles["total"]
+    return "\n".join([title, *(f"  {count:>13,}  {what}" for what, count in rows.items())])

@@ -28,6 +28,12 @@ def extents(text: str) -> tuple[int, ...]:
     return tuple(map(count, re.split("[,x]", text)))
 
 
+def mesh(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,19}[,x][0-9]{1,19}", text):
+        raise argparse.ArgumentTypeError(f"expected a width and height such as 8x4, not {text!r}")
+    return extents(text)
+
+
 def grid(text: str) -> dict[str, int] | tuple[int, ...]:
     if "=" not in text:
         return extents(text)

@@ -10,6 +10,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.ir.limits import stack_room
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.gradients import has_complex
 from tcompiler.kernel.kernel import Kernel, cached_kernel
 from tcompiler.kernel.operands import by_name, collect, describe
@@ -171,6 +172,10 @@ def torch_function(kernel: Kernel | str, /) -> Callable[..., Any]:
         raise InvalidValue(
             "torch_function does not run on an MPI target: PyTorch's tensors are whole in one "
             "process; compile for the CPU, or use tcompiler.grad on the target"
+        )
+    if isinstance(kernel._target, Device):
+        raise InvalidValue(
+            "torch_function does not run on the mesh; compile for the CPU, or use tcompiler.grad"
         )
     request = kernel._request
     if symmetric := request.symmetric.intersection(request.results):

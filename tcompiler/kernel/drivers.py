@@ -4,7 +4,8 @@ import functools
 from dataclasses import replace
 
 from tcompiler.frontends.parser import parse
-from tcompiler.kernel.kernel import Kernel, checked_target
+from tcompiler.kernel.devices import Device
+from tcompiler.kernel.kernel import Kernel, kernel_target
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.ranks import Target
 
@@ -14,11 +15,11 @@ USUAL_CALLS = 2000
 
 @functools.lru_cache(maxsize=512)
 def driver_kernel(
-    source: str, target: Target | None, *results: str, calls: int = USUAL_CALLS
+    source: str, target: Target | Device | None, *results: str, calls: int = USUAL_CALLS
 ) -> Kernel:
     """A shared, reproducible kernel, which spends on compiling what so many `calls` would repay.
 
     If `results` are named, they are the program's outputs, and are dense.
     """
     request = make_request(parse(source), dict.fromkeys(results, "dense"), results or None, None)
-    return Kernel(replace(request, lifetime=calls), checked_target(target), reproducible=True)
+    return Kernel(replace(request, lifetime=calls), kernel_target(target), reproducible=True)

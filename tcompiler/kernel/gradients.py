@@ -14,7 +14,8 @@ from tcompiler.ir.checks import operands_of, results_of
 from tcompiler.ir.expr import Program, type_of
 from tcompiler.ir.printing import point_at, show
 from tcompiler.ir.promotion import Type, default_type
-from tcompiler.kernel.kernel import Kernel, checked_target
+from tcompiler.kernel.devices import Device
+from tcompiler.kernel.kernel import Kernel, kernel_target
 from tcompiler.kernel.options import make_request, names_in
 from tcompiler.kernel.ranks import Target
 from tcompiler.lazy import lazy
@@ -38,7 +39,7 @@ class GradientKernel(Kernel):
         request = make_request(
             derived.program, options["formats"], outputs, options["memory_limit"]
         )
-        super().__init__(request, checked_target(options["target"]), options["reproducible"])
+        super().__init__(request, kernel_target(options["target"]), options["reproducible"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self._options() | {"outputs": self._given_outputs}
@@ -125,7 +126,7 @@ def grad(
     *,
     formats: Mapping[str, str] | None = None,
     outputs: Iterable[str] | None = None,
-    target: Target | None = None,
+    target: Target | Device | None = None,
     memory_limit: int | None = None,
     reproducible: bool = False,
 ) -> Kernel:

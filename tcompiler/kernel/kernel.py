@@ -11,12 +11,13 @@ from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
 from tcompiler.backends.cpu.recording import Recording, Unrecordable
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.errors import InvalidType
+from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
+from tcompiler.kernel.devices import Calls, Device
 from tcompiler.kernel.distributed import OnRanks
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.operands import (
@@ -86,7 +87,7 @@ class _Entry:
 class Kernel:
     """A program from `compile`. Call it with its operands by name; any thread may, at any time."""
 
-    def __init__(self, request: Request, target: Target, reproducible: bool) -> None:
+    def __init__(self, request: Request, target: Target | Device, reproducible: bool) -> None:
         if not isinstance(request, Request):
             raise InvalidType("make a Kernel with tcompiler.compile")
         program = request.program
@@ -94,14 +95,17 @@ class Kernel:
         self._operands = tuple(operands_of(program))
         self._names, self._in_order = frozenset(self._operands), _getter(self._operands)
         self._target = target
+        self._threads = None if isinstance(target, Device) else target.threads
         # Sparse tensors remember this, so that a repeated call can be told from a first one.
         self._identity = None if reproducible else hash(program.source)
         self._entries: dict[Hashable, _Entry] = {}
         self._lookalikes: dict[Hashable, Lookalikes] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
-        self._on_ranks: OnRanks | None = None
+        self._elsewhere: Calls | None = None
         if isinstance(target, MPI):
-            self._on_ranks = OnRanks(target, request, self._request_for, self._identity)
+            self._elsewhere = OnRanks(target, request, self._request_for, self._identity)
+        elif isinstance(target, Device):
+            self._elsewhere = target._calls(request, self._request_for)
 
     @property
     def source(self) -> str:
@@ -119,8 +123,8 @@ class Kernel:
         shortcut = self._shortcuts.get(key)
         if shortcut and (result := shortcut.run(given, out)) is not None:
             return result
-        if self._on_ranks:
-            return self._on_ranks.call(lambda: collect(positional, named, self._operands), out)
+        if self._elsewhere:
+            return self._elsewhere.call(lambda: collect(positional, named, self._operands), out)
         values = collect(positional, named, self._operands)
         result, shortcut = run_admitted(self, values, out)
         if shortcut and passed_as_given(given, values.values()):
@@ -132,15 +136,15 @@ class Kernel:
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
         """What the next call with these operands would do. An operand may be a `Spec`."""
         values = collect(operands, named, self._operands)
-        if self._on_ranks:
-            return self._on_ranks.plan(values)
+        if self._elsewhere:
+            return self._elsewhere.plan(values)
         entry = self._entry_for(values, out, True)
         return Plan(entry.plan, entry.program)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
-        if self._on_ranks:
-            return self._on_ranks.profile(lambda: collect(operands, named, self._operands), out)
+        if self._elsewhere:
+            return self._elsewhere.profile(lambda: collect(operands, named, self._operands), out)
         values = collect(operands, named, self._operands)
         start = time.perf_counter()
         entry = self._entry_for(values, out)
@@ -196,7 +200,7 @@ class Kernel:
         strides: Strides = (),
     ) -> _Entry:
         """The plan for these operands; with `their_own`, not one made for similar ones."""
-        threads, limit = self._target.threads or usable_cores(), self._request.memory_limit
+        threads, limit = self._threads or usable_cores(), self._request.memory_limit
         seen = self._identity, limit is not None
         kinds = (*[signature(value, *seen) for value in values.values()],)
         sets = self._alike(kinds, values)
@@ -300,8 +304,8 @@ def run_admitted(
 
     Gives the results, and if there is one, a shortcut for further calls of this kind.
     """
-    if kernel._on_ranks:
-        return kernel._on_ranks.call(lambda: values, out), None
+    if kernel._elsewhere:
+        return kernel._elsewhere.call(lambda: values, out), None
     entry = kernel._compiled(kernel._entry_for(values, out), values)
     results = kernel._run(entry, values, out)
     recording = entry.recording
@@ -309,7 +313,7 @@ def run_admitted(
         return results, None
     operands = [*map(unwrapped, values.values())]
     overlaps = None if out is None else Overlaps(out, entry.plan, operands)
-    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._target.threads is None, overlaps)
+    shortcut: Shortcut = Recorded(recording, entry.plan, kernel._threads is None, overlaps)
     symmetric = kernel._request.symmetric
     if symmetric or SymmetricTensor in map(type, values.values()):
         shortcut = Packed(shortcut, entry.plan, symmetric)
@@ -335,10 +339,20 @@ def _merged(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Any
     return {None: None}
 
 
-def checked_target(target: Target | None) -> Target:
-    if not isinstance(target, Target | None):
-        raise InvalidType(f"target is a tcompiler.CPU, a tcompiler.MPI or None, not {target!r}")
+def kernel_target(target: Target | Device | None) -> Target | Device:
+    if not isinstance(target, Target | Device | None):
+        raise InvalidType(f"target is a tcompiler.CPU, MPI or WSE, or None, not {target!r}")
     return target or CPU()
+
+
+def checked_target(target: Target | None) -> Target:
+    """For an operation whose driver needs double precision, or the processors beside it."""
+    if isinstance(found := kernel_target(target), Device):
+        raise InvalidValue(
+            "this operation does not run on the mesh; kernels and gradients do, and einsum, "
+            "tensordot, ttv, ttm, mttkrp, cp and power_method"
+        )
+    return found
 
 
 def _serials(values: Mapping[str, Any]) -> list[int]:
@@ -351,7 +365,7 @@ def compile(
     *,
     formats: Mapping[str, str] | None = None,
     outputs: Iterable[str] | None = None,
-    target: Target | None = None,
+    target: Target | Device | None = None,
     memory_limit: int | None = None,
     reproducible: bool = False,
 ) -> Kernel:
@@ -362,19 +376,19 @@ def compile(
     temporaries and converted copies. `reproducible` makes plans independent of earlier calls.
     """
     request = make_request(parse(source), formats, outputs, memory_limit)
-    return Kernel(request, checked_target(target), reproducible)
+    return Kernel(request, kernel_target(target), reproducible)
 
 
 @functools.lru_cache(maxsize=256)
-def _cached(source: str, target: Target | None, reproducible: bool) -> Kernel:
+def _cached(source: str, target: Target | Device | None, reproducible: bool) -> Kernel:
     return compile(source, target=target, reproducible=reproducible)
 
 
 def cached_kernel(
-    source: str, target: Target | None = None, *, reproducible: bool = False
+    source: str, target: Target | Device | None = None, *, reproducible: bool = False
 ) -> Kernel:
     """A kernel that is shared with other callers of the same text and target."""
-    hashable = isinstance(source, str) and isinstance(target, Target | None)
+    hashable = isinstance(source, str) and isinstance(target, Target | Device | None)
     return _cached(source, target, reproducible) if hashable else compile(source, target=target)
 
 

@@ -1,7 +1,7 @@
 """What a call returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, SupportsIndex
 
 from tcompiler.errors import UnknownName
@@ -41,12 +41,14 @@ class Profile:
     """A call's result, with the seconds that each step took.
 
     `seconds` has "plan" and "compile", and then one entry for each step of the plan. On MPI it
-    has this rank's times, and `words` is the most elements that one rank sent.
+    has this rank's times, and `words` is the most elements that one rank sent. On the mesh the
+    times are the emulator's, and `cycles` has the emulated cycles, in all and by phase.
     """
 
     result: Any
     seconds: dict[str, float]
     words: int = 0
+    cycles: dict[str, int] = field(default_factory=dict)
 
 
 def returned(results: Mapping[str, Any]) -> Any:

@@ -16,13 +16,14 @@ from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 
 # A squared error below this share of the terms that it is the difference of has lost half its
 # digits, and is summed cell by cell: for sparse data, if there are not many more than it stores.
-_CANCELLED = 1e-9
+_CANCELLED, _CANCELLED_ON_DEVICE = 1e-9, 1e-3
 _FEW_CELLS, _CELLS_AN_ENTRY = 1 << 22, 30
 # Above this share, the rounding of the last solve does not show in the error.
 _FAR = 1e-2
@@ -49,6 +50,7 @@ class Alternation:
         data: Data,
         factors: list[Any],
         target: Target | None,
+        device: Device | None = None,
         *,
         tol: float,
         nonnegative: bool,
@@ -60,7 +62,8 @@ class Alternation:
         self._data, self._tol, self._target, self._init = data, tol, target, init
         self._modes, rank = range(len(factors)), factors[0].shape[1]
         self._dot = driver_kernel(DOT, target)
-        self._partials = Partials(data, factors, target)
+        self._partials = Partials(data, factors, target, device)
+        self._cancelled = _CANCELLED_ON_DEVICE if device else _CANCELLED
         self._update: Update = LeastSquares(data.norm, rank, target)
         if data.mask is not None:
             seen = shares_seen(data, target)
@@ -163,7 +166,7 @@ class Alternation:
                 return 1 - math.sqrt(1 - squared_norm)
             error = 1 + squared_norm - 2 * self._inner(mode)
             vast = data.is_sparse and data.observed > _FEW_CELLS + _CELLS_AN_ENTRY * data.tensor.nnz
-            if error > _CANCELLED * rounding or vast:
+            if error > self._cancelled * rounding or vast:
                 return 1 - math.sqrt(max(error, 0))
         return 1 - math.sqrt(self._squared_error(1 / data.norm))
 

@@ -15,9 +15,10 @@ from tcompiler.algorithms.fitting.digests import digest
 from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
-from tcompiler.algorithms.targets import collective
+from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, require
@@ -41,18 +42,22 @@ def cp(
     mask: Any = None,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: Target | None = None,
+    target: Target | Device | None = None,
 ) -> CPModel:
     """Fit a sum of `rank` outer products to a dense or sparse tensor, by alternating least squares.
 
     `init` is "random", "svd", a list of factors or a model. The run ends when an iteration changes
     the fit by less than `tol`, or after `max_iters`. `mask` is true where `X` is observed.
+    On the mesh, each MTTKRP runs there in float32, and the host updates the factors.
     """
+    target, device = host_and_device(target)
     checked_target(target)
     max_iters = arguments.checked_count(max_iters, "max_iters", 0)
     tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
     nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
-    data = checked_data(X, mask, target=target, rescale=True)
+    data = checked_data(X, mask, target=target, dtype=FLOAT32 if device else None, rescale=True)
+    if device and data.mask is not None:
+        raise InvalidValue("cp with a mask does not run on the mesh; use the CPU")
     rank = arguments.checked_rank(rank, data.shape)
     require(8 * (len(data.shape) + _SOLVER_MATRICES) * rank**2, f"solving at rank {rank:,}")
     if isinstance(init, str):
@@ -74,7 +79,7 @@ def cp(
             factors = starts.random_factors(data.shape, rank, team.seed(seed))
         named = init if isinstance(init, str) else None
         return Alternation(
-            _listed(data), factors, target, tol=tol, nonnegative=nonnegative, init=named
+            _listed(data), factors, target, device, tol=tol, nonnegative=nonnegative, init=named
         )
 
     options = {"rank": rank, "init": init, "tol": tol, "seed": seed, "nonnegative": nonnegative}

@@ -9,6 +9,7 @@ from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.team import Team
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
@@ -30,8 +31,14 @@ class Mttkrp(NamedTuple):
 class Partials:
     """Updates count from zero over the whole fit, so that a resumed one takes the same steps."""
 
-    def __init__(self, data: Data, factors: Sequence[Any], target: Target | None) -> None:
-        self._tensor, self._target = data.tensor, target
+    def __init__(
+        self,
+        data: Data,
+        factors: Sequence[Any],
+        target: Target | None,
+        device: Device | None = None,
+    ) -> None:
+        self._tensor, self._target = data.tensor, device or target
         self._modes, team = tuple(range(len(data.shape))), Team(target)
 
         def price(run: Modes) -> float:
@@ -41,7 +48,11 @@ class Partials:
             return team.agreed(plan._seconds) * team.size
 
         entries = data.tensor.nnz if data.is_sparse else math.prod(data.shape)
-        self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)
+        if device:
+            # The data stay on a device, and a partial result would have to be copied out and in.
+            self.runs: list[Modes] = [(mode,) for mode in self._modes]
+        else:
+            self.runs = cheapest_runs(data.shape, factors[0].shape[1], entries, price)
         paths = [self._path(run, mode, data.shape) for run in self.runs for mode in run]
         first = -self.runs[0][0] % len(self._modes)
         self._paths = paths[first:] + paths[:first]

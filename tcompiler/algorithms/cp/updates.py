@@ -15,6 +15,7 @@ from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.cp.programs import CALLS
 from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.fitting.values import local
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import Target
@@ -77,7 +78,8 @@ class LeastSquares:
         """The whole update of a small factor. A sparse pass is not worth planning again."""
         if (kernel := mttkrp.kernel) not in self._joined:
             self._joined[kernel] = None
-            if math.prod(factor.shape) <= _SMALL and not is_sparse(mttkrp.operands["X"]):
+            apart = is_sparse(mttkrp.operands["X"]) or isinstance(kernel._target, Device)
+            if math.prod(factor.shape) <= _SMALL and not apart:
                 source, results = f"{kernel.source}; {_PRODUCT}; {DOT}", ("K", "A", "G", "dot")
                 self._joined[kernel] = driver_kernel(source, self._target, *results, calls=CALLS)
         return self._joined[kernel]

@@ -18,11 +18,12 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
-from tcompiler.algorithms.targets import collective
+from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.blas import serially
@@ -45,15 +46,18 @@ def power_method(
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: PathName | None = None,
-    target: Target | None = None,
+    target: Target | Device | None = None,
 ) -> CPModel:
     """`rank` terms of rank one, each the best found for what the earlier ones leave of `X`.
 
     If `symmetric`, which by default is whether `X` is, a term is a weight times a power of one
     eigenvector. Each term is the best of its random `starts`, after at most `max_iters` iterations.
+    On the mesh, each product with `X` runs there, and all the work is in float32.
     """
+    target, device = host_and_device(target)
+    dtype = FLOAT32 if device else None
     run, seed, tol = (
-        Programs(checked_target(target)),
+        Programs(checked_target(target), device=device),
         checked_seed(seed),
         checked_number(tol, "tol"),
     )
@@ -66,10 +70,10 @@ def power_method(
     symmetric = None if symmetric is None else checked_flag(symmetric, "symmetric")
     if isinstance(X, SymmetricTensor) and X.ndim > 1:
         # The unique entries stand for the tensor in checks and checkpoints.
-        data = checked_data(packed_of(X).reshape(-1), target=target, least_modes=1)
+        data = checked_data(packed_of(X).reshape(-1), target=target, dtype=dtype, least_modes=1)
         tensor, norm = X, math.sqrt(run.once.squared_norm(X))
     else:
-        data = checked_data(X, target=target, rescale=True)
+        data = checked_data(X, target=target, dtype=dtype, rescale=True)
         tensor, norm = data.tensor, data.norm
     rank = checked_rank(rank, tensor.shape)
     require(4 * starts * sum(tensor.shape) * data.dtype.itemsize, f"{starts:,} starts")
@@ -105,7 +109,9 @@ def _times_others(run: Programs, tensor: Any, mode: int, blocks: list[Any]) -> A
     """For each column, the tensor times that column of every other mode's block."""
     others = {f"V{n}": block for n, block in enumerate(blocks) if n != mode}
     product = " * ".join(f"{name}[i{name[1:]},s]" for name in others)
-    return run(f"Y[i{mode},s] = X[{subscripts(len(blocks))}] * {product}", X=tensor, **others)
+    return run.over_data(
+        f"Y[i{mode},s] = X[{subscripts(len(blocks))}] * {product}", X=tensor, **others
+    )
 
 
 def _dots(run: Programs, A: Any, B: Any) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
+from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import MPI, Target
@@ -26,12 +27,13 @@ class Programs:
 
     target: Target | None
     calls: int = USUAL_CALLS
+    device: Device | None = None
     _kernels: dict[str, Kernel] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def once(self) -> "Programs":
         """For work that a run does once, and not in each iteration."""
-        return Programs(self.target, USUAL_CALLS // 50)
+        return Programs(self.target, USUAL_CALLS // 50, self.device)
 
     def agreed(self, value: T) -> T:
         """The first rank's. LAPACK need not choose the same eigenvectors on every machine."""
@@ -43,6 +45,11 @@ class Programs:
 
     def __call__(self, source: str, /, **operands: Any) -> Any:
         return (self._kernels.get(source) or self.kernel(source))(**operands)
+
+    def over_data(self, source: str, /, **operands: Any) -> Any:
+        """A pass over the data, which is for the device if there is one."""
+        kernel = driver_kernel(source, self.device, "Y") if self.device else None
+        return kernel(**operands) if kernel else self(source, **operands)
 
     def seconds(self, source: str, /, **operands: Any) -> float:
         """The planner's price of a call."""

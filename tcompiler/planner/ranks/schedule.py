@@ -5,28 +5,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tcompiler.errors import InvalidType
-from tcompiler.ir import rewrites
 from tcompiler.ir.checks import operands_of
-from tcompiler.ir.expr import Access, Const, Expr, accesses, type_of, walk
+from tcompiler.ir.expr import Access, Const, Expr, accesses, type_of
 from tcompiler.ir.promotion import Type
-from tcompiler.ir.rewrites import apply, as_product, fresh_name, is_product, literal, reduces
+from tcompiler.ir.rewrites import as_product, fresh_name, is_product, reduces
 from tcompiler.ir.symmetry import Groups
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.inlining import is_worth_inlining, needed, reads_of, written_out
-from tcompiler.planner.parts import Part, stored_size, subset, suits_sparse
+from tcompiler.planner.parts import Part, stored_size, suits_sparse
 from tcompiler.planner.plan import Scalar, Tensor, absence_of, read_by
 from tcompiler.planner.program import Request, require_packed
 from tcompiler.planner.ranks.choice import Parts
 from tcompiler.planner.ranks.stages import Held, Schedule, Stage
 from tcompiler.planner.ranks.staging import Staging, repeated_work
+from tcompiler.planner.splitting import first_product, split_part, split_scatter
 from tcompiler.planner.symmetries import require_symmetric, statement_symmetries
 from tcompiler.planner.workload import Workload
 from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import Statistics, count_cells
 
-# A product with this many innermost terms for each that its best order computes may be split.
-_FAR_FROM_WHOLE, _MOST_FACTORS = 4, 12
 # In words sent: computing a term, and the waits of one more stage.
 _TERM, _STAGE = 0.05, 50_000
 
@@ -158,7 +156,7 @@ class _Planner:
             step = self._after(step, Part(part, part))
         staging = Staging(step, self.typed, self.held, self.ranks, self.given, masked, packed)
         stage, cost = staging.stage()
-        if not packed and (first := self._first_product(step)):
+        if not packed and (first := first_product(step, self.typed)):
             cost += _TERM * repeated_work(stage, step, self.typed)
             rival = _Planner(self.ranks, self.given, dict(self.typed), dict(self.held))
             rival.add(rival._after(step, first), masked=masked)
@@ -177,23 +175,16 @@ class _Planner:
 
     def _after_scatter(self, step: Assignment, initial: Assignment) -> Assignment:
         """What is left of `+=` through a gather, once its terms are added up in zeros."""
-        dtype, name = type_of(step.expr), f"{step.target.name}="
-        whole = replace(initial.target, name=name)
-        zeros = replace(initial, target=whole, expr=literal(0, dtype))
-        self.add(replace(step, target=replace(step.target, name=name), initial=zeros))
-        return replace(initial, expr=apply("add", initial.expr, whole), sparse=False)
+        terms, rest = split_scatter(step, initial)
+        self.add(terms)
+        return rest
 
     def _after(self, step: Assignment, part: Part) -> Assignment:
         """What is left once `part` has stages of its own."""
-        mentioned = (s for a in (step.target, *accesses(part.expr)) for s in a.subscripts)
-        indices = tuple(dict.fromkeys(str(s) for s in mentioned if s in part.expr.free))
-        target = Access(fresh_name("T'", self.typed), indices, type_of(part.expr))
-        shape = tuple(step.extents[index] for index in indices)
-        self.typed[target.name] = Tensor(shape, type_of(target))
-        first = Assignment(target, part.expr, shape, step.extents, False, {})
-        self.add(self.as_temporary(_trimmed(first)), masked=True)
-        rest = rewrites.replace(step.expr, {part.whole: part.stand_in(target)})
-        return _trimmed(replace(step, expr=rest))
+        first, rest = split_part(step, part, fresh_name("T'", self.typed))
+        self.typed[first.target.name] = Tensor(first.shape, type_of(first.target))
+        self.add(self.as_temporary(first), masked=True)
+        return rest
 
     def _reductions(self, step: Assignment) -> Iterator[Expr]:
         """Those within an expression that no grid could cut there, and that are small to store."""
@@ -209,27 +200,3 @@ class _Planner:
                     yield from within(part, wanted)
 
         return within(step.expr, FULL)
-
-    def _first_product(self, step: Assignment) -> Part | None:
-        """What the best order contracts first, of a product that one grid may not suit."""
-        if not (is_product(step.expr) and all(step.extents.values())):
-            return None
-        product, load = as_product(step.expr), Workload(self.typed, step.extents)
-        if not 1 < len(product.factors) <= _MOST_FACTORS:
-            return None
-        tree = load.order(product.factors, step.expr.free)
-        pattern = load.of_all(factor.expr for factor in product.factors if not factor.divides)
-        terms = load.cells(step.expr.free.union(product.indices)) * pattern.density
-        if terms <= _FAR_FROM_WHOLE * tree.work:
-            return None
-        places = range(len(product.factors))
-        summing = (node.members for node in tree.nodes() if node.sums)
-        parts = (subset(step.expr, {n for n in places if bits >> n & 1}) for bits in summing)
-        return next(filter(None, parts), None)
-
-
-def _trimmed(step: Assignment) -> Assignment:
-    """Without the extents of indices that it no longer has."""
-    nodes = (*walk(step.target), *walk(step.expr))
-    kept = {index for node in nodes for index in (*node.free, *getattr(node, "indices", ()))}
-    return replace(step, extents={i: n for i, n in step.extents.items() if i in kept})

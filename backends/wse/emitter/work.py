@@ -1,0 +1,74 @@
+"""The cycles that a PE spends in a stage's loops, counted from the loops themselves."""
+
+import math
+from dataclasses import dataclass, field
+
+from tcompiler.backends.wse.emitter.functions import LIBRARY, WRITTEN
+from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value
+from tcompiler.loops.mesh import ENTRY, ROW, lower_layout
+from tcompiler.planner.mesh.chips import OPERATION, Chip
+from tcompiler.planner.mesh.cycles import Work
+from tcompiler.planner.mesh.layout import Layout
+
+_SCALAR, _ITERATION, _BRANCH, _MATH = 2, 9, 6, 30
+# For each element of the operations that have no SIMD mode.
+_SERIAL = 2
+# Giving the host its turn.
+_UNBLOCK = 6
+
+
+def count_work(layout: Layout, chip: Chip) -> Work:
+    tiles = {f"i{n}": layout.grid.tiles[index] for n, index in enumerate(layout.grid.stage.dense)}
+    counter = _Counter(chip, tiles)
+    counter.count(lower_layout(layout).body, 0, 1)
+    return Work(*counter.cycles)
+
+
+@dataclass
+class _Counter:
+    """`cycles` has those of a round, of a row and of an entry."""
+
+    chip: Chip
+    trips: dict[str, int]
+    cycles: list[float] = field(default_factory=lambda: [_UNBLOCK, 0, 0])
+
+    def count(self, statements: tuple[Statement, ...], unit: int, times: int) -> None:
+        for statement in statements:
+            match statement:
+                case Assign(_, value):
+                    own = self._value(value)
+                case Store(place, Op() as value):
+                    own = self._value(place) + self._value(value)
+                case Store(place, value):
+                    own = self._value(place) + self._value(value) + self._lanes("mov", place)
+                case If(condition, body):
+                    own = self._value(condition) + _BRANCH
+                    self.count(body, unit, times)
+                case For(var, start, stop, _, body):
+                    own = self._value(start) + self._value(stop)
+                    inner = {ROW: (1, 1), ENTRY: (2, 1)}.get(var)
+                    inner = inner or (unit, times * self.trips[var.name])
+                    self.cycles[inner[0]] += _ITERATION * inner[1]
+                    self.count(body, *inner)
+            self.cycles[unit] += own * times
+
+    def _value(self, value: Value) -> float:
+        if isinstance(value, Load):
+            is_constant = value.type.lanes and isinstance(value.offset, Literal)
+            return 0 if is_constant else _SCALAR + self._value(value.offset)
+        if not isinstance(value, Op):
+            return 0
+        args = [self._value(arg) for arg in value.args]
+        if value.name == "select":
+            return _BRANCH + args[0] + max(args[1:])
+        if value.name != "first" and (value.type.lanes or value.name == "total"):
+            return sum(args) + self._lanes(value.name, value if value.type.lanes else value.args[0])
+        if value.name in WRITTEN:
+            return sum(args) + WRITTEN[value.name].cycles
+        return sum(args) + (_MATH if value.name in LIBRARY and value.name != "abs" else _SCALAR)
+
+    def _lanes(self, op: str, value: Value) -> float:
+        if not (lanes := value.type.lanes):
+            return 0
+        is_serial = op in ("fma", "mul", "total")
+        return OPERATION + (_SERIAL * lanes if is_serial else math.ceil(lanes / self.chip.peak))

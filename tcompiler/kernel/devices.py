@@ -1,0 +1,32 @@
+"""What a kernel needs of a target other than the CPU."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from tcompiler.ir.promotion import Type
+    from tcompiler.kernel.explained import Plan
+    from tcompiler.kernel.results import Profile
+    from tcompiler.planner.plan import Tensor
+    from tcompiler.planner.program import Request
+
+# What to plan for operands of these kinds.
+RequestFor: TypeAlias = "Callable[[Mapping[str, Tensor | Type]], Request]"
+
+
+class Calls(Protocol):
+    """Takes all the calls of one kernel. `admit` checks the operands, and gives them."""
+
+    def plan(self, operands: Mapping[str, Any]) -> "Plan": ...
+
+    def call(self, admit: Callable[[], Mapping[str, Any]], out: Any) -> Any: ...
+
+    def profile(self, admit: Callable[[], Mapping[str, Any]], out: Any) -> "Profile": ...
+
+
+class Device(abc.ABC):
+    """A target beside the host, which runs kernels and leaves all other work to the host."""
+
+    @abc.abstractmethod
+    def _calls(self, request: "Request", request_for: RequestFor) -> Calls: ...

@@ -1,0 +1,1 @@
+"""Plans for a mesh of processing elements: stages, partitions, memory and predicted cycles."""

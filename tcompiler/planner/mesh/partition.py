@@ -1,0 +1,122 @@
+"""Which entries go to which PE in which round, and how many of everything a PE must then hold."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcompiler.ir.expr import Access
+from tcompiler.native.memory import Array
+from tcompiler.planner.mesh.entries import Entries
+from tcompiler.planner.mesh.stage import Stage
+from tcompiler.storage.statistics import occupied
+
+# Sets of mesh axes are bits: along a row of PEs, and along a column.
+X, Y = 1, 2
+AXES = (X, Y)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The parts that a dimension is cut into. They are numbered by round, then y, then x."""
+
+    rounds: int = 1
+    height: int = 1
+    width: int = 1
+
+    @property
+    def count(self) -> int:
+        return self.rounds * self.height * self.width
+
+    def merged(self, axes: int) -> "Parts":
+        """The groups that are left when the parts along `axes` go together."""
+        return Parts(self.rounds, 1 if axes & Y else self.height, 1 if axes & X else self.width)
+
+    def group_of(self, axes: int) -> Array:
+        """For each part, the number of its group in `merged(axes)`."""
+        groups = self.merged(axes)
+        numbers = np.arange(groups.count).reshape(groups.rounds, groups.height, groups.width)
+        return np.broadcast_to(numbers, (self.rounds, self.height, self.width)).reshape(-1)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that each group of PEs holds, end to end, and each entry's place in its group's."""
+
+    rows: Array
+    lengths: Array
+    places: Array
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The most `entries` of a part, and the most `rows` of each table.
+
+    `loads` has the entries and result rows of each part, by round; or of a typical one alone.
+    `tables` exist only where the entries are known.
+    """
+
+    entries: int
+    rows: Mapping[Access, int]
+    loads: tuple[Array, Array]
+    tables: Mapping[Access, Table] | None = None
+
+
+def estimated_partition(
+    stage: Stage, entries: Entries, parts: Parts, shared: Mapping[Access, int], whole_rows: bool
+) -> Partition:
+    """`shared` gives the axes along which each table is the same."""
+    each, results = entries.count / parts.count, entries.rows.get(stage.target, 1)
+    length = entries.count / max(results, 1)
+    most = math.ceil(each)
+    if whole_rows and parts.count > 1 and length > 1:
+        most = min(math.ceil(max(each + math.sqrt(length) + length / 2, length)), entries.count)
+
+    def rows(access: Access, axes: int) -> int:
+        held = most * parts.count / parts.merged(axes).count
+        in_result = min(math.ceil(held / length) + (length > 1), results, math.ceil(held))
+        if access == stage.target:
+            return in_result
+        if access.free.intersection(stage.spine).issubset(stage.target.subscripts):
+            held = in_result
+        return math.ceil(occupied(entries.rows[access], held))
+
+    loads = np.array([[most]]), np.array([[rows(stage.target, 0)]])
+    return Partition(most, {a: rows(a, axes) for a, axes in shared.items()}, loads)
+
+
+def exact_partition(
+    stage: Stage, entries: Entries, parts: Parts, shared: Mapping[Access, int], longest_row: int
+) -> Partition:
+    """No cut falls within a result row of up to `longest_row` entries."""
+    assert entries.listing is not None
+    rows, count = entries.listing.rows, entries.count
+    row_of = rows[stage.target].of_entry
+    bounds = np.arange(parts.count + 1) * count // parts.count
+    if longest_row > 1:
+        cut = row_of[bounds[1:-1]]
+        first, stop = row_of.searchsorted(cut, "left"), row_of.searchsorted(cut, "right")
+        nearest = np.where(bounds[1:-1] - first <= stop - bounds[1:-1], first, stop)
+        bounds[1:-1] = np.where(stop - first <= longest_row, nearest, bounds[1:-1])
+    counts = np.diff(bounds)
+    last, first = (row_of[np.clip(at, 0, count - 1)] for at in (bounds[1:] - 1, bounds[:-1]))
+    runs = np.where(counts > 0, last - first + 1, 0)
+    tables = {
+        access: _table(
+            rows[access].of_entry,
+            entries.rows[access],
+            np.repeat(parts.group_of(axes), counts),
+            parts.merged(axes).count,
+        )
+        for access, axes in shared.items()
+    }
+    most = {access: int(table.lengths.max()) for access, table in tables.items()}
+    loads = counts.reshape(parts.rounds, -1), runs.reshape(parts.rounds, -1)
+    return Partition(int(counts.max()), most, loads, tables)
+
+
+def _table(row_of: Array, rows: int, group_of: Array, groups: int) -> Table:
+    pairs, numbers = np.unique(group_of * rows + row_of, return_inverse=True)
+    lengths = np.bincount(pairs // rows, minlength=groups)
+    return Table(pairs % rows, lengths, numbers - (np.cumsum(lengths) - lengths)[group_of])
