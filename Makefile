@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VIEW := build/view
 
-.PHONY: demo test test-long lint bench clean
+.PHONY: demo test test-long test-bounds lint bench clean
 
 demo: .venv/installed-core
 	$(BIN)/tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" \
@@ -15,6 +15,9 @@ test: .venv/installed-test
 test-long: .venv/installed-test
 	HYPOTHESIS_PROFILE=long $(BIN)/pytest --numprocesses=auto --dist=worksteal \
 		-o faulthandler_timeout=0
+
+test-bounds: .venv/installed-test
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal --check-bounds tests/test_properties.py
 
 # Static tools need the installed shape, in which frontends and backends are inside the package.
 lint: .venv/installed-lint

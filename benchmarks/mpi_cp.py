@@ -54,7 +54,8 @@ def run(setup: Setup, report: Report) -> None:
     report.table(
         "CP-ALS on ranks",
         f"One iteration at rank {_RANK}, from the same start, with one thread a process; "
-        f"the better of {_JOBS} jobs. One process runs on the CPU target, and so pays nothing for MPI.",
+        f"the better of {_JOBS} jobs. "
+        "One process runs on the CPU target, and so pays nothing for MPI.",
         ["Tensor", "One process, ms", "Two ranks", "Speed-up"],
         rows,
     )

@@ -1,3 +1,4 @@
+import contextlib
 import ctypes.util
 import os
 import shutil
@@ -5,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from checked_bounds import checked_bounds
 from hypothesis import HealthCheck, settings
 from mpi_job import Job
 
@@ -21,6 +23,12 @@ common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_b
 settings.register_profile("quick", max_examples=150, derandomize=True, database=None, **common)
 settings.register_profile("long", max_examples=3000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--check-bounds", action="store_true", help="check each access of the generated kernels"
+    )
 
 
 def pytest_configure(config):
@@ -72,6 +80,12 @@ def _verify_each_form():
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
         patch.setattr(kernel, "plan_program", verified(kernel.plan_program, verify_plan))
         patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _check_bounds(pytestconfig):
+    with checked_bounds() if pytestconfig.option.check_bounds else contextlib.nullcontext():
         yield
 
 
