@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tcompiler import display
 from tcompiler.backends.cpu.execute import generated_source
 from tcompiler.backends.folders import FolderName
 from tcompiler.errors import InvalidValue
+from tcompiler.native.memory import format_bytes
 from tcompiler.planner import explain, plan
 from tcompiler.planner.ranks import explain as explain_ranks
 from tcompiler.planner.ranks.explain import Figures
@@ -60,6 +62,14 @@ class Plan:
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        facts = (
+            f"about {self.flops:,} flops",
+            f"{format_bytes(self.temporary_bytes)} of temporaries",
+        )
+        texts = map(display.preformatted, (self.program.strip(), str(self)))
+        return display.line("Plan", facts) + "<hr>".join(texts)
 
 
 class DistributedPlan(Plan):

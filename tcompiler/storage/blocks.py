@@ -46,6 +46,12 @@ class BlockedLayout(Layout):
     def entries(self) -> tuple[list[Array], Array]:
         return self.in_order(self.entries_of(np.arange(len(self.values))))
 
+    def entries_at(self, places: Array) -> tuple[list[Array], Array]:
+        padded = places if self.stored is None else np.flatnonzero(self.stored)[places]
+        columns, values = self.grid.entries_at(padded)
+        sizes = enumerate(self.format.block_sizes)
+        return [columns[m].astype(np.int64) * size + columns[2 + m] for m, size in sizes], values
+
     def chunks(self, first: int, stop: int, size: int = 1) -> Iterator[tuple[int, int]]:
         return super().chunks(first, stop, math.prod(self.format.blocks))
 

@@ -85,6 +85,14 @@ class Layout:
             return nodes % self.shape[mode]
         return self.levels[depth].coordinates[level.modes.index(mode)][nodes]
 
+    def entries_at(self, places: Array) -> tuple[list[Array], Array]:
+        """The coordinates and values of some entries, by their places in storage."""
+        leaves, *within = where = np.unravel_index(places, self.values.shape)
+        block = dict(zip(self.format.block, within, strict=True))
+        modes = range(len(self.shape))
+        columns = [block[m] if m in block else self.coordinates_at(leaves, m) for m in modes]
+        return columns, self.values[where]
+
     def leaves_between(self, low: int, high: int) -> tuple[int, int]:
         """The leaves whose coordinate in the first mode lies in a range."""
         assert not self.format.tiling

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
-from tcompiler.storage import convert, foreign
+from tcompiler.storage import convert, foreign, preview
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type, element_type
 from tcompiler.storage.formats import Format, coo, parse_format
@@ -128,6 +128,9 @@ class SparseTensor:
             f"SparseTensor(shape={self.shape}, nnz={self.nnz}, "
             f"dtype={self.dtype}, format={self.format!r})"
         )
+
+    def _repr_html_(self) -> str:
+        return preview.as_html(self._copies.primary, self._labels)
 
 
 def copies_of(tensor: SparseTensor) -> Copies:
