@@ -62,3 +62,14 @@ def test_the_flights_example_finds_the_airlines(example, capsys):
 def test_the_custom_loss_restores_the_peaks(example):
     errors = example("custom_loss")["errors"]
     assert errors["censored loss"] < 0.03 < 0.15 < errors["least squares"]
+
+
+def test_the_contraction_example_checks_and_explains_each_product(capsys):
+    runpy.run_path(str(ROOT / "examples" / "contraction.py"))
+    assert capsys.readouterr().out.count("Compute C") == 3
+
+
+def test_the_bounds_example_cuts_the_rank_index_last():
+    plans = runpy.run_path(str(ROOT / "examples" / "mttkrp_bounds.py"))["plans"]
+    assert all(plan.words >= plan.lower_bound for plan in plans.values())
+    assert [plan.grid["r"] for plan in plans.values()] == [1, 1, 4, 8, 16]
