@@ -115,12 +115,13 @@ class Instance(NamedTuple):
 
     A local task takes no argument, and a data task the wavelet's 32 bits, unsigned. An exported
     function takes Python numbers, and fits them to its parameters' types. `pointers` tell where
-    each exported pointer points at present.
+    each exported pointer points at present. `traces` has what <debug> has recorded, by key.
     """
 
     tasks: Mapping[int, Entry]
     functions: Mapping[str, Entry]
     pointers: Mapping[str, Callable[[], Pointer]]
+    traces: Mapping[str, Sequence[float | str]]
 
 
 class Task(NamedTuple):

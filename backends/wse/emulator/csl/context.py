@@ -107,10 +107,11 @@ class Context:
         self.shared: dict[str, Any] = {}
         self.own: dict[Varying, str] = {}
         self._shared_names: dict[int, str] = {}
-        self.steps, self.step_limit, self.call_depth = 0, limits.MAX_STEPS, 0
+        self.pes, self.steps, self.call_depth = pes, 0, 0
 
     def evaluate(self, node: Node) -> Value | Place:
         outer, self.site = self.site, node.site
+        self.steps += 1
         try:
             return _RULES[node.kind](self, *node.parts)
         finally:
@@ -134,13 +135,20 @@ class Context:
             return contextlib.nullcontext()
         return self.entering(Frame(frame.module, frame.scopes))
 
-    def step(self) -> None:
-        self.steps += 1
-        if self.steps > self.step_limit:
+    def work(self, values: int = 0) -> None:
+        """Counts the handling of so many values at once, and stops evaluation that runs away."""
+        self.steps += values // limits.VALUES_PER_STEP
+        if self.steps > limits.MAX_STEPS:
             raise self.error(
-                f"compile-time evaluation is past its limit of {self.step_limit:,} loop "
-                "iterations and calls; does this ever end?"
+                f"compile-time evaluation is past its limit of {limits.MAX_STEPS:,} steps; "
+                "does this ever end?"
             )
+
+    def lift(self, function: Callable[..., Any], *raws: Any) -> Any:
+        if Varying not in map(type, raws):
+            return function(*raws)
+        self.work(self.pes * len(raws))
+        return lift(function, *raws)
 
     @property
     def writer(self) -> Writer:
@@ -167,6 +175,12 @@ class Context:
         self.writer.line(statement)
         self.writer.met = False
 
+    def suspend(self, request: str) -> None:
+        """Writes a wait for the machine, whatever the horizon."""
+        self.writer.flush()
+        self.writer.line(f"yield {request}")
+        self.writer.is_generator, self.writer.met = True, False
+
     def constant(self, raw: Any) -> str:
         """The text by which generated code gets a datum."""
         if raw is None or type(raw) in (int, bool) or (type(raw) is float and math.isfinite(raw)):
@@ -180,7 +194,8 @@ class Context:
     def raw(self, value: Value) -> Any:
         """A compile-time value as it would be at run time, which may vary by PE."""
         if isinstance(value, Aggregate):
-            return lift(lambda *items: items, *map(self.raw, value.items))
+            self.work(len(value.items))
+            return self.lift(lambda *items: items, *map(self.raw, value.items))
         if isinstance(value, Computed):
             raise self.error("this is known only at run time, but is needed at compile time")
         if isinstance(value.raw, Box):
@@ -195,12 +210,15 @@ class Context:
         if isinstance(value, Computed):
             return value.code
         if isinstance(value, Aggregate) and not is_known(value):
-            return f"({''.join(self.code(item) + ', ' for item in value.items)})"
+            items = "".join(f"{self.code(item)}, " for item in value.items)
+            return self.writer.assign(f"({items})")
         return self.constant(self.raw(value))
 
     def compute(self, type: Type, template: str, *operands: Value, cost: int = 0) -> Value:
         if all(map(is_known, operands)):
-            return Known(type, lift(_folder(template, len(operands)), *map(self.raw, operands)))
+            return Known(
+                type, self.lift(_folder(template, len(operands)), *map(self.raw, operands))
+            )
         self.charge(cost)
         return Computed(type, self.writer.assign(template.format(*map(self.code, operands))))
 

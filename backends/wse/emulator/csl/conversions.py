@@ -4,7 +4,14 @@ from tcompiler.backends.wse.emulator.csl import types
 from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.memory import blank
 from tcompiler.backends.wse.emulator.csl.types import ANONYMOUS, BOOL, FLOAT, INTEGER, Type
-from tcompiler.backends.wse.emulator.csl.values import Aggregate, Computed, Known, Value, integer
+from tcompiler.backends.wse.emulator.csl.values import (
+    Aggregate,
+    Box,
+    Computed,
+    Known,
+    Value,
+    integer,
+)
 
 NUMBERS = ("int", "float")
 POINTERS = ("pointer", "many")
@@ -51,6 +58,8 @@ def coerce(cx: Context, value: Value, type: Type, what: str = "this value") -> V
         return result
     if points_alike(source, type):
         return retyped(value, type)
+    if source.kind == "fn" and type.kind == "pointer" and type.const and type.element is source:
+        return Known(type, Box(source, [value], 0, mutable=False))
     if type is ANONYMOUS and (source is types.MODULE or source.kind == "struct"):
         return value
     if isinstance(value, Aggregate) and source is ANONYMOUS:

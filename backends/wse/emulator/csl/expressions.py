@@ -1,6 +1,8 @@
 """Evaluates expressions, types among them."""
 
 import functools
+import itertools
+import re
 from typing import Any
 
 from tcompiler.backends.wse.emulator.csl import functions, operators, places, types
@@ -23,6 +25,8 @@ from tcompiler.backends.wse.emulator.csl.values import (
     Value,
     integer,
 )
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 
 rule("name")(look_up)
 
@@ -47,7 +51,12 @@ def _number(cx: Context, text: str) -> Value:
 
 @rule("string")
 def _string(cx: Context, text: str) -> Value:
-    return Known(types.STRING, text[1:-1])
+    def unescape(match: re.Match[str]) -> str:
+        if len(match[1]) == 1 and match[1] not in _ESCAPES:
+            raise cx.error(f"a string has no escape {match[0]!r}")
+        return _ESCAPES.get(match[1]) or chr(int(match[1][1:], 16))
+
+    return Known(types.STRING, re.sub(r"\\(x[0-9a-fA-F]{2}|.)", unescape, text[1:-1]))
 
 
 @rule("binary")
@@ -239,8 +248,18 @@ def _enum_type(cx: Context, written: Node, *enumerators: Node) -> Value:
     if base.kind != "int" or base is INTEGER:
         raise cx.error(f"an enum is based on an integer type, not {base}")
     _distinct(cx, [each.parts[0] for each in enumerators])
-    members, number = {}, -1
+    written_out = {
+        name: _compile_time_integer(cx, given, name)
+        for name, given in (each.parts for each in enumerators)
+        if given
+    }
+    taken = set(written_out.values())
+    if len(taken) < len(written_out):
+        raise cx.error("two members of this enum have the same value")
+    # The other members count up from zero, past the values that are taken.
+    free = (number for number in itertools.count() if number not in taken)
+    members = {}
     for name, given in (each.parts for each in enumerators):
-        number = _compile_time_integer(cx, given, name) if given else number + 1
-        members[name] = cx.known(coerce(cx, integer(number), base, name))
+        number = integer(written_out[name] if given else next(free))
+        members[name] = cx.known(coerce(cx, number, base, name))
     return Known(TYPE, types.enum_of(base, members))

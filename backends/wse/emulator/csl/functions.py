@@ -36,7 +36,7 @@ def _run_body(cx: Context, function: Function, frame: Frame) -> Value:
         raise cx.error(
             f"calls are nested more than {MAX_CALL_DEPTH} deep; is this recursion endless?"
         )
-    cx.step()
+    cx.work()
     cx.call_depth += 1
     try:
         with cx.entering(frame, function.node.site):

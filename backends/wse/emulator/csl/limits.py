@@ -14,8 +14,9 @@ MAX_INTEGER_BITS = 512
 MAX_CALL_DEPTH = 100
 MAX_IMPORT_DEPTH = 32
 MAX_MODULES = 1000
-# Loop iterations and calls at compile time. A layout gets more for each of its PEs.
-MAX_STEPS, STEPS_PER_PE = 300_000, 64
+# A step evaluates one node of the syntax tree, or handles a few values of an array or of several
+# PEs. Each program has this many, and a layout has them anew after it sets a PE's code or route.
+MAX_STEPS, VALUES_PER_STEP = 2_000_000, 4
 # Python compiles at most 20 nested loops and 100 levels of indentation.
 MAX_NESTED_LOOPS, MAX_NESTED_BLOCKS = 16, 80
 

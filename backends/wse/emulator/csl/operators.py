@@ -3,7 +3,7 @@
 from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import NUMBERS, POINTERS, coerce, common_type
 from tcompiler.backends.wse.emulator.csl.limits import MAX_INTEGER_BITS
-from tcompiler.backends.wse.emulator.csl.types import BOOL, I64, INTEGER, STRING, TYPE, Type
+from tcompiler.backends.wse.emulator.csl.types import BOOL, FLOAT, I64, INTEGER, STRING, TYPE, Type
 from tcompiler.backends.wse.emulator.csl.values import (
     Computed,
     Known,
@@ -66,6 +66,8 @@ def binary(cx: Context, symbol: str, left: Value, right: Value) -> Value:
         raise cx.error(f"{symbol} needs {needed}, not {type}")
     template = f"{{0}} {symbol} {{1}}"
     if type.kind == "float":
+        if type is FLOAT and symbol in _FLOAT_DIVISIONS and is_known(right):
+            cx.require("{0} != 0", "a comptime_float is divided by zero", right)
         return cx.rounded(type, _FLOAT_DIVISIONS.get(symbol, template), left, right, cost=1)
     if symbol in _INTEGER_DIVISIONS:
         cx.require("{1} != 0", "integer division by zero", left, right)

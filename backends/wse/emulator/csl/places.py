@@ -5,8 +5,9 @@ from typing import Any
 from tcompiler.backends.wse.emulator.csl import types
 from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, settled
+from tcompiler.backends.wse.emulator.csl.limits import VALUES_PER_STEP
 from tcompiler.backends.wse.emulator.csl.memory import blank
-from tcompiler.backends.wse.emulator.csl.syntax import Node
+from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
 from tcompiler.backends.wse.emulator.csl.types import F16, F32, INTEGER, Type
 from tcompiler.backends.wse.emulator.csl.values import (
     Aggregate,
@@ -38,6 +39,8 @@ def check_budget(cx: Context, stack_bytes: int = 0) -> None:
 
 def allocate(cx: Context, name: str, type: Type, *, local: bool, alignment: int = 1) -> Stored:
     if not type.storable:
+        if type.kind == "pointer" and type.element.kind == "fn":
+            raise cx.error(outside_subset(f"{name}, a function pointer that is kept in memory,"))
         hint = "; give it a type such as i16 or f32" if type.kind in ("int", "float") else ""
         raise cx.error(f"{name} has type {type}, which exists only at compile time{hint}")
     if local:
@@ -96,6 +99,11 @@ def _reach(cx: Context, place: Stored) -> None:
         raise cx.error("a var is known only at run time, but this is needed at compile time")
 
 
+def _count_access(cx: Context, place: Stored) -> None:
+    is_one = cx.memory.is_shared and not isinstance(cx.raw(place.address), Varying)
+    cx.work((place.type.scalars + VALUES_PER_STEP) * (1 if is_one else cx.pes))
+
+
 def _cell(cx: Context, code: str, place: Stored) -> str:
     view, shift = code.replace("?", "bool"), place.type.size.bit_length() - 1
     return f"as_{view}[{cx.code(place.address)} >> {shift}]"
@@ -113,7 +121,9 @@ def load(cx: Context, place: Value | Place) -> Value:
     type = place.type
     _reach(cx, place)
     if cx.frame.writer is None:
-        return _expand(type, cx.memory.read(type, cx.raw(place.address)))
+        found = cx.memory.read(type, cx.raw(place.address))
+        _count_access(cx, place)
+        return _expand(type, found)
     address = cx.code(place.address)
     if type.kind in _AGGREGATES:
         return cx.result_of(type, f"read({cx.constant(type)}, memory, objects, {address})")
@@ -133,6 +143,8 @@ def value_of(cx: Context, node: Node) -> Value:
         return found
     outer, cx.site = cx.site, node.site
     value = load(cx, found)
+    if isinstance(value, Aggregate):
+        cx.work(max(value.scalars, value.type.scalars))
     cx.site = outer
     return value
 
@@ -153,6 +165,7 @@ def store(cx: Context, place: Value | Place, value: Value) -> None:
     _reach(cx, place)
     if cx.frame.writer is None:
         cx.memory.write(type, cx.raw(place.address), cx.raw(value))
+        _count_access(cx, place)
         return
     line, address, code = cx.writer.line, cx.code(place.address), cx.code(value)
     if type.kind in _AGGREGATES:

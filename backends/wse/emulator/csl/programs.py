@@ -16,7 +16,16 @@ from tcompiler.backends.wse.emulator.csl.writer import Block, Writer, render
 from tcompiler.backends.wse.emulator.faults import Site
 from tcompiler.backends.wse.emulator.image import Core, Instance, Program, Route, Task
 
-_VIEWS = {f"as_{code}": code for code in "bBhHiIqQf"} | {"as_bool": "?"}
+# What a PE's code may use beside its memory, made only if it does.
+_EQUIPMENT = {
+    **{f"as_{code}": f"view.cast('{code}')" for code in "bBhHiIqQf"},
+    "as_bool": "view.cast('?')",
+    "single": "memoryview(bytearray(4)).cast('f')",
+    "depth": "[0]",
+    "counter": "Counter()",
+    "dice": "Dice()",
+    "printer": "Printer()",
+}
 
 
 class Compiled(NamedTuple):
@@ -107,11 +116,11 @@ class _Linker:
         used = "\n".join(render(parts))
         body: Block = [
             "view, objects, operate = memoryview(memory), dict(objects), core.operate",
-            "single, counter, depth = memoryview(bytearray(4)).cast('f'), Counter(), [0]",
-            *(f"{name} = view.cast('{code}')" for name, code in _VIEWS.items() if name in used),
+            f"traces = {{key: [] for key in {cx.constant(cx.bindings.traces)}}}",
+            *(f"{name} = {made}" for name, made in _EQUIPMENT.items() if name in used),
             f"[{', '.join(cx.own.values())}] = own",
             *parts,
-            f"return Instance({', '.join(tables)})",
+            f"return Instance({', '.join(tables)}, traces)",
         ]
         return "\n".join(render(["def bind(own, objects, core, memory):", body]))
 

@@ -1,38 +1,14 @@
 """What generated code runs with."""
 
 import functools
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from tcompiler.backends.wse.emulator.csl import memory, numerics
+from tcompiler.backends.wse.emulator.csl.instruments import Counter, Dice, Printer
 from tcompiler.backends.wse.emulator.csl.types import Type
 from tcompiler.backends.wse.emulator.faults import Fault, Site
 from tcompiler.backends.wse.emulator.image import Core, Instance
-
-
-@dataclass
-class Counter:
-    """A PE's timestamp counter. It runs from the first cycle, unless it is disabled."""
-
-    zero_at: int = 0
-    stopped_at: int | None = None
-
-    def _last(self, now: int) -> int:
-        return now if self.stopped_at is None else self.stopped_at
-
-    def enable(self, now: int) -> None:
-        self.zero_at += now - self._last(now)
-        self.stopped_at = None
-
-    def disable(self, now: int) -> None:
-        self.stopped_at = self._last(now)
-
-    def reset(self, now: int) -> None:
-        self.zero_at = self._last(now)
-
-    def words(self, now: int) -> tuple[int, ...]:
-        return tuple(self._last(now) - self.zero_at >> shift & 0xFFFF for shift in (0, 16, 32))
 
 
 def fault(core: Core, check: tuple[str, Site, int], *values: Any) -> Fault:
@@ -58,7 +34,7 @@ def _compiled(source: str) -> CodeType:
 
 def load(source: str, constants: dict[str, Any]) -> Any:
     """The function `bind` that `source` defines."""
-    ours = (Counter, Instance, fault, from_host, memory.read, memory.write)
+    ours = (Counter, Dice, Printer, Instance, fault, from_host, memory.read, memory.write)
     namespace = {**numerics.FUNCTIONS, **{each.__name__: each for each in ours}, **constants}
     exec(_compiled(source), namespace)
     return namespace["bind"]

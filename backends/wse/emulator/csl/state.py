@@ -81,4 +81,5 @@ class Bindings:
     input_queues: dict[int, int] = field(default_factory=dict)
     output_queues: dict[int, int | None] = field(default_factory=dict)
     routes: dict[int, Route] = field(default_factory=dict)
+    traces: list[str] = field(default_factory=list)
     symbols: dict[str, tuple[Value | Place, Site]] = field(default_factory=dict)

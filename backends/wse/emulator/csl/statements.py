@@ -155,7 +155,7 @@ def _looping(cx: Context, step: Node | None) -> Iterator[Loop]:
 
 def _iterate(cx: Context, body: Node, scope: Scope) -> bool:
     """Runs a loop's body at compile time, and says whether the loop goes on."""
-    cx.step()
+    cx.work()
     try:
         _run(cx, [body], scope)
     except Jump as jump:

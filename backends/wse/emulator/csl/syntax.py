@@ -23,7 +23,7 @@ _FOREIGN = {
     "/*": "CSL has only // comments",
     "?": "CSL has no ?: operator; write if (c) a else b",
 }
-_UNSUPPORTED_WORDS = re.compile(r"\b(extern|linksection|linkname|noinline|packed|union)\b")
+_UNSUPPORTED_WORDS = re.compile(r"\b(asm|extern|linksection|linkname|noinline|packed|union)\b")
 _LABEL = re.compile(r"\b(break|continue)\s*:|\w\s*:\s*(\{|(for|while)\b)")
 _EXPECTATIONS = {
     "NUMBER": "an expression",

@@ -10,7 +10,7 @@ from tcompiler.backends.wse.emulator.csl.builtins.registry import (
 )
 from tcompiler.backends.wse.emulator.csl.context import Context, suggestion
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS
-from tcompiler.backends.wse.emulator.csl.limits import MAX_EXPORTED_ARGUMENTS, STEPS_PER_PE
+from tcompiler.backends.wse.emulator.csl.limits import MAX_EXPORTED_ARGUMENTS
 from tcompiler.backends.wse.emulator.csl.modules import DIRECTIONS, fields_of
 from tcompiler.backends.wse.emulator.csl.places import value_of
 from tcompiler.backends.wse.emulator.csl.state import ExportedName, TileCode
@@ -54,7 +54,6 @@ def _set_rectangle(cx: Context, *sides: Value) -> None:
         raise cx.error(f"a rectangle of {width} x {height} has no PEs")
     cx.layout.rectangle, cx.layout.rectangle_site = (width, height), cx.site
     check_fabric(cx)
-    cx.step_limit += STEPS_PER_PE * width * height
 
 
 @builtin("get_rectangle", 0)
@@ -92,6 +91,7 @@ def _set_tile_code(
         source = cx.layout.sources.find(path, module.source.name, cx.site)
         fields = fields_of(cx, params, "the params") if params else {}
     cx.layout.tiles[at] = TileCode(source, record(**fields), cx.site)
+    cx.steps = 0
 
 
 def _directions(cx: Context, value: Value) -> tuple[Direction, ...]:
@@ -112,6 +112,7 @@ def _set_color_config(cx: Context, x: Value, y: Value, colour: Value, config: Va
     at = position(cx, x, y)
     routes = cx.layout.routes.setdefault(at, {})
     _configure(cx, routes, known(cx, colour, COLOUR, "the colour"), config, f"PE {at}")
+    cx.steps = 0
 
 
 @builtin("set_local_color_config", 2, within="comptime")

@@ -1,16 +1,16 @@
-"""@import_module, and the libraries for the host, the layout, the time and collectives."""
+"""@import_module, and the libraries for the host, the layout and collectives."""
 
 import functools
 from collections.abc import Callable
 
-from tcompiler.backends.wse.emulator.csl import places, types
-from tcompiler.backends.wse.emulator.csl.builtins import handles
+from tcompiler.backends.wse.emulator.csl import types
+from tcompiler.backends.wse.emulator.csl.builtins import handles, observers
 from tcompiler.backends.wse.emulator.csl.builtins.descriptors import fabric_dsd
-from tcompiler.backends.wse.emulator.csl.builtins.mathematics import mathematics
+from tcompiler.backends.wse.emulator.csl.builtins.mathematics import mathematics, randomness
 from tcompiler.backends.wse.emulator.csl.builtins.registry import (
     builtin,
     known,
-    native,
+    library,
     options,
     unsupported,
 )
@@ -32,7 +32,6 @@ Params = dict[str, Value]
 
 _STREAMS = [f"MEMCPY{way}_{n}" for way in ("H2D", "D2H") for n in (1, 2, 3, 4)]
 _FIRST_PRIVATE_COLOUR = 24
-_TIMESTAMP = types.array_of((3,), U16)
 
 
 def _streams(cx: Context, params: Params) -> Params:
@@ -60,7 +59,7 @@ def _memcpy_params(cx: Context, params: Params) -> Value:
         coerce(cx, column, U16, "the column")
         return opaque
 
-    return record(get_params=native("get_params", 1, get_params))
+    return library(get_params=(1, get_params))
 
 
 def _unblock_commands(cx: Context) -> Value:
@@ -79,9 +78,9 @@ def _memcpy(cx: Context, params: Params) -> Value:
         raise cx.error(
             "<memcpy/memcpy> takes the struct that get_params of <memcpy/get_params> gives"
         )
-    return record(
-        unblock_cmd_stream=native("unblock_cmd_stream", 0, _unblock_commands),
-        get_streaming_fabout_dsd=native("get_streaming_fabout_dsd", 3, _streaming_fabout),
+    return library(
+        unblock_cmd_stream=(0, _unblock_commands),
+        get_streaming_fabout_dsd=(3, _streaming_fabout),
         **_streams(cx, params),
     )
 
@@ -92,34 +91,7 @@ def _coordinate(axis: str, cx: Context) -> Value:
 
 
 def _layout(cx: Context, params: Params) -> Value:
-    names = {f"get_{axis}_coord": functools.partial(_coordinate, axis) for axis in "xy"}
-    return record(**{name: native(name, 0, function) for name, function in names.items()})
-
-
-def _set_counter(method: str, cx: Context) -> Value:
-    cx.charge()
-    cx.writer.flush()
-    cx.writer.line(f"counter.{method}(core.now)")
-    return NOTHING
-
-
-def _get_timestamp(cx: Context, pointer: Value) -> Value:
-    pointer = coerce(cx, pointer, types.pointer_to(_TIMESTAMP, const=False), "the buffer")
-    cx.writer.flush()
-    words = cx.result_of(_TIMESTAMP, "counter.words(core.now)")
-    places.store(cx, places.dereference(cx, pointer), words)
-    return NOTHING
-
-
-def _time(cx: Context, params: Params) -> Value:
-    methods = {"enable_tsc": "enable", "disable_tsc": "disable", "reset_tsc_counter": "reset"}
-    return record(
-        tsc_size_words=Known(U16, _TIMESTAMP.count),
-        get_timestamp=native("get_timestamp", 1, _get_timestamp),
-        **{
-            name: native(name, 0, functools.partial(_set_counter, m)) for name, m in methods.items()
-        },
-    )
+    return library(**{f"get_{a}_coord": (0, functools.partial(_coordinate, a)) for a in "xy"})
 
 
 def _pair(cx: Context, value: Value, type: types.Type, what: str) -> list[Value]:
@@ -163,11 +135,13 @@ _LIBRARIES: dict[str, Callable[[Context, Params], Value]] = {
     "<memcpy/get_params>": _memcpy_params,
     "<memcpy/memcpy>": _memcpy,
     "<layout>": _layout,
-    "<time>": _time,
+    "<time>": observers.time,
+    "<simprint>": observers.simprint,
+    "<debug>": observers.debug,
     "<math>": lambda cx, params: mathematics(),
-    "<collectives_2d/params>": lambda cx, params: record(
-        get_params=native("get_params", 3, _collective_params)
-    ),
+    "<random>": lambda cx, params: randomness(),
+    "<empty>": lambda cx, params: library(),
+    "<collectives_2d/params>": lambda cx, params: library(get_params=(3, _collective_params)),
     "<collectives_2d/pe>": _collectives,
 }
 

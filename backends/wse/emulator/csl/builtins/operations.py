@@ -123,9 +123,7 @@ def _operate(name: str, cx: Context, destination: Value, *rest: Value) -> None:
     operands = ", ".join(map(cx.code, (destination, *(value for _, value in sources))))
     if "fabin" in kinds or "fabout" in kinds:
         transfer = f"{operation}, ({operands}), {', '.join(map(cx.code, extras))}"
-        cx.writer.flush()
-        cx.writer.line(f"yield {cx.constant(Transfer)}({transfer})")
-        cx.writer.is_generator, cx.writer.met = True, False
+        cx.suspend(f"{cx.constant(Transfer)}({transfer})")
     elif is_async:
         raise cx.error(".async needs a fabric operand, and this operation has none")
     else:

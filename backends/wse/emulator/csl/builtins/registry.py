@@ -10,7 +10,7 @@ from tcompiler.backends.wse.emulator.csl.modules import fields_of
 from tcompiler.backends.wse.emulator.csl.places import value_of
 from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
 from tcompiler.backends.wse.emulator.csl.types import Type
-from tcompiler.backends.wse.emulator.csl.values import NOTHING, Known, Value
+from tcompiler.backends.wse.emulator.csl.values import NOTHING, Known, Value, record
 
 Definition = TypeVar("Definition", bound=Callable[..., Value | None])
 
@@ -23,6 +23,7 @@ _FEATURES = {
     "pop_mode": "router switches",
     "swap": "router switches",
     "filter": "router filters",
+    "type_of": "generics",
 }
 
 
@@ -91,6 +92,11 @@ def options(
     return fields
 
 
-def native(name: str, count: int, function: Callable[..., Value]) -> Value:
-    """A library function of `count` arguments, which are passed after the context."""
-    return Known(types.NATIVE, (name, count, function))
+def library(**members: Value | tuple[int, Callable[..., Value]]) -> Value:
+    """A function is given with its number of arguments, which it takes after the context."""
+    return record(
+        **{
+            name: Known(types.NATIVE, (name, *member)) if isinstance(member, tuple) else member
+            for name, member in members.items()
+        }
+    )
