@@ -1,4 +1,4 @@
-"""One element of a DSD operation, with the device's rounding. This runs as native code.
+"""The elements of a DSD operation, with the device's rounding. This runs as native code.
 
 Elements are passed as their bits. A double has over twice the digits of a single, so a sum or a
 product that is rounded to double first still rounds right; a multiply-add needs more care.
@@ -121,3 +121,27 @@ def next_element(state: Any, ram: Any, operation: int) -> Any:
     elif mode != at.FABRIC:
         store(ram, _place(state, operation + at.DESTINATION, index), wide, bits)
     return bits
+
+
+def all_elements(state: Any, ram: Any, operation: int) -> None:
+    """Do an operation that has no fabric operand, from first element to last."""
+    result, first, second = operation + at.DESTINATION, operation + at.FIRST, operation + at.SECOND
+    action, wide, fused = state[operation + at.ACTION], state[operation + at.WIDE], state[at.FUSED]
+    nested, c = False, state[operation + at.THIRD + at.VALUE]
+    for operand in range(result, operation + at.THIRD, at.OPERAND_WORDS):
+        nested |= state[operand + at.MODE] == at.NESTED
+        if state[operand + at.MODE] == at.SCALAR:
+            # Memory starts where the state does, so a scalar is an array with a stride of 0.
+            state[operand + at.PLACE] = 8 * (operand + at.VALUE)
+    target = first if state[result + at.MODE] == at.FOLDED else result
+    d, a, b = state[target + at.PLACE], state[first + at.PLACE], state[second + at.PLACE]
+    strides = state[target + at.STRIDE], state[first + at.STRIDE], state[second + at.STRIDE]
+    for index in range(state[operation + at.EXTENT]):
+        if nested:
+            d = _place(state, target, index)
+            a, b = _place(state, first, index), _place(state, second, index)
+        bits = _combine(action, wide, fused, load(ram, a, wide), load(ram, b, wide), c)
+        store(ram, d, wide, bits)
+        d, a, b = d + strides[0], a + strides[1], b + strides[2]
+    if target != result:
+        store(ram, state[result + at.PLACE], wide, state[first + at.VALUE])

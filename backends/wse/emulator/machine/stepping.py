@@ -10,7 +10,7 @@ import numpy as np
 
 from tcompiler.backends.wse.emulator.machine import arithmetic
 from tcompiler.backends.wse.emulator.machine import records as at
-from tcompiler.backends.wse.emulator.machine.arithmetic import load, next_element, store
+from tcompiler.backends.wse.emulator.machine.arithmetic import all_elements, load, next_element, store
 from tcompiler.native.routine import Routine
 
 # Python must get its turn now and then, to notice Ctrl-C.
@@ -250,8 +250,7 @@ def _advance(state: Any, ram: Any) -> None:
 def _execute(state: Any, ram: Any, operation: int) -> int:
     """Do a whole operation on memory. Without one, pass cycles until there is a notice."""
     if operation:
-        for _ in range(state[operation + at.EXTENT]):
-            next_element(state, ram, operation)
+        all_elements(state, ram, operation)
         state[at.EVENTS] += 1
     else:
         _advance(state, ram)
