@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from emulator_support import DONE, sources
+from emulator_support import DONE, fabric, sources
 
 from tcompiler.cli import main
 from tcompiler.emulator import SdkRuntime, build
@@ -30,8 +30,8 @@ def example(tmp_path):
 
 @pytest.fixture
 def scripted(tmp_path):
-    def write(ending):
-        files = sources(f"fn go() void {{ {DONE} }} fn go_wrong() void {{ }}")
+    def write(ending, code="fn go_wrong() void { }", width=1):
+        files = sources(code, width=width)
         for name, text in {**files, "run.py": SCRIPT + ending, "sibling.py": "N = 3"}.items():
             (tmp_path / name).write_text(text)
         return str(tmp_path)
@@ -96,6 +96,11 @@ def test_the_files_of_a_run(example, tmp_path, monkeypatch):
         ("runtime.launch('go_wrong', nonblock=False)", 2, "the host was at run.py:7"),
         ("SdkRuntime('out', cmaddr='system')", 2, "names a real system"),
         ("SdkRuntime('other')", 2, "compiled into 'out'"),
+        ("from cerebras.sdk.runtime.sdkruntimepybind import SdkLayout", 2, "name 'SdkLayout'"),
+        ("import cerebras.sdk.client", 2, "sdk_utils: calculate_cycles"),
+        ("runtime.dump_core('core')", 2, "dump_core is not emulated"),
+        ("sdk_utils.other", 2, "'other'; of the SDK"),
+        ("import numpy; numpy.ones(2).other", 1, "AttributeError"),
     ],
 )
 def test_the_script_sets_the_status(ending, status, said, scripted, capsys):
@@ -103,11 +108,32 @@ def test_the_script_sets_the_status(ending, status, said, scripted, capsys):
     assert main(["emulate", folder, "--report", f"{folder}/r.json", "--", "-q", "--"]) == status
     err = capsys.readouterr().err
     assert said in err
-    assert "emulator" not in err
-    assert ("Traceback" in err) == ending.startswith("assert")
+    assert "wse/emulator" not in err
+    assert ("Traceback" in err) == (status == 1 and "exit" not in ending)
     assert Path(folder, "r.json").exists()
     assert (Path.cwd(), sys.argv, sys.path) == before
     assert importlib.util.find_spec("cerebras") is importlib.util.find_spec("sibling") is None
+
+
+def test_a_script_reads_traces_by_fabric_coordinates(scripted, capsys):
+    code = f"""const trace = @import_module("<debug>", .{{ .key = "log", .buffer_size = 20 }});
+        fn go() void {{ trace.trace_string("x is"); trace.trace_i16(px); {DONE} }}"""
+    ending = """runtime.launch("go", nonblock=False); runtime.stop()
+from cerebras.sdk.debug.debug_util import debug_util
+print(debug_util("out", cmaddr=None).read_trace(7, 2, "log"))
+debug_util("out").read_trace(0, 0, "log")"""
+    assert main(["emulate", scripted(ending, code, 2), "--fabric-offsets=6,2"]) == 2
+    out, err = capsys.readouterr()
+    assert out == "['x is', 1]\n"
+    assert "starts at (6, 2)" in err
+
+
+def test_the_timeline_of_a_deadlock_shows_what_is_unfinished(scripted, tmp_path):
+    code = f"fn go() void {{ var s: f32 = 0.0; @fmovs(&s, {fabric('in', 1, 0)}); }}"
+    folder, file = scripted("runtime.launch('go')", code), tmp_path / "t.json"
+    assert main(["emulate", folder, "--timeline", str(file)]) == 2
+    spans = [e["name"] for e in json.loads(file.read_text())["traceEvents"] if e["ph"] == "X"]
+    assert spans == ["launch of go", "go (unfinished)", "@fmovs (unfinished)"]
 
 
 def test_refusals_come_before_the_script(scripted, tmp_path, capsys):

@@ -66,7 +66,7 @@ def emulated(routes, work, chip):
                 yield Transfer(Operation("mov32", kinds, SITE, True), operands, None, None, slot)
 
         def bind(core, memory):
-            return Instance({8: lambda: task(core)}, {}, {})
+            return Instance({8: lambda: task(core)}, {}, {}, {})
 
         program = Program("", 0, {8: Task("", False, SITE)}, frozenset([8]), frozenset(), {}, {})
         return Tile(program, routes[pe], first_memory(pe).tobytes(), bind)

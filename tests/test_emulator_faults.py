@@ -126,6 +126,15 @@ def test_unequal_extents_may_be_allowed():
     assert machine.get("a", 4).tolist() == [1, 1, 1, 0]
 
 
+def test_an_output_of_one_element_sends_a_whole_array():
+    before = f"a[3] = 5.0; @fmovs({fabric('out', 1, 1, 2)}, {memory('a', 8, -1, 7)});"
+    machine = Machine(program(before, receive(1)), LOOP)
+    machine.launch("go", 1)
+    assert machine.get("a", 8).tolist() == [0, 0, 0, 0, 5, 0, 0, 0]
+    with pytest.raises(Fault, match="differ: 2, 8"):
+        Machine(program("", f"@fmovs({fabric('out', 2, 1, 2)}, {A});"), LOOP).launch("go", 1)
+
+
 def test_wse3_needs_initialised_queues():
     with pytest.raises(Fault, match=r"pe.csl:3: PE \(0, 0\).*output queue 2.*must be initialised"):
         Machine(program("", send(1, 2)), LOOP, flags="--arch=wse3").launch("go", 1)

@@ -58,6 +58,19 @@ def test_a_data_task_runs_for_each_wavelet_once_unblocked(arch):
     assert machine.get("log", 11, x=1).tolist() == [99, *halves]
 
 
+def test_a_task_that_ends_with_its_operation_is_followed_by_the_next():
+    code = f"""{LOG} {tasks(a=f"note(1); {DONE}")}
+        var s: f32;
+        fn go() void {{
+          @fmovs(&s, {fabric("in", 1, 1, 3)}, .{{ .async = true }});
+          @activate(a_id);
+          @fmovs({fabric("out", 1, 0, 2)}, 1.0);
+        }}"""
+    machine = Machine(code, route(0, 0, "RAMP", "RAMP"))
+    machine.launch("go")
+    assert machine.get("log", 1) == 1
+
+
 def test_two_operations_join_in_one_task():
     code = f"""var a: [40]f32; var b: [40]f32; var total: [1]f32;
         {tasks(both=f"total[0] += a[39] + b[39]; {DONE}")}

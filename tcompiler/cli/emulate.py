@@ -11,7 +11,8 @@ from typing import Any
 from tcompiler.algorithms.models.plotting import check_plottable
 from tcompiler.backends.wse.emulator.build import build
 from tcompiler.backends.wse.emulator.host.runtime import SdkRuntime
-from tcompiler.backends.wse.emulator.host.script import Script
+from tcompiler.backends.wse.emulator.host.script import run_script
+from tcompiler.backends.wse.emulator.host.sdk import Sdk
 from tcompiler.backends.wse.emulator.pictures import heat_map
 from tcompiler.cli.launcher import check_lone_process
 from tcompiler.errors import MissingFile
@@ -41,19 +42,19 @@ def emulate(arguments: argparse.Namespace) -> int:
     with naming(str(folder / output), "write"):
         (folder / output).mkdir(parents=True, exist_ok=True)
     _write_json(str(folder / output / "out.json"), {"params": program.params})
-    script = Script(path, program, folder / output, timeline=bool(arguments.timeline))
+    sdk = Sdk(program, folder / output, timeline=bool(arguments.timeline))
     try:
-        status = script.run(words)
+        status = run_script(path, words, sdk)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        script.runtime = None
+        sdk.runtime = None
         raise
     finally:
-        if script.runtime is not None:
-            _write_files(arguments, script.runtime)
-    if script.runtime is not None and not arguments.quiet:
-        print(script.runtime.report(), file=sys.stderr)
-    elif script.runtime is None and (arguments.report or arguments.timeline or arguments.heat_map):
+        if sdk.runtime is not None:
+            _write_files(arguments, sdk.runtime)
+    if sdk.runtime is not None and not arguments.quiet:
+        print(sdk.runtime.report(), file=sys.stderr)
+    elif sdk.runtime is None and (arguments.report or arguments.timeline or arguments.heat_map):
         print("tcompiler: run.py loaded no program, so there is nothing to report", file=sys.stderr)
     return status
 

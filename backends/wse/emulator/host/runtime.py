@@ -150,7 +150,8 @@ class SdkRuntime:
         driver = self._loaded("timeline")
         if (slices := driver.mesh.clock.slices) is None:
             raise InvalidValue("no timeline was recorded; make the runtime with timeline=True")
-        return pictures.timeline(driver.report(), slices)
+        unfinished = [each for core in driver.mesh.cores for each in core.unfinished()]
+        return pictures.timeline(driver.report(), slices + unfinished)
 
     def _loaded(self, call: str) -> Driver:
         if self._driver is None:

@@ -115,11 +115,16 @@ class Core:
     def end(self, slot: int) -> None:
         """An operation has done its last element."""
         live = self.live.pop(slot)
-        self._log(
-            slot, f"@{live.transfer.operation.name}", live.transfer.operation.site, live.start
-        )
+        if (slices := self._clock.slices) is not None and len(slices) < MOST_SLICES:
+            slices.append(self._operation_slice(slot, live))
         self._fire(live.transfer)
         self.wake()
+
+    def unfinished(self) -> list[Slice]:
+        """The task and the operations in hand, up to now."""
+        slices = [self._operation_slice(slot, live) for slot, live in self.live.items()]
+        slices += [self._task_slice()] if self._steps is not None else []
+        return [each._replace(name=f"{each.name} (unfinished)") for each in slices]
 
     def _run(self) -> None:
         """Run code until it needs the machine. With nothing to disturb it, run further tasks."""
@@ -135,7 +140,8 @@ class Core:
             if request is not None:
                 return
             self._steps = None
-            self._log(at.MAIN, self.task_name, *self._task_start, self.now)
+            if (slices := self._clock.slices) is not None and len(slices) < MOST_SLICES:
+                slices.append(self._task_slice())
             if (self.live or self.readers) and self.now > self._clock.now:
                 return
 
@@ -224,7 +230,10 @@ class Core:
         encoder = self._encoders[operation] = Encoder(operation, self._chip, self._words)
         return encoder
 
-    def _log(self, lane: int, name: str, site: Site | None, start: int, end: int = 0) -> None:
-        slices = self._clock.slices
-        if slices is not None and len(slices) < MOST_SLICES:
-            slices.append(Slice(self.pe, lane, name, site, start, end or self._clock.now))
+    def _task_slice(self) -> Slice:
+        end = max(self.now, self._clock.now)
+        return Slice(self.pe, at.MAIN, self.task_name, *self._task_start, end)
+
+    def _operation_slice(self, slot: int, live: Live) -> Slice:
+        operation, now = live.transfer.operation, self._clock.now
+        return Slice(self.pe, slot, f"@{operation.name}", operation.site, live.start, now)

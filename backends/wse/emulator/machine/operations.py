@@ -89,9 +89,9 @@ class Encoder:
             if count < 0:
                 count = extent
             elif extent != count:
-                count, equal = min(count, extent), False
-        if not equal and self._equal_extents:
-            raise self._unequal(operands)
+                equal = False
+        if not equal:
+            count = self._reconciled(operands)
         action = self._action
         if count < 0:
             count = 1
@@ -122,10 +122,15 @@ class Encoder:
             f"which has {(end - start) // self._size} elements of {8 * self._size} bits"
         )
 
-    def _unequal(self, operands: Sequence[Any]) -> Misuse:
-        extents = [
+    def _reconciled(self, operands: Sequence[Any]) -> int:
+        extents: list[int] = [
             math.prod(operand[1]) if kind == "mem4d" else operand[kind == "mem1d"]
             for kind, operand in zip(self._kinds, operands, strict=True)
             if kind not in ("scalar", "pointer")
         ]
-        return Misuse(f"the extents of @{self._name} differ: {', '.join(map(str, extents))}")
+        # The vendor's tutorials send whole arrays through an output whose extent is 1.
+        if self._kinds == ("fabout", "mem1d") and extents[0] == 1 < extents[1]:
+            return extents[1]
+        if self._equal_extents:
+            raise Misuse(f"the extents of @{self._name} differ: {', '.join(map(str, extents))}")
+        return min(extents)

@@ -10,7 +10,12 @@ import numpy as np
 
 from tcompiler.backends.wse.emulator.machine import arithmetic
 from tcompiler.backends.wse.emulator.machine import records as at
-from tcompiler.backends.wse.emulator.machine.arithmetic import all_elements, load, next_element, store
+from tcompiler.backends.wse.emulator.machine.arithmetic import (
+    all_elements,
+    load,
+    next_element,
+    store,
+)
 from tcompiler.native.routine import Routine
 
 # Python must get its turn now and then, to notice Ctrl-C.
