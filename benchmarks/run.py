@@ -16,6 +16,7 @@ SUITES = {
     "products": ("products", "run"),
     "reading": ("startup", "run_reading"),
     "first-call": ("startup", "run_first_call"),
+    "start-up": ("processes", "run"),
     "growth": ("growth", "run"),
     "matrices": ("matrices", "run"),
     "einsum": ("sparse_einsum", "run"),

@@ -1,5 +1,6 @@
-"""Attributes that are computed when first read."""
+"""Attributes that are computed when first read, and classes that are not yet imported."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -17,3 +18,8 @@ class lazy(Generic[T]):
             raise AttributeError(self._compute.__name__)
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value
+
+
+def imported(module: str, name: str) -> Any:
+    """A class for `isinstance`. Until its module is imported, nothing is one."""
+    return getattr(sys.modules.get(module), name, ())

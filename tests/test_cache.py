@@ -20,6 +20,8 @@ from tcompiler.backends.cpu import source
 from tcompiler.native import cache, compiler
 from tcompiler.native.host import processor
 
+KEY = "0" * 32
+ENTRY = f"tcompiler-{KEY}.o"
 JOB = """
 import sys, numpy as np, tcompiler as tc
 X = tc.sparse(([1, 0, 1], [0, 1, 1]), [1.0, 2.0, 3.0])
@@ -52,7 +54,7 @@ def make():
     sys.stdin.read()
     return b"theirs"
 
-cache.entry("key", make)
+cache.entry("0" * 32, make)
 """
 
 
@@ -73,11 +75,11 @@ def test_waiting_for_another_process(fate, tmp_path, monkeypatch):
         subprocess.Popen([sys.executable, "-c", HOLDER, fate], **pipes) as holder,
     ):
         holder.stdout.readline()
-        found = waiter.submit(cache.entry, "key", lambda: b"ours")
+        found = waiter.submit(cache.entry, KEY, lambda: b"ours")
         assert refused.wait(120)
         {"finish": holder.stdin.close, "stall": lambda: None}.get(fate, holder.kill)()
         assert found.result(120) == (b"theirs" if fate == "finish" else b"ours")
-    assert os.listdir(tmp_path) == ["key.o"]
+    assert os.listdir(tmp_path) == [ENTRY]
 
 
 def test_a_file_system_without_locks(tmp_path, monkeypatch):
@@ -86,9 +88,9 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TCOMPILER_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache.fcntl, "lockf", refuse)
-    assert cache.entry("key", lambda: b"first") == b"first"
-    assert cache.entry("key", lambda: b"second") == b"first"
-    assert os.listdir(tmp_path) == ["key.o"]
+    assert cache.entry(KEY, lambda: b"first") == b"first"
+    assert cache.entry(KEY, lambda: b"second") == b"first"
+    assert os.listdir(tmp_path) == [ENTRY]
 
 
 def test_an_interrupted_compilation_leaves_nothing(tmp_path, monkeypatch):
@@ -97,7 +99,7 @@ def test_an_interrupted_compilation_leaves_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TCOMPILER_CACHE_DIR", str(tmp_path))
     with pytest.raises(KeyboardInterrupt):
-        cache.entry("key", interrupted)
+        cache.entry(KEY, interrupted)
     assert not os.listdir(tmp_path)
 
 

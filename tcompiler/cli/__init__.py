@@ -32,6 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> None:
     """On ranks, the first speaks for all, and a failure on one ends the command on all."""
+    if arguments.command == "cache":
+        from tcompiler.cli.cache import cache
+
+        cache(arguments.action)
+        sys.stdout.flush()
+        return
     try:
         check_lone_process(arguments)
         from tcompiler.cli.targets import ranks_of, target_of
@@ -42,6 +48,7 @@ def _run(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> None:
         raise
     from tcompiler.algorithms.fitting.team import Team
     from tcompiler.cli import commands
+    from tcompiler.native import cache_folder
     from tcompiler.native.host import processor
 
     if ranks := ranks_of(arguments.on):
@@ -49,6 +56,7 @@ def _run(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> None:
     with Team(ranks).together(arguments.command):
         # A bad setting is reported as such, and not as a fault of the first file read.
         processor()
+        cache_folder.cap()
         getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
 

@@ -290,6 +290,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         command("convert", "write a tensor file or a table of events in another format")
     )
 
+    cache = command("cache", "show or clear the disk cache of compiled kernels")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.epilog = "TCOMPILER_CACHE_DIR sets its folder, and TCOMPILER_CACHE_SIZE its size cap."
+
     emulate = command("emulate", "run a CSL program and its host script on the emulator")
     add_emulation(emulate)
 

@@ -30,9 +30,10 @@ from tcompiler.ir.checks import normal_name, results_of
 from tcompiler.kernel.kernel import Kernel, compile
 from tcompiler.kernel.rank_writing import on_first_rank
 from tcompiler.kernel.ranks import MPI
-from tcompiler.native import cache
+from tcompiler.native import cache_folder
 from tcompiler.native.host import processor, usable_cores
-from tcompiler.native.memory import Array, available_bytes, format_bytes
+from tcompiler.native.memory import Array, available_bytes
+from tcompiler.native.sizes import format_bytes
 from tcompiler.storage.elements import ELEMENT_TYPES
 from tcompiler.storage.tensor import SparseTensor
 
@@ -192,4 +193,4 @@ def info(arguments: argparse.Namespace) -> None:
         print(f"  processor: {cpu.name}, {cpu.vectors}, {usable_cores()} usable cores")
         print(f"  caches: {', '.join(map(format_bytes, cpu.cache_bytes))}")
         print(f"  memory available: {format_bytes(available_bytes())}")
-        print(f"  compiled kernels are kept in {cache.folder()}")
+        print(f"  compiled kernels are kept in {cache_folder.folder()}")

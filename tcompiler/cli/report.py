@@ -8,7 +8,8 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.io.problems import quoted
-from tcompiler.native.memory import Array, format_bytes
+from tcompiler.native.memory import Array
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.reasons import format_seconds
 from tcompiler.storage import packing
 from tcompiler.storage.formats import SYMMETRIC

@@ -4,7 +4,7 @@ import argparse
 import csv
 import re
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+from tcompiler.native.sizes import parse_bytes
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -48,10 +48,9 @@ def named_extents(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def byte_count(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) ?([kmgt]?)b?", text.lower())
-    if not match:
+    if (size := parse_bytes(text)) is None:
         raise argparse.ArgumentTypeError(f"expected a size such as 500MB, not {text!r}")
-    return int(float(match[1]) * _UNITS[match[2]])
+    return size
 
 
 def bases(text: str) -> int | tuple[int, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import numpy.ma  # NumPy would import it in the middle of a call, which a fork could split.
 
 from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile, OutOfMemory
 from tcompiler.io.compression import COMPRESSIONS, split_suffix

@@ -7,7 +7,7 @@ from tcompiler import display
 from tcompiler.backends.cpu.execute import generated_source
 from tcompiler.backends.folders import FolderName
 from tcompiler.errors import InvalidValue
-from tcompiler.native.memory import format_bytes
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner import explain, plan
 from tcompiler.planner.ranks import explain as explain_ranks
 from tcompiler.planner.ranks.explain import Figures

@@ -14,6 +14,7 @@ from tcompiler.ir.checks import normal_name
 from tcompiler.ir.numbers import is_number
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.spec import Spec
+from tcompiler.lazy import imported
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.storage import foreign
@@ -110,7 +111,7 @@ def _admit(name: str, value: Any) -> Any:
 
 def _as_array(name: str, value: Any) -> Array:
     kind = type(value)
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, imported("numpy.ma", "MaskedArray")):
         raise InvalidType(f"operand {name} is a masked array; say what its gaps are with .filled()")
     refuse_distributed({name: value})
     if hasattr(value, "nnz") or getattr(value, "is_sparse", False):

@@ -4,27 +4,17 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from tcompiler.forking import no_fork
+from tcompiler.native.cache_folder import cap, discard, folder, make_room, path_of
 
 _MAGIC = b"tcompiler object 1\n"
 _DIGEST_BYTES = 32
 # A process that takes longer over one entry may have been suspended.
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 10.0, 0.005
-
-
-def folder() -> Path:
-    """`TCOMPILER_CACHE_DIR`, or the user's cache folder."""
-    if chosen := os.environ.get("TCOMPILER_CACHE_DIR"):
-        return Path(chosen)
-    with no_fork():
-        import platformdirs
-
-    return platformdirs.user_cache_path("tcompiler")
+# An entry's time says when it was last used, but most uses need not write to the disk.
+_RECENT_SECONDS = 3600
 
 
 def _digest(key: str, code: bytes) -> bytes:
@@ -34,6 +24,8 @@ def _digest(key: str, code: bytes) -> bytes:
 
 def entry(key: str, make: Callable[[], bytes]) -> bytes:
     """The object code of `key`. Of the processes that miss it together, only one calls `make`."""
+    if not cap():
+        return make()
     if (code := _fetch(key)) is not None:
         return code
     with contextlib.ExitStack() as claim:
@@ -51,9 +43,9 @@ def _claim_or_wait(key: str, claim: contextlib.ExitStack) -> None:
     lock, so that if the entry cannot be stored, the rest compile at once and not in turn.
     """
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    path = folder() / f"{key}.lock"
+    path = path_of(key, "lock")
     file = claim.enter_context(path.open("ab"))
-    claim.callback(_remove, path)
+    claim.callback(discard, path)
     if _lock(file.fileno()):
         return
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -70,29 +62,30 @@ def _lock(handle: int) -> bool:
     return True
 
 
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()
-
-
 def _fetch(key: str) -> bytes | None:
     """The object code stored under `key`, if it is there and undamaged."""
     try:
-        stored = (folder() / f"{key}.o").read_bytes()
+        stored = (path := path_of(key, "o")).read_bytes()
     except (OSError, RuntimeError):
         return None
+    with contextlib.suppress(OSError):
+        if path.stat().st_mtime < time.time() - _RECENT_SECONDS:
+            os.utime(path)
     code = stored[len(_MAGIC) + _DIGEST_BYTES :]
     return code if stored.startswith(_MAGIC + _digest(key, code)) else None
 
 
 def _store(key: str, code: bytes) -> None:
     """Keep object code. The rename makes the entry appear whole, whoever else is writing it."""
+    stored = _MAGIC + _digest(key, code) + code
     with contextlib.suppress(OSError, RuntimeError):
-        home = folder()
-        handle, draft = tempfile.mkstemp(dir=home, suffix=".part")
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_MAGIC + _digest(key, code) + code)
-            os.replace(draft, home / f"{key}.o")
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        if make_room(len(stored)):
+            draft = path_of(key, f"{os.urandom(8).hex()}.part")
+            try:
+                with open(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb"
+                ) as file:
+                    file.write(stored)
+                os.replace(draft, path_of(key, "o"))
+            finally:
+                discard(draft)

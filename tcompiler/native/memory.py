@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import numpy.ma  # NumPy would import it in the middle of a call, which a fork could split.
 from numpy.typing import NDArray
 
 from tcompiler.errors import OutOfMemory
 from tcompiler.native import recycling
+from tcompiler.native.sizes import format_bytes
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -32,15 +32,6 @@ _CONTAINER_FILES = (
 )
 DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
-
-
-def format_bytes(count: float) -> str:
-    """A size in the largest fitting decimal unit."""
-    for unit in ("bytes", "kB", "MB", "GB", "TB", "PB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} EB"
 
 
 def physical_bytes() -> int:

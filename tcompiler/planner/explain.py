@@ -7,7 +7,7 @@ from typing import Any
 
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
-from tcompiler.native.memory import format_bytes
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.bounds import Bound, bounds
 from tcompiler.planner.dense.notation import mapping_kind, mapping_lines
 from tcompiler.planner.plan import (

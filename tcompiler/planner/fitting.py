@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tcompiler.errors import OutOfMemory
-from tcompiler.native.memory import format_bytes
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Setting
 

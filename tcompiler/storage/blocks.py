@@ -87,5 +87,6 @@ def sampled_fill(layout: Layout, size: int) -> float:
     blocks_an_entry = 0.0
     for first, repeat in zip(firsts.tolist(), repeats.tolist(), strict=True):
         low, high = layout.leaves_between(first * size, (first + 1) * size)
-        blocks_an_entry += repeat * len(np.unique(minor[low:high] // size)) / (high - low)
+        blocks = np.sort(minor[low:high] // size)
+        blocks_an_entry += repeat * (np.count_nonzero(np.diff(blocks)) + 1) / (high - low)
     return _SAMPLED_ROWS / (blocks_an_entry * size * size)

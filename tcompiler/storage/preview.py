@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tcompiler import display
-from tcompiler.native.memory import Array, format_bytes
+from tcompiler.native.memory import Array
+from tcompiler.native.sizes import format_bytes
 from tcompiler.storage.layout import Layout
 
 _AT_EACH_END = 5

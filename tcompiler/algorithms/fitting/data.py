@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import numpy.ma  # NumPy would import it in the middle of a call, which a fork could split.
 
 from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
 from tcompiler.algorithms.fitting.team import Team

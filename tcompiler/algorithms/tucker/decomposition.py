@@ -27,7 +27,8 @@ from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
-from tcompiler.native.memory import Array, format_bytes, require
+from tcompiler.native.memory import Array, require
+from tcompiler.native.sizes import format_bytes
 
 # Past this, a dense core that keeps several modes of a sparse tensor whole is taken for a mistake.
 _LARGEST_WHOLE_CORE = 1 << 30

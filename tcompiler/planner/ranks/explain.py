@@ -9,7 +9,8 @@ import numpy as np
 
 from tcompiler.ir.expr import accesses
 from tcompiler.ir.printing import show
-from tcompiler.native.memory import Array, format_bytes
+from tcompiler.native.memory import Array
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner import explain
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.ranks.grid import Grid
