@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 _LONGEST_LINE = 4096
+# The device starts from this state too, but its generator is another.
+_FIRST_SEED = 0xDEADBEEF
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Dice:
     """Everything comes from `random()`, whose sequence Python keeps from version to version."""
 
     def __init__(self) -> None:
-        self._source = random.Random(0)
+        self._source = random.Random(_FIRST_SEED)
 
     def seed(self, seed: int) -> None:
         self._source.seed(seed)
