@@ -14,10 +14,10 @@ from tcompiler.native.memory import (
     Array,
     allocate,
     available_bytes,
-    format_bytes,
     require,
 )
 from tcompiler.native.moving import move_runs
+from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.plan import Nest, Plan, Tensor, Write
 from tcompiler.planner.scratch import leaf_bytes, spare_bytes
 from tcompiler.storage.convert import assemble, check_count
