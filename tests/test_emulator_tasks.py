@@ -1,5 +1,7 @@
 """The scheduler, microthreads, and how they share time and memory."""
 
+import random
+
 import numpy as np
 import pytest
 from emulator_support import DONE, Machine, eastward, fabric, memory, route
@@ -192,3 +194,53 @@ def test_wse3_names_its_microthreads():
     machine.put("a", range(30))
     machine.launch("go")
     assert machine.get("b", 30).tolist() == [*range(30)]
+
+
+def relay(rng, px, width, n):
+    """One PE's way to take n values from the west, add one to each, and pass them east."""
+    a, west, east = memory("a", n), fabric("in", n, px % 2, 2), fabric("out", n, 1 - px % 2, 3)
+    before, during, after = (pause(rng.choice([0, 3, 70])) for _ in range(3))
+    onward = ".{ .async = true, .activate = onward }"
+    end = ".{ .async = true, .activate = end }"
+    takes = [
+        f"@fmovs({a}, {west}); @activate(onward_id);",
+        f"@activate(onward_id); @fmovs({a}, {west});",
+        f"@fmovs({a}, {west}, {onward}); {during}",
+        f"@block(onward_id); @fmovs({a}, {west}, {onward.replace('activate', 'unblock')});"
+        f"{during} @activate(onward_id);",
+        f"count = 0; @unblock(@get_color({px % 2}));",
+    ]
+    sends = [
+        f"@activate(end_id); @fadds({east}, {a}, 1.0);",
+        f"@fadds({east}, {a}, 1.0, {end}); {after}",
+        f"for (@range(i16, {n})) |i| {{ @fmovs({fabric('out', 1, 1 - px % 2, 3)}, a[i] + 1.0); }}"
+        "@activate(end_id);",
+    ]
+    take = rng.choice(takes) if px else "@activate(onward_id);"
+    send = rng.choice(sends) if px < width - 1 else "@activate(end_id);"
+    return f"if (px == {px}) {{ {before} {take} }}", f"if (px == {px}) {{ {send} }}"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_running_ahead_changes_neither_values_nor_cycles(seed):
+    rng, width = random.Random(seed), 6
+    n = rng.choice([1, 5, 40])
+    takes, sends = zip(*(relay(rng, px, width, n) for px in range(width)), strict=True)
+    code = f"""var a: [{n}]f32; var count: i16; {tasks(onward=" ".join(sends), end=DONE)}
+        const id = @get_data_task_id(@get_color(px % 2));
+        task take(v: f32) void {{
+          a[count] = v; count += 1;
+          if (count == {n}) {{ @block(id); @activate(onward_id); }}
+        }}
+        fn go() void {{ {" ".join(takes)} }}
+        comptime {{ @bind_data_task(take, id); @block(id); }}"""
+    routes = "".join(
+        route(x, x % 2, "WEST", "RAMP") + route(x, 1 - x % 2, "RAMP", "EAST") for x in range(width)
+    )
+    cycles = set()
+    for lookahead in (0, 256):
+        machine = Machine(code, routes, width, lookahead_cycles=lookahead)
+        machine.put("a", range(n))
+        cycles.add((machine.cycles(), machine.cycles()))
+        assert machine.get("a", n, x=width - 1).tolist() == [*range(width - 1, width - 1 + n)]
+    assert len(cycles) == 1
