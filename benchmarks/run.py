@@ -37,6 +37,7 @@ SUITES = {
     "mpi-words": ("mpi_words", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
+    "emulator": ("emulator", "run"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),

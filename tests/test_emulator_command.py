@@ -166,6 +166,12 @@ def test_flags_as_an_editor_saves_them(encoding, example):
     assert build(folder, ["--params=B:5"]).params == {"P": "3", "B": "5"}
 
 
+def test_the_manual_accounts_for_every_setting():
+    manual = (ROOT / "docs/emulator.md").read_text(encoding="utf-8").partition("## Settings")[2]
+    settings = vars(build(EXAMPLES / "chain").settings)
+    assert [name for name in settings if f"`{name}`" not in manual] == ["arch"]
+
+
 def launch_cycles(name, flags):
     runtime = SdkRuntime(build(EXAMPLES / name, flags))
     runtime.load()
