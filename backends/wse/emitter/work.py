@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from tcompiler.backends.wse.emitter.functions import LIBRARY, WRITTEN
-from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value
-from tcompiler.loops.mesh import ENTRY, ROW, lower_layout
+from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
+from tcompiler.loops.mesh import ENTRY, ROW, buffers_of, lower_layout
 from tcompiler.planner.mesh.chips import OPERATION, Chip
 from tcompiler.planner.mesh.cycles import Work
 from tcompiler.planner.mesh.layout import Layout
@@ -19,17 +19,24 @@ _UNBLOCK = 6
 
 def count_work(layout: Layout, chip: Chip) -> Work:
     tiles = {f"i{n}": layout.grid.tiles[index] for n, index in enumerate(layout.grid.stage.dense)}
-    counter = _Counter(chip, tiles)
+    listing, pieces = layout.grid.entries.listing, layout.pieces
+    shares = {
+        buffer: float(listing.flags[piece.of].mean())
+        for piece, buffer in zip(pieces, buffers_of(layout), strict=True)
+        if listing and isinstance(piece.of, frozenset)
+    }
+    counter = _Counter(chip, tiles, shares)
     counter.count(lower_layout(layout).body, 0, 1)
     return Work(*counter.cycles)
 
 
 @dataclass
 class _Counter:
-    """`cycles` has those of a round, of a row and of an entry."""
+    """`cycles` has those of a round, of a row and of an entry. `shares` of the flags are set."""
 
     chip: Chip
     trips: dict[str, int]
+    shares: dict[Var, float]
     cycles: list[float] = field(default_factory=lambda: [_UNBLOCK, 0, 0])
 
     def count(self, statements: tuple[Statement, ...], unit: int, times: int) -> None:
@@ -60,12 +67,20 @@ class _Counter:
             return 0
         args = [self._value(arg) for arg in value.args]
         if value.name == "select":
-            return _BRANCH + args[0] + max(args[1:])
+            share = self._share(value.args[0])
+            return _BRANCH + args[0] + share * args[1] + (1 - share) * args[2]
         if value.name != "first" and (value.type.lanes or value.name == "total"):
             return sum(args) + self._lanes(value.name, value if value.type.lanes else value.args[0])
         if value.name in WRITTEN:
             return sum(args) + WRITTEN[value.name].cycles
         return sum(args) + (_MATH if value.name in LIBRARY and value.name != "abs" else _SCALAR)
+
+    def _share(self, test: Value) -> float:
+        """How often a test holds."""
+        match test:
+            case Op("ne", (Load(buffer), _)) if buffer in self.shares:
+                return self.shares[buffer]
+        return 0.5
 
     def _lanes(self, op: str, value: Value) -> float:
         if not (lanes := value.type.lanes):

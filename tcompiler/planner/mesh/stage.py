@@ -116,14 +116,15 @@ class Stage:
     @lazy
     def guards(self) -> dict[Expr, Presence]:
         """The parts that an entry's flag must keep at zero, lest they meet an infinity."""
-        known, found = ALWAYS if self.sees_absent else self.presence, dict[Expr, Presence]()
-        pending = [self.body]
+        found = {}
+        pending = [(self.body, [ALWAYS if self.sees_absent else self.presence])]
         while pending:
-            if isinstance(node := pending.pop(), Apply):
-                pending += node.args if node.op != "stored" else ()
+            node, known = pending.pop()
+            if isinstance(node, Apply):
                 presence = presence_of(node, self.can_be_absent)
-                if node.op not in ("add", "sub") and not implies(known, presence):
-                    found[node] = presence
+                if node.op not in ("add", "sub") and not any(implies(k, presence) for k in known):
+                    found[node], known = presence, [*known, presence]
+                pending += [(arg, known) for arg in node.args if node.op != "stored"]
         return found
 
     @lazy

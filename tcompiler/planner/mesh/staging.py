@@ -214,8 +214,10 @@ class _Staging:
         for node in walk(body):
             if isinstance(node, Reduce):
                 masked = node.body
-                for mask in dict.fromkeys(mask for mask in masks if mask.free <= node.free):
-                    masked = apply("mul", stored(mask, F32), masked)
+                # A mask would make a reduction of no terms absent, where it is zero.
+                if all(step.extents[index] for index in node.indices):
+                    for mask in dict.fromkeys(mask for mask in masks if mask.free <= node.free):
+                        masked = apply("mul", stored(mask, F32), masked)
                 yield Part(Reduce(node.op, node.indices, masked), node)
 
     def _result(self, stage: Stage, step: Assignment) -> Tensor:
