@@ -43,13 +43,13 @@ def describe_result(step: Nest | Delegating, plan: Plan) -> str:
     return f"{written_name(name)}, of shape {plan.tensors[name].shape},"
 
 
-def check_feasible(plan: Plan) -> None:
-    """Refuse at once what would run out of memory or never end."""
+def check_feasible(plan: Plan, memory: bool = True) -> None:
+    """Refuse at once what would never end, or run out of this machine's `memory`."""
     for whole in plan.steps:
         for step in [whole] if isinstance(whole, Delegating) else nests_of(whole):
             (name,), what = written_by(step), describe_result(step, plan)
             threads = step.split.threads if isinstance(step, Nest) else 1
-            if name in written_by(whole):
+            if memory and name in written_by(whole):
                 slack = _ESTIMATE_SLACK if plan.tensors[name].format else 1
                 require(int(step.cost.result_bytes), what, slack)
             if step.cost.seconds * threads > MAX_SECONDS:

@@ -23,6 +23,7 @@ _HOMES = {
     "Error": "errors",
     "MPI": "kernel.ranks",
     "Kernel": "kernel.kernel",
+    "LoadedKernel": "kernel.loaded",
     "MomentAccumulator": "algorithms.accumulator",
     "Plan": "kernel.explained",
     "Profile": "kernel.results",
@@ -47,6 +48,7 @@ _HOMES = {
     "khatri_rao": "algorithms.tenalg.products",
     "kronecker": "algorithms.tenalg.products",
     "kurtosis_vectors": "algorithms.kurtosis",
+    "load": "kernel.loaded",
     "mode_dot": "algorithms.tenalg.contractions",
     "moment": "algorithms.moments",
     "mttkrp": "algorithms.operations",
@@ -79,6 +81,7 @@ __all__ = [
     "DistributedTensor",
     "Error",
     "Kernel",
+    "LoadedKernel",
     "MomentAccumulator",
     "Plan",
     "Profile",
@@ -102,6 +105,7 @@ __all__ = [
     "khatri_rao",
     "kronecker",
     "kurtosis_vectors",
+    "load",
     "mode_dot",
     "moment",
     "mttkrp",
@@ -155,6 +159,7 @@ if TYPE_CHECKING:
     from tcompiler.kernel.explained import Plan
     from tcompiler.kernel.gradients import grad
     from tcompiler.kernel.kernel import Kernel, compile, evaluate
+    from tcompiler.kernel.loaded import LoadedKernel, load
     from tcompiler.kernel.oracle import reference
     from tcompiler.kernel.ranks import MPI
     from tcompiler.kernel.results import Profile, Results

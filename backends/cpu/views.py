@@ -24,14 +24,14 @@ def run_blocked(step: Blocked, memory: Memory, given: Mapping[str, Any], run: Ru
     views = {name: _split(memory.values[v.source], v.widths) for name, v in step.views.items()}
     padded: Array = run(step.plan, views, {})
     shape = step.plain.tensors[step.result.source].shape
-    result = padded.reshape(_padded(shape, step.result.widths))[tuple(map(slice, shape))]
+    result = padded.reshape(padded_shape(shape, step.result.widths))[tuple(map(slice, shape))]
     if result.dtype.kind in "fc" and np.isnan(result).any():
         result = run(step.plain, {name: given[name] for name in step.plain.operands}, {})
     return np.asarray(result, order="C")
 
 
-def _padded(shape: tuple[int, ...], widths: tuple[int, ...]) -> list[int]:
-    return [n + -n % (width or 1) for n, width in zip(shape, widths, strict=True)]
+def padded_shape(shape: tuple[int, ...], widths: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(n + -n % (width or 1) for n, width in zip(shape, widths, strict=True))
 
 
 def _split(value: Any, widths: tuple[int, ...]) -> Any:
@@ -40,7 +40,8 @@ def _split(value: Any, widths: tuple[int, ...]) -> Any:
     if not any(widths):
         return value
     more = [
-        (0, wide - n) for wide, n in zip(_padded(value.shape, widths), value.shape, strict=True)
+        (0, wide - n)
+        for wide, n in zip(padded_shape(value.shape, widths), value.shape, strict=True)
     ]
     if any(after for _, after in more):
         # With its own last elements: a function of zeros might make a NaN for nothing.

@@ -1,6 +1,6 @@
 """A plan as users see it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tcompiler import display
@@ -16,8 +16,12 @@ from tcompiler.planner.ranks.explain import Figures
 class Plan:
     """What a call would do, and why. Print it, or get one from `Kernel.plan`."""
 
-    def __init__(self, decisions: plan.Plan, program: str) -> None:
-        self._plan, self._program = decisions, program
+    _export: Callable[..., None] | None = None
+
+    def __init__(
+        self, decisions: plan.Plan, program: str, export: Callable[..., None] | None = None
+    ) -> None:
+        self._plan, self._program, self._export = decisions, program, export
 
     @property
     def program(self) -> str:
@@ -54,8 +58,14 @@ class Plan:
     def export(
         self, folder: FolderName, name: str = "kernel", cpu: str | Iterable[str] = "native"
     ) -> None:
-        """Compile ahead of time, into a folder for `tcompiler.load` and for C."""
-        raise InvalidValue("a plan for this target cannot be exported")
+        """Compile ahead of time, into a folder for `tcompiler.load` and for C.
+
+        `name` is that of the files and the C functions. `cpu` is "native", "x86-64-v2",
+        "x86-64-v3", "x86-64-v4" or "aarch64", or a list, of which loading picks the best.
+        """
+        if self._export is None:
+            raise InvalidValue("a plan for MPI cannot be exported; export one for the CPU")
+        self._export(folder, name, cpu)
 
     def __str__(self) -> str:
         return explain.as_text(self._plan)

@@ -12,6 +12,7 @@ from tcompiler.backends.cpu.execute import Executable
 from tcompiler.backends.cpu.recording import Recording, Unrecordable
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import operands_of
 from tcompiler.ir.limits import stack_room
@@ -20,6 +21,7 @@ from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, 
 from tcompiler.kernel.devices import Calls, Device
 from tcompiler.kernel.distributed import OnRanks
 from tcompiler.kernel.explained import Plan
+from tcompiler.kernel.opening import opened, refuse_open, with_note
 from tcompiler.kernel.operands import (
     borrowed_arrays,
     collect,
@@ -137,9 +139,19 @@ class Kernel:
         """What the next call with these operands would do. An operand may be a `Spec`."""
         values = collect(operands, named, self._operands)
         if self._elsewhere:
+            refuse_open(values, "which only a plan for the CPU can take")
             return self._elsewhere.plan(values)
-        entry = self._entry_for(values, out, True)
-        return Plan(entry.plan, entry.program)
+        closed, symbols = opened(self._request, values)
+        entry = self._entry_for(closed, out, True)
+        same = {self._operands[later]: self._operands[first] for later, first in entry.aliases}
+        export = functools.partial(self._export, values, same)
+        return Plan(with_note(entry.plan, symbols), entry.program, export)
+
+    def _export(self, values: Mapping[str, Any], same: Mapping[str, str], *options: Any) -> None:
+        with no_fork():
+            from tcompiler.kernel.exporting import Exporter
+
+        Exporter(self._request, self._request_for, values, same, self._threads).export(*options)
 
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""

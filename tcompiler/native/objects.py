@@ -1,6 +1,7 @@
 """From LLVM IR to object code, and from object code to an address in this process."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -24,12 +25,16 @@ def _new_target_machine(cpu: Processor) -> Any:
 
 def optimised(module: Any, symbol: str, cpu: Processor) -> Any:
     """`module`, optimised for `cpu`, with everything but `symbol` private."""
+    return optimised_around(module, [symbol], cpu, 3)
+
+
+def optimised_around(module: Any, public: Collection[str], cpu: Processor, level: int) -> Any:
     machine = target_machine(cpu)
     module.triple, module.data_layout = cpu.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol:
+        if not value.is_declaration and value.name not in public:
             value.linkage = llvm.Linkage.internal
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     # The planner has chosen the vectors. LLVM's own would add prologues to loops of three trips.
     tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     tuning.slp_vectorization = False
@@ -44,8 +49,7 @@ def emit(module: Any, symbol: str, cpu: Processor) -> bytes:
     return bytes(target_machine(cpu).emit_object(optimised(module, symbol, cpu)))
 
 
-@functools.cache
-def _engine() -> Any:
+def new_engine() -> Any:
     # The engine takes ownership of its target machine, so it gets one of its own.
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine(processor()))
     # Pool threads may still be in its code when the interpreter exits: never unmap it.
@@ -53,9 +57,12 @@ def _engine() -> Any:
     return engine
 
 
-def link(code: bytes, symbol: str) -> int:
+_engine = functools.cache(new_engine)
+
+
+def link(code: bytes, symbol: str, engine: Any = None) -> int:
     """Map object code into this process, and give the address of `symbol`."""
-    engine = _engine()
+    engine = engine or _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(symbol))

@@ -22,9 +22,9 @@ _SPINS = 10_000
 _BOARD_WORDS = 9
 
 
-def serving_code() -> str:
-    """The LLVM IR that runs a job, and claims its tasks."""
-    on_x86 = processor().triple.startswith("x86_64")
+def serving_code(triple: str = "") -> str:
+    """The LLVM IR that runs a job, and claims its tasks; by default, on this machine."""
+    on_x86 = (triple or processor().triple).startswith("x86_64")
     pause = "llvm.x86.sse2.pause()" if on_x86 else "llvm.aarch64.hint(i32 1)"
     text = Path(__file__).with_suffix(".ll").read_text().replace("; PAUSE", f"call void @{pause}")
     text = text.replace("SPINS", str(_SPINS))

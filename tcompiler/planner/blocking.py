@@ -136,7 +136,7 @@ def _step(
     ragged = (
         name
         for name, v in views.items()
-        if _is_ragged(problem.setting.tensors[v.source].shape, v.widths)
+        if is_ragged(problem.setting.tensors[v.source].shape, v.widths)
     )
     scratch = sum(traffic.tensor_bytes(tensors[n]) for n in ragged if not tensors[n].format)
     scratch = max(scratch + plan.temporary_bytes, plain.temporary_bytes)
@@ -149,14 +149,14 @@ def split_shape(shape: tuple[int, ...], widths: tuple[int, ...]) -> tuple[int, .
     return tuple(n for extent, w in pairs for n in ((-(-extent // w), w) if w else (extent,)))
 
 
-def _is_ragged(shape: tuple[int, ...], widths: tuple[int, ...]) -> bool:
+def is_ragged(shape: tuple[int, ...], widths: tuple[int, ...]) -> bool:
     return any(width and extent % width for extent, width in zip(shape, widths, strict=True))
 
 
 def _split_dense(tensor: Tensor, widths: tuple[int, ...]) -> Tensor:
     """A view, or if the last block would reach past its end, a padded copy."""
     shape = split_shape(tensor.shape, widths)
-    if _is_ragged(tensor.shape, widths):
+    if is_ragged(tensor.shape, widths):
         return Tensor(shape, tensor.dtype, row_major(shape), aligned=False)
     pairs = zip(tensor.strides, widths, strict=True)
     strides = tuple(n for stride, w in pairs for n in ((stride * w, stride) if w else (stride,)))

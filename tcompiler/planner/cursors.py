@@ -150,7 +150,7 @@ class Cursors:
         match expr:
             case Access():
                 return [found] if (found := self._offers.get((expr, unit))) else None
-            case Reduce(op="prod") if not count_cells(extents[index] for index in expr.indices):
+            case Reduce(op="prod") if not all(extents[index] for index in expr.indices):
                 return None
             case Apply():
                 covers = [self.cover(arg, unit, extents) for arg in expr.args]

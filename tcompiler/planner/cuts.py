@@ -11,7 +11,7 @@ from tcompiler.storage.layout import Layout
 
 # Roots are ordered by length within windows of this many, whose entries stay in cache.
 WINDOW = 256
-_LONGEST_ORDERED = 64
+LONGEST_ORDERED = 64
 # Uneven work is cut as if it had this many equal parts.
 _FINE = 1 << 20
 
@@ -113,6 +113,6 @@ def order_by_length(layout: Layout, low: int, high: int) -> Array:
     """For each step through these roots, the place to visit within the step's window."""
     starts = layout.levels[1].starts
     assert starts is not None
-    lengths = np.full(-(-(high - low) // WINDOW) * WINDOW, _LONGEST_ORDERED + 1, np.uint8)
-    lengths[: high - low] = np.minimum(np.diff(starts[low : high + 1]), _LONGEST_ORDERED)
+    lengths = np.full(-(-(high - low) // WINDOW) * WINDOW, LONGEST_ORDERED + 1, np.uint8)
+    lengths[: high - low] = np.minimum(np.diff(starts[low : high + 1]), LONGEST_ORDERED)
     return np.argsort(lengths.reshape(-1, WINDOW), kind="stable").astype(np.uint8).ravel()

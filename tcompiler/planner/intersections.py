@@ -120,7 +120,7 @@ def _needed(problem: Problem, expr: Expr, terms: dict[Access, Needs]) -> Needs:
     match expr:
         case Access():
             needs = {expr: None}
-        case Reduce(op="prod") if not count_cells(problem.extents[i] for i in expr.indices):
+        case Reduce(op="prod") if not all(problem.extents[i] for i in expr.indices):
             needs = {}
         case Apply():
             args = [_needed(problem, arg, terms) for arg in expr.args]

@@ -1,6 +1,9 @@
 """Which indices can run in vector lanes, and in panels of what widths."""
 
+import math
+
 from tcompiler.ir.expr import Access, Apply, Cast, Expr, Reduce, type_of, walk
+from tcompiler.ir.open_extents import Open
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.planner.chains import barred_from_lanes
 from tcompiler.planner.problem import Problem
@@ -39,9 +42,12 @@ def lane_widths(problem: Problem) -> dict[str, tuple[int, ...]]:
         return max(min(processor.vector_registers // 2, _MOST_COPIES // functions), 1)
 
     def panels(index: str, lanes: int) -> tuple[int, ...]:
+        extent = problem.extents[index]
+        if isinstance(extent, Open):
+            return _ragged_panels(math.inf, lanes, registers(index))
         if any(index in chain for chain in problem.chains):
-            return _ragged_panels(problem.extents[index], lanes, registers(index))
-        return _panels(problem.extents[index], lanes, registers(index))
+            return _ragged_panels(extent, lanes, registers(index))
+        return _panels(extent, lanes, registers(index))
 
     return {
         index: panels(index, processor.vector_bytes // size)
@@ -63,7 +69,7 @@ def has_vector_form(node: Expr) -> bool:
     return kind in ("fiu" if isinstance(node, Reduce) else "fiub")
 
 
-def _ragged_panels(extent: int, register_lanes: int, registers: int) -> tuple[int, ...]:
+def _ragged_panels(extent: float, register_lanes: int, registers: int) -> tuple[int, ...]:
     """For a loop whose length varies, up to `extent`."""
     widest = register_lanes * min(registers, _STREAMING_REGISTERS)
     widths = (widest,) if extent > _FITTED_PANELS * widest else ()

@@ -1,6 +1,7 @@
 """Copies of dense operands whose rows are contiguous, aligned and padded."""
 
 from tcompiler.ir.expr import Access
+from tcompiler.ir.open_extents import Open
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.planner.problem import Problem
@@ -9,7 +10,7 @@ from tcompiler.planner.problem import Problem
 def padded_row(extent: int, itemsize: int) -> int:
     """The stride, in elements, at which rows touch the fewest cache lines."""
     size = extent * itemsize
-    if size < CACHE_LINE:
+    if size < CACHE_LINE and not isinstance(extent, Open):
         return 1 << (extent - 1).bit_length()
     return -(-size // CACHE_LINE) * CACHE_LINE // itemsize
 

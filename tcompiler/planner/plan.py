@@ -32,6 +32,8 @@ class Machine:
     memory_limit: int | None = None
     # New patterns are taken to have this many times the entries that independent ones would give.
     caution: float = 1.0
+    # Whether a BLAS may be called; None is if NumPy has one that serves.
+    blas: bool | None = None
 
 
 @dataclass(frozen=True)

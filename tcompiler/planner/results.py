@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Reduce, type_of, walk
+from tcompiler.ir.open_extents import Open
 from tcompiler.planner.plan import Nest, Tensor, Write
 from tcompiler.planner.problem import Problem
 from tcompiler.storage.formats import Format, Level, coo
@@ -97,7 +98,9 @@ def _new_pattern(problem: Problem, nest: Nest) -> tuple[Nest, Tensor] | None:
     elif nest.write is Write.STORE:
         write, leaves = Write.APPEND, trips
     else:
-        fits = suits_dense_scratch(problem, row_cells, trips)
+        # Nothing bounds a product of open extents.
+        bounded = sum(isinstance(nest.extents[index], Open) for index in nest.collected) < 2
+        fits = bounded and suits_dense_scratch(problem, row_cells, trips)
         write = Write.COLLECT if fits else Write.SORT
         leaves = rows * occupied(row_cells, trips / rows) if rows else 0.0
     if write is Write.SORT:

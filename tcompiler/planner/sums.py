@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tcompiler.ir.canonical import canonical
-from tcompiler.ir.expr import Access, Apply, Const, Expr, Reduce, type_of
+from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce, type_of
+from tcompiler.ir.open_extents import Open
 from tcompiler.ir.polynomials import conjugate
+from tcompiler.ir.printing import show
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import (
     Factor,
@@ -108,8 +110,9 @@ class Sums:
         """The number of cells, as a scalar and no literal, so that one kernel serves any shape."""
         cells = math.prod(self.extents[index] for index in indices)
         value = _wrapped(cells, dtype) if dtype.kind in "iu" else float(min(cells, 10**308))
-        scalar = Access(f"{dtype}({value})", (), dtype)
-        self.numbers[scalar] = Const(value)
+        number = Cast(Const(cells), dtype) if isinstance(cells, Open) else Const(value)
+        scalar = Access(f"{dtype}({show(number)})", (), dtype)
+        self.numbers[scalar] = number
         self.tensors.setdefault(scalar.name, Tensor((), dtype))
         return scalar
 

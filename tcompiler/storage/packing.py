@@ -5,7 +5,6 @@ sum_k C(i_k + k, k + 1). So the tensor of a smaller extent is a prefix of that o
 """
 
 import itertools
-import math
 
 import numpy as np
 
@@ -16,7 +15,11 @@ _ENTRIES_A_TASK = 1 << 18
 
 
 def packed_size(order: int, extent: int) -> int:
-    return math.comb(extent + order - 1, order)
+    """C(extent + order - 1, order), by steps that an open extent can follow."""
+    count = 1
+    for n in range(order):
+        count = count * (extent + n) // (n + 1)
+    return count
 
 
 def offsets(order: int, extent: int) -> Array:

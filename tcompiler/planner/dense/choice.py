@@ -38,8 +38,13 @@ def candidates(problem: Problem) -> Iterator[Candidate]:
 def best_mapping(problem: Problem) -> Priced | None:
     ranked = sorted(map(shared_out, candidates(problem)), key=_total)
     # The library is looked for only once it is wanted.
-    usable = (c for c in ranked if not isinstance(c.product.method, Blas) or blas.library())
+    usable = (c for c in ranked if not isinstance(c.product.method, Blas) or _has_blas(problem))
     return next(map(_as_nest, usable), None)
+
+
+def _has_blas(problem: Problem) -> bool:
+    known = problem.setting.machine.blas
+    return bool(blas.library()) if known is None else known
 
 
 def _scratch(candidate: Candidate) -> float:

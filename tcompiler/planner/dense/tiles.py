@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Expr, type_of
+from tcompiler.ir.open_extents import Open
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.dense import strides
@@ -104,7 +105,8 @@ def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterat
     depths = [most, *[most / 4] * (prices.k > most)]
     if type_of(form.whole) != form.result.dtype:
         # The result cannot hold unfinished sums.
-        depths = [prices.k] * (prices.k * columns.panel * packed <= second)
+        fits = prices.k * columns.panel * packed <= second and not isinstance(prices.k, Open)
+        depths = [prices.k] * fits
     for most, room in itertools.product(depths, (second / 2, second / 8, first / 2)):
         depth = _even_blocks(depth, prices.k, most)
         columns = _even_blocks(columns, prices.n, room / packed / depth.block)

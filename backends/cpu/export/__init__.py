@@ -1,0 +1,1 @@
+"""A whole plan as one object file, whose entry point C and `tcompiler.load` both call."""

@@ -1,0 +1,157 @@
+"""Calling a loaded kernel through its C interface, on operands that have been checked."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcompiler.backends.cpu.export import interface
+from tcompiler.backends.cpu.export.loading import Loaded
+from tcompiler.backends.cpu.export.signature import SPARSE, SYMMETRIC, Argument
+from tcompiler.backends.cpu.export.tensors import FIELD, TENSOR, Held, held, layout_of, record
+from tcompiler.errors import InvalidValue, OutOfMemory
+from tcompiler.native import blas
+from tcompiler.native.memory import Array, address, allocator
+from tcompiler.storage.copies import Borrowed, Copies
+from tcompiler.storage.packing import packed_size
+
+Shape = tuple[int, ...]
+
+_VALUES, _OPTIONS = FIELD["values"], len(interface.OPTIONS)
+_WORKSPACE, _REPORT = interface.OPTIONS.index("workspace"), interface.REPORT_BYTES // 8
+# The C library reuses so little by itself.
+_SMALL_WORKSPACE = 128 << 10
+_GEMM_TYPES = ("float32", "float64", "complex64", "complex128")
+# The word by which all loaded kernels share their threads.
+_pool = ctypes.c_int64()
+
+
+def _refusal(status: int, report: int) -> Exception:
+    kind = OutOfMemory if status == interface.NO_MEMORY else InvalidValue
+    return kind(ctypes.string_at(report + 8).decode(errors="replace"))
+
+
+def _options(**fields: int) -> list[int]:
+    fields["pool"] = ctypes.addressof(_pool)
+    return [fields.get(name, 0) for name in interface.OPTIONS]
+
+
+class Prepared:
+    """One kernel's copies of the sparse tensors that it has met, for as long as those live."""
+
+    def __init__(self, loaded: Loaded, place: int) -> None:
+        self._entries, self._place = loaded.entries, place
+        self._kept = weakref.WeakKeyDictionary[Copies, Held]()
+
+    def of(self, operand: Copies, threads: int) -> Held:
+        if found := self._kept.get(operand):
+            return found
+        made = held(operand.primary, self._entries.release)
+        if isinstance(operand, Borrowed):
+            return made
+        words = np.array(_options(threads=threads) + [0] * _REPORT, np.int64)
+        report = address(words) + 8 * _OPTIONS
+        if status := self._entries.prepare(self._place, made.address, address(words), report):
+            raise _refusal(status, report)
+        return self._kept.setdefault(operand, made)
+
+
+class Call:
+    """The records for operands of one set of shapes and strides, but for their addresses.
+
+    They are followed by those of the results, the options and the report.
+    """
+
+    def __init__(
+        self,
+        loaded: Loaded,
+        prepared: Sequence[Prepared | None],
+        operands: Sequence[Any],
+        shapes: Sequence[Shape],
+        threads: int,
+    ) -> None:
+        """`shapes` has those of the operands, and then those of the results."""
+        signature, self._entries, self._threads = loaded.signature, loaded.entries, threads
+        self._prepared, self._tables = prepared, list[Array]()
+        self._library = blas.library() if loaded.calls_blas else None
+        self.shapes, words = shapes[len(operands) :], []
+        for argument, shape, operand in zip(signature.operands, shapes, operands, strict=False):
+            words += self._record(argument, shape, operand)
+        self._results = len(words)
+        self._sparse = []
+        # For each dense result, what makes an array for it.
+        self.allocators: list[Callable[[], Array] | None] = []
+        for place, (result, shape) in enumerate(zip(signature.results, self.shapes, strict=True)):
+            if result.kind == SPARSE:
+                self._sparse.append((place, len(words), shape, result.dtype))
+            stored = (packed_size(len(shape), shape[0]),) if result.kind == SYMMETRIC else shape
+            what = f"{result.name}, of shape {shape},"
+            self.allocators.append(
+                None if result.kind == SPARSE else allocator(stored, result.dtype, what)
+            )
+            words += self._record(result, shape)
+        self._options = len(words)
+        shares = not any(isinstance(operand, Borrowed) for operand in operands)
+        options = {"threads": threads, "choices": interface.SHARE_INDICES * shares}
+        for name, kind in zip(interface.OPTIONS[-4:], _GEMM_TYPES, strict=True):
+            options[name] = self._library.gemm(np.dtype(kind)) if self._library else 0
+        words += _options(**options) + [0] * _REPORT
+        self._words = (ctypes.c_int64 * len(words))(*words)
+        self._copy = type(self._words).from_buffer_copy
+        size = self._measured(operands)
+        is_large = size > _SMALL_WORKSPACE
+        self._workspace = is_large and allocator((size,), np.dtype(np.uint8), "the workspace")
+        self._words[self._options + _WORKSPACE + 1] = size
+
+    def _record(self, argument: Argument, shape: Shape, array: Any = None) -> list[int]:
+        if argument.kind == SPARSE:
+            return record()
+        is_plain = array is not None and argument.kind != SYMMETRIC
+        strides = [stride // array.itemsize for stride in array.strides] if is_plain else []
+        self._tables.append(table := np.array([*shape, *strides], np.int64))
+        return record(
+            type=interface.type_code(argument.dtype),
+            order=len(shape),
+            shape=address(table),
+            strides=address(table) + 8 * len(shape) if strides else 0,
+            flags=interface.SYMMETRIC * (argument.kind == SYMMETRIC),
+        )
+
+    def _filled(self, operands: Sequence[Any]) -> tuple[Any, list[Held]]:
+        words, at, sparse = self._copy(self._words), 0, []
+        for operand, prepared in zip(operands, self._prepared, strict=True):
+            if prepared:
+                sparse.append(kept := prepared.of(operand, self._threads))
+                ctypes.memmove(ctypes.addressof(words) + 8 * at, kept.address, 8 * TENSOR)
+            else:
+                words[at + _VALUES] = address(operand)
+            at += TENSOR
+        return words, sparse
+
+    def _measured(self, operands: Sequence[Any]) -> int:
+        words, _sparse = self._filled(operands)
+        options = (first := ctypes.addressof(words)) + 8 * self._options
+        if status := self._entries.workspace(first, options, options + 8 * _OPTIONS):
+            raise _refusal(status, options + 8 * _OPTIONS)
+        return int(words[self._options + _OPTIONS])
+
+    def run(self, operands: Sequence[Any], results: list[Any]) -> None:
+        """Compute into the arrays of `results`, and put a layout in place of each sparse one."""
+        words, sparse = self._filled(operands)
+        at = self._results + _VALUES
+        for result in results:
+            if result is not None:
+                words[at] = address(result)
+            at += TENSOR
+        if self._workspace:
+            words[self._options + _WORKSPACE] = address(_workspace := self._workspace())
+        options = (first := ctypes.addressof(words)) + 8 * self._options
+        given = first, first + 8 * self._results, options, options + 8 * _OPTIONS
+        run, library = self._entries.run, self._library
+        if status := library.serially(run, *given) if library else run(*given):
+            raise _refusal(status, given[-1])
+        for place, at, shape, dtype in self._sparse:
+            made = Held(words[at : at + TENSOR], sparse, self._entries.release)
+            results[place] = layout_of(made, shape, dtype)
