@@ -44,7 +44,7 @@ def scripted(tmp_path):
     [
         ("gemv", "--arch=wse3 --params W:3,H:2 --params=rows:5"),
         ("gemv", "--params=W:1,H:1 -o=elsewhere --memcpy --width-west-buf=0 -- --name elsewhere"),
-        ("chain", "--arch wse3 --fabric-dims=11,3 --fabric-offsets 4,1"),
+        ("chain", "--arch wse3 ./layout.csl --fabric-dims=11,3 --fabric-offsets 4,1"),
         ("smoothing", ""),
         ("smoothing", "--params=P:1 --arch=wse3"),
         ("centring", "--params=W:5,H:3,N:7"),
@@ -95,6 +95,7 @@ def test_the_files_of_a_run(example, tmp_path, monkeypatch):
     ("ending", "status", "said"),
     [
         ("import sibling; sys.exit(sibling.N + len(sys.argv))", 6, "1 x 1 PEs"),
+        ("pass", 0, "never called stop()"),
         ("sys.exit('no good')", 1, "no good"),
         ("assert False, 'wrong sum'", 1, 'run.py", line 7'),
         ("runtime.launch('go_wrong', nonblock=False)", 2, "the host was at run.py:7"),
@@ -144,6 +145,7 @@ def test_refusals_come_before_the_script(scripted, tmp_path, capsys):
     folder = scripted("print('ran')")
     for words, cause in [
         ([f"{folder}/none"], "no such folder"),
+        ([folder, "top.csl"], "top.csl"),
         ([folder, "--set", "speed=9"], "no setting 'speed'"),
         ([folder, "--max-cycles=0"], "max_cycles"),
         ([folder, "--report", f"{folder}/none/r.json"], "none"),

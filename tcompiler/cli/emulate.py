@@ -31,7 +31,7 @@ def emulate(arguments: argparse.Namespace) -> int:
     settings = dict(arguments.set)
     if arguments.max_cycles is not None:
         settings["max_cycles"] = arguments.max_cycles
-    program = build(folder, arguments.flags, **settings)
+    program = build(folder, [*arguments.flags, *filter(None, [arguments.layout])], **settings)
     if not os.path.isfile(path):
         raise MissingFile(f"{path}: no such file; the program compiles, and has no host script")
     words, named = arguments.script_arguments, _name_in(arguments.script_arguments)
@@ -52,6 +52,9 @@ def emulate(arguments: argparse.Namespace) -> int:
     finally:
         if sdk.runtime is not None:
             _write_files(arguments, sdk.runtime)
+    if status == 0 and sdk.runtime is not None and sdk.runtime._state == "running":
+        unchecked = "so commands and wavelets may be left"
+        print(f"tcompiler: warning: run.py never called stop(), {unchecked}", file=sys.stderr)
     if sdk.runtime is not None and not arguments.quiet:
         print(sdk.runtime.report(), file=sys.stderr)
     elif sdk.runtime is None and (arguments.report or arguments.timeline or arguments.heat_map):

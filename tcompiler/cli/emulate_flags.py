@@ -6,7 +6,7 @@ from typing import Any
 from tcompiler.backends.wse.emulator.flags import FLAGS_FILE, SWITCHES, VALUED
 from tcompiler.cli import values
 
-USAGE = "%(prog)s FOLDER [FLAGS] [-- ARGUMENTS OF run.py]"
+USAGE = "%(prog)s FOLDER [FILE.csl] [FLAGS] [-- ARGUMENTS OF run.py]"
 _SHOWN = {
     "--arch": ("wse2|wse3", "the chip (default wse2)"),
     "--params": ("P:4,N:8", "values for the layout's parameters; may be repeated"),
@@ -27,6 +27,7 @@ def add_emulation(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(flags=[])
     add = parser.add_argument
     add("folder", metavar="FOLDER", help="holds layout.csl and run.py")
+    add("layout", metavar="FILE.csl", nargs="?", help="the top file in FOLDER, if not layout.csl")
     add("--report", metavar="FILE", help="write cycles, and each PE's work and traffic, as JSON")
     add("--heat-map", metavar="FILE", help="draw the mesh, as .png, .svg or .pdf")
     add("--timeline", metavar="FILE", help="write a JSON trace that Perfetto opens")

@@ -87,8 +87,8 @@ class Report:
         if hops := sum(int(self.links[link].sum()) for link in LINKS[:4]):
             link = max(LINKS[:4], key=lambda link: self.links[link].max())
             lines.append(
-                f"  links   {self.links[link].max():,} wavelets {link} from "
-                f"{_largest(self.links[link])}; {hops:,} hops in all"
+                f"  links   wavelet hops {hops:,}; the most, {self.links[link].max():,}, "
+                f"{link} from {_largest(self.links[link])}"
             )
         return "\n".join(lines)
 
