@@ -147,7 +147,7 @@ def test_nested_descriptors_through_the_fabric():
 def test_two_fabric_inputs_and_a_fold():
     first, second = fabric("in", 3, 0, 2), fabric("in", 3, 1, 3)
     code = f"""
-        var a: [4]f32;
+        var a: [5]f32;
         fn go() void {{
           if (px == 0) {{
             @fmovs({fabric("out", 6, 0, 2)}, 1.5);
@@ -155,13 +155,14 @@ def test_two_fabric_inputs_and_a_fold():
           }} else {{
             @fsubs({memory("a", 3)}, {first}, {second});
             @fadds(&a[3], 10.0, {first});
+            @fadds(&a[4], 7.0, {fabric("in", 0, 0, 2)});
           }}
           {DONE}
         }}"""
     machine = Machine(code, eastward(0) + eastward(1), 2)
     machine.put("a", [1, 2, 3])
     machine.launch("go")
-    assert machine.get("a", 4, x=1).tolist() == [0.5, -0.5, -1.5, 14.5]
+    assert machine.get("a", 5, x=1).tolist() == [0.5, -0.5, -1.5, 14.5, 7]
 
 
 @pytest.mark.parametrize(("arch", "peak"), [("wse2", 2), ("wse3", 4)])

@@ -47,7 +47,7 @@ class Core:
     def operate(self, operation: Operation, *operands: Any) -> None:
         encoder = self._encoders.get(operation) or self._encoder(operation)
         try:
-            count = encoder.write(at.SCRATCH, self._base, operands)
+            count = encoder.write(at.SCRATCH, self._base, operands, 0)
         except Misuse as misuse:
             raise self.fault(str(misuse), operation.site) from None
         self._fabric.operate()
@@ -202,6 +202,9 @@ class Core:
             words[self._record + at.LIVE] |= 1 << slot
             self._fabric.poke(self._record, self.now)
         else:
+            # A fold of nothing still stores its scalar.
+            encoder.write(at.SCRATCH, self._base, operands, origin)
+            self._fabric.operate()
             self._fire(transfer)
 
     def _fire(self, transfer: Transfer) -> None:

@@ -1,11 +1,13 @@
 """DSD operations: checking their operands, writing their records, and their cost on memory."""
 
+import functools
 import math
 import struct
-from collections.abc import Sequence
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tcompiler.backends.wse.emulator.image import Memory4d, Operation, Region
+from tcompiler.backends.wse.emulator.image import Memory4d, OperandKind, Operation, Region
 from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.settings import Settings
 
@@ -36,70 +38,82 @@ class Misuse(Exception):
     """The cause of a fault, to which the core adds the place."""
 
 
+@functools.cache
+def _writer(kinds: tuple[OperandKind, ...], size: int, folds: bool) -> types.CodeType:
+    """The code of `Encoder.write` for such operands. A loop over them would take twice as long."""
+    lines = ["".join(f"operand{n}, " for n in range(len(kinds))) + "= operands"]
+    extents, fields = [], []
+    for n, kind in enumerate(kinds):
+        operand, first, extent, stride = (f"{x}{n}" for x in ("operand", "at", "extent", "stride"))
+        extents += [extent] * (kind not in ("scalar", "pointer"))
+        if kind == "mem1d":
+            lines += [
+                f"{first}, {extent}, {stride}, region = {operand}",
+                f"start, end, {stride} = region[1], region[2] - {size}, {stride} * {size}",
+                f"last = {first} + ({extent} - 1) * {stride}",
+                f"if not (start <= {first} <= end and start <= last <= end) and {extent}:",
+                f"    raise outside(min({first}, last), max({first}, last), region)",
+            ]
+            fields.append(f"{at.STRIDED}, base + {first}, {stride}")
+        elif kind == "pointer":
+            lines += [
+                f"{first}, region = {operand}",
+                f"if not region[1] <= {first} <= region[2] - {size}:",
+                f"    raise outside({first}, {first}, region)",
+            ]
+            fields.append(f"{at.FOLDED if folds else at.STRIDED}, base + {first}, 0")
+        elif kind == "mem4d":
+            lines.append(f"{extent} = prod({operand}[1])")
+            fields.append(f"*nested({operand}, base)")
+        elif kind == "scalar":
+            fields.append(operand)
+        else:
+            lines.append(f"{extent}, {first} = {operand}")
+            fields.append(f"{at.FABRIC}, {first}, 0")
+    extents = extents or ["1"]
+    lines += [
+        f"count = {extents[0]} if {' == '.join([*extents, extents[0]])} else reconciled(operands)",
+        f"pack(words, 8 * record, action, {int(size == 4)}, count, 0, origin, {', '.join(fields)})",
+        "return count",
+    ]
+    source = "\n    ".join(["def write(record, base, operands, origin):", *lines])
+    return compile(source, "<DSD operation>", "exec")
+
+
 class Encoder:
-    """Writes the record of one operation in the source, each time that it runs."""
+    """Writes the record of one operation in the source, each time that it runs.
+
+    `write(record, base, operands, origin)` gives the number of elements. `base` is where the PE's
+    memory lies, and a fabric operand is its extent and its buffer.
+    """
 
     def __init__(self, operation: Operation, chip: Settings, words: memoryview) -> None:
-        self._name, self._kinds, self._words = operation.name, operation.kinds, words
-        self._action, code = _OPERATIONS[operation.name]
-        self._size = struct.calcsize(code)
-        self._wide = self._size == 4
-        self._folds = self._kinds[:2] == ("pointer", "scalar") and len(self._kinds) == 3
-        self._equal_extents = chip.equal_extents
+        self._name, self._kinds = operation.name, operation.kinds
+        action, code = _OPERATIONS[operation.name]
+        self._size, self._equal_extents = struct.calcsize(code), chip.equal_extents
+        folds = self._kinds[:2] == ("pointer", "scalar") and len(self._kinds) == 3
         formats = {
             "scalar": f"{8 * at.VALUE}x{code}{_OPERAND_BYTES - 8 * at.VALUE - self._size}x",
             "mem4d": f"{at.OPERAND_WORDS}q",
         }
         operands = [formats.get(kind, f"3q{_OPERAND_BYTES - 24}x") for kind in self._kinds]
         unused = _OPERAND_BYTES * (4 - len(operands))
-        self._pack = struct.Struct(f"={at.DESTINATION}q{''.join(operands)}{unused}x").pack_into
+        names: dict[str, Any] = {
+            "pack": struct.Struct(f"={at.DESTINATION}q{''.join(operands)}{unused}x").pack_into,
+            "words": words,
+            "action": action,
+            "prod": math.prod,
+            "nested": self._nested,
+            "outside": self._outside,
+            "reconciled": self._reconciled,
+        }
+        exec(_writer(self._kinds, self._size, folds), names)
+        self.write: Callable[[int, int, Sequence[Any], int], int] = names["write"]
         # On memory, `lanes` elements take `beat` cycles.
-        if self._folds or operation.name in _WITHOUT_SIMD:
+        if folds or operation.name in _WITHOUT_SIMD:
             self.lanes, self.beat = 1, chip.serial_element_cycles
         else:
-            self.lanes, self.beat = chip.peak_32bit if self._wide else chip.peak_16bit, 1
-
-    def write(self, record: int, base: int, operands: Sequence[Any], origin: int = 0) -> int:
-        """Give the number of elements. A fabric operand is its extent and its buffer."""
-        size, count, equal = self._size, -1, True
-        fields: list[Any] = []
-        for kind, operand in zip(self._kinds, operands):  # noqa: B905
-            if kind == "mem1d":
-                first, extent, stride, (_, start, end) = operand
-                stride *= size
-                last, end = first + (extent - 1) * stride, end - size
-                if not (start <= first <= end and start <= last <= end) and extent:
-                    raise self._outside(min(first, last), max(first, last), operand[3])
-                fields += (at.STRIDED, base + first, stride)
-            elif kind == "scalar":
-                fields.append(operand)
-                continue
-            elif kind == "pointer":
-                first, region = operand
-                if not region.start <= first <= region.end - size:
-                    raise self._outside(first, first, region)
-                fields += (at.FOLDED if self._folds else at.STRIDED, base + first, 0)
-                continue
-            elif kind == "mem4d":
-                extent = math.prod(operand[1])
-                fields += self._nested(operand, base)
-            else:
-                extent, buffer = operand
-                fields += (at.FABRIC, buffer, 0)
-            if count < 0:
-                count = extent
-            elif extent != count:
-                equal = False
-        if not equal:
-            count = self._reconciled(operands)
-        action = self._action
-        if count < 0:
-            count = 1
-        elif count == 0 and self._folds:
-            # Only the scalar is left to store.
-            action, count, fields[4] = at.MOVE, 1, at.SCALAR
-        self._pack(self._words, 8 * record, action, self._wide, count, 0, origin, *fields)
-        return count
+            self.lanes, self.beat = chip.peak_32bit if self._size == 4 else chip.peak_16bit, 1
 
     def _nested(self, operand: Memory4d, base: int) -> list[int]:
         first, extents, strides, region = operand
