@@ -1,7 +1,5 @@
 """What the SDK's `debug_util` reads from PEs, at no cost in cycles."""
 
-from typing import Any
-
 from tcompiler.backends.wse.emulator.host.arguments import whole
 from tcompiler.backends.wse.emulator.machine.core import Core
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
@@ -16,8 +14,11 @@ class Debugger:
 
     def read_trace(self, px: int, py: int, name: str) -> list[float | str]:
         """What the <debug> module with this key has recorded."""
-        core = self._core(px, py)
-        return list(_named(core, core.instance.traces, "trace", name))
+        traces = self._core(px, py).instance.traces
+        if not isinstance(name, str) or name not in traces:
+            known = ", ".join(traces) or "none"
+            raise InvalidValue(f"the PE at ({px}, {py}) has no trace {name!r}; it has {known}")
+        return list(traces[name])
 
     def _core(self, px: int, py: int) -> Core:
         image, (west, north) = self._mesh.image, self._offsets
@@ -28,10 +29,3 @@ class Debugger:
                 f"which starts at ({west}, {north}) in the fabric"
             )
         return self._mesh.cores[y * image.width + x]
-
-
-def _named(core: Core, things: Any, kind: str, name: str) -> Any:
-    if not isinstance(name, str) or name not in things:
-        known = ", ".join(things) or "none"
-        raise InvalidValue(f"PE ({core.x}, {core.y}) has no {kind} {name!r}; it has {known}")
-    return things[name]
