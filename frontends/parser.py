@@ -2,7 +2,9 @@
 
 import difflib
 import functools
+import io
 import itertools
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +12,9 @@ from typing import Any, TypeVar
 import lark
 from lark import Token
 
+from tcompiler.collecting import without_collecting
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.frontends.implicit_sums import GROUP, make_sums_explicit
 from tcompiler.ir.checks import check, normal_name
 from tcompiler.ir.expr import (
@@ -28,6 +32,8 @@ from tcompiler.ir.limits import MAX_DEPTH, MAX_SOURCE_CHARACTERS, stack_room
 from tcompiler.ir.numbers import apply_to_numbers
 from tcompiler.ir.operators import FUNCTIONS, OPERATORS, REDUCTIONS
 from tcompiler.ir.printing import point_at
+from tcompiler.native import cache
+from tcompiler.native.functions import file_digest
 from tcompiler.storage.elements import MAX_MODES
 
 Node = TypeVar("Node", bound=Expr)
@@ -173,10 +179,18 @@ class _JoinLines(lark.lark.PostLex):
 
 @functools.cache
 def _parser() -> lark.Lark:
-    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(
-        grammar, parser="lalr", lexer="basic", transformer=_Builder(), postlex=_JoinLines()
-    )
+    """Through the disk cache, as building the tables takes half as long as importing NumPy."""
+    grammar = Path(__file__).with_name("grammar.lark")
+
+    def build() -> bytes:
+        text, saved = grammar.read_text(encoding="utf-8"), io.BytesIO()
+        options = {"lexer": "basic", "transformer": _Builder(), "postlex": _JoinLines()}
+        lark.Lark(text, parser="lalr", **options).save(saved)
+        return saved.getvalue()
+
+    key = cache.key_of(f"{file_digest(grammar, __file__)} {lark.__version__} {sys.version}")
+    with no_fork(), without_collecting():
+        return lark.Lark.load(io.BytesIO(cache.entry(key, build)))
 
 
 def _describe(error: lark.UnexpectedInput, source: str) -> tuple[str, int]:

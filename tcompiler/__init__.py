@@ -11,6 +11,7 @@ are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tcompiler.collecting import without_collecting as _without_collecting
 from tcompiler.forking import no_fork as _no_fork
 
 __version__ = "0.1.0"
@@ -172,7 +173,7 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
-    with _no_fork():
+    with _no_fork(), _without_collecting():
         home = import_module(f"tcompiler.{_HOMES[name]}")
     value = globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return value

@@ -17,7 +17,6 @@ from tcompiler.ir.numbers import as_element, evaluate_number
 from tcompiler.ir.printing import show
 from tcompiler.loops.lower import lower
 from tcompiler.native.memory import Array
-from tcompiler.planner.explain import title
 from tcompiler.planner.plan import (
     Blocked,
     CheckRange,
@@ -31,6 +30,7 @@ from tcompiler.planner.plan import (
     Sliced,
     plans_of,
 )
+from tcompiler.planner.titles import title
 from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.mirroring import mirrored

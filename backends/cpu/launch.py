@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,12 +25,13 @@ from tcompiler.native import blas, pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
 from tcompiler.planner.plan import Native, Nest, Plan, row_major, stored_nests
 from tcompiler.planner.traffic import tensor_bytes
+from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 
 _FLAG = np.dtype(np.bool_)
 
 
-@dataclass
+@record(frozen=False)
 class Memory:
     """The tensors of one call, by name: arrays, layouts and Python numbers."""
 

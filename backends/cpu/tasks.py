@@ -1,7 +1,6 @@
 """The frames of a step's tasks, ready but for the addresses of this call's buffers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tcompiler.native.memory import Array
 from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
 from tcompiler.planner.dense.strides import size
 from tcompiler.planner.plan import Native, Tensor, nests_of, written_by
+from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 
 # A buffer, by the role, tensor and place that a parameter names.
@@ -22,7 +22,7 @@ VISITS: Slot = (Role.VISITS.name, "", ())
 OUT_STARTS: Slot = (Role.OUT_STARTS.name, "", ())
 
 
-@dataclass(frozen=True)
+@record
 class Frames:
     """A function's frames are `words + addresses[slots]`.
 

@@ -1,12 +1,12 @@
 """Where an expression is absent, as far as its form tells."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.ir.expr import Access, Apply, Cast, Const, Expr, Reduce
 from tcompiler.ir.operators import OPERATORS, AtZero
+from tcompiler.records import record
 
 Clauses = tuple[tuple[int, ...], ...]
 _ALWAYS: Clauses = ((),)
@@ -31,7 +31,7 @@ def presence_clauses(expr: Apply) -> Clauses:
     return others if at_zero == 0 and others else _ALWAYS
 
 
-@dataclass(frozen=True)
+@record
 class Absence:
     """An expression can be absent, and that can vary along `indices`."""
 

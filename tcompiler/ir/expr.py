@@ -5,10 +5,11 @@ and removes `Size`. `at` is a position in the source text, for messages only.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 from tcompiler.native.memory import DType
+from tcompiler.records import record
 
 Number: TypeAlias = bool | int | float | complex
 
@@ -55,7 +56,7 @@ def _tag(dtype: DType | None) -> str:
     return "" if dtype is None else dtype.str
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Const(_Node):
     value: Number
     dtype: DType | None = None
@@ -65,7 +66,7 @@ class Const(_Node):
         self._derive(("const", repr(self.value), _tag(self.dtype)))
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Size(_Node):
     index: str
     dtype: None = None
@@ -75,7 +76,7 @@ class Size(_Node):
         self._derive(("size", self.index))
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Access(_Node):
     """An element of a tensor. A subscript is an index, a literal, or another element."""
 
@@ -101,7 +102,7 @@ class Access(_Node):
         return not self.children and len(self.free) == len(self.subscripts)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Apply(_Node):
     op: str
     args: tuple["Expr", ...]
@@ -112,7 +113,7 @@ class Apply(_Node):
         self._derive(("apply", self.op, self.args, _tag(self.dtype)), self.args)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Reduce(_Node):
     op: str
     indices: tuple[str, ...]
@@ -127,7 +128,7 @@ class Reduce(_Node):
         return self.body.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Cast(_Node):
     arg: "Expr"
     dtype: DType
@@ -137,7 +138,7 @@ class Cast(_Node):
         self._derive(("cast", self.arg, self.dtype.str), [self.arg])
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Orderings(_Node):
     """In how many ways the coordinates of `indices` can be ordered. Only the planner writes it."""
 
@@ -153,7 +154,7 @@ Expr: TypeAlias = Const | Size | Access | Apply | Reduce | Cast | Orderings
 Subscript: TypeAlias = str | int | Access
 
 
-@dataclass(frozen=True)
+@record
 class Statement:
     """`target = expr`, or with `accumulates`, the operand named like the target plus `expr`.
 
@@ -166,7 +167,7 @@ class Statement:
     like: Access | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     statements: tuple[Statement, ...]
     source: str = field(compare=False)

@@ -2,10 +2,11 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from tcompiler.records import record
 
 
 class AtZero(enum.Enum):
@@ -18,7 +19,7 @@ class AtZero(enum.Enum):
     FUNCTION = "if all arguments but literals are, and the function is zero there"
 
 
-@dataclass(frozen=True)
+@record
 class Operator:
     """In the texts, the arguments are `a`, `b` and `c`.
 

@@ -1,7 +1,7 @@
 """Element types: NumPy's promotion, with each product's factors cast to its final type first."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from tcompiler.ir.operators import OPERATORS, REDUCTIONS
 from tcompiler.ir.printing import point_at, show
 from tcompiler.ir.rewrites import term_places, terms_of
 from tcompiler.native.memory import DType
+from tcompiler.records import record
 
 # An array's element type, or a sample of a Python number.
 Type: TypeAlias = DType | Number
@@ -29,7 +30,7 @@ def cast(expr: Expr, dtype: DType) -> Expr:
     return expr if type_of(expr) == dtype else Cast(expr, dtype, expr.at)
 
 
-@dataclass
+@record(frozen=False)
 class Promotion:
     """Types the expressions of one statement.
 

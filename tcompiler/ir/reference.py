@@ -6,7 +6,6 @@ parsed program, its extents and the operators' NumPy forms.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -19,11 +18,12 @@ from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import term_places, terms_of
 from tcompiler.native.memory import Array, require
+from tcompiler.records import record
 
 _MAX_AXES = 64
 
 
-@dataclass(frozen=True)
+@record
 class Value:
     """An array or a Python number, zero where absent. `present` is None if it cannot be absent."""
 

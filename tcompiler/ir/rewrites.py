@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tcompiler.ir.expr import (
@@ -18,6 +17,7 @@ from tcompiler.ir.expr import (
     type_of,
 )
 from tcompiler.native.memory import DType
+from tcompiler.records import record
 
 
 def fresh_name(stem: str, taken: Iterable[str]) -> str:
@@ -82,7 +82,7 @@ class Factor(NamedTuple):
     divides: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     """A sum over `indices` of a product of factors. Bound indices must have unique names."""
 

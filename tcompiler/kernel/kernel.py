@@ -5,7 +5,7 @@ import operator
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
@@ -19,9 +19,6 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
 from tcompiler.kernel.devices import Calls, Device
-from tcompiler.kernel.distributed import OnRanks
-from tcompiler.kernel.explained import Plan
-from tcompiler.kernel.opening import opened, refuse_open, with_note
 from tcompiler.kernel.operands import (
     borrowed_arrays,
     collect,
@@ -64,6 +61,9 @@ from tcompiler.storage.layout import Layout
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
+if TYPE_CHECKING:
+    from tcompiler.kernel.explained import Plan
+
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
 _BRIEF_SECONDS = 3e-5
 # In place of operands whose names the door has yet to check.
@@ -105,6 +105,9 @@ class Kernel:
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._elsewhere: Calls | None = None
         if isinstance(target, MPI):
+            with no_fork():
+                from tcompiler.kernel.distributed import OnRanks
+
             self._elsewhere = OnRanks(target, request, self._request_for, self._identity)
         elif isinstance(target, Device):
             self._elsewhere = target._calls(request, self._request_for)
@@ -135,8 +138,12 @@ class Kernel:
             self._shortcuts[key] = joined(self._shortcuts.get(key), shortcut)
         return result
 
-    def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Plan:
+    def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> "Plan":
         """What the next call with these operands would do. An operand may be a `Spec`."""
+        with no_fork():
+            from tcompiler.kernel.explained import Plan
+            from tcompiler.kernel.opening import opened, refuse_open, with_note
+
         values = collect(operands, named, self._operands)
         if self._elsewhere:
             refuse_open(values, "which only a plan for the CPU can take")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.ir.checks import normal_name
 from tcompiler.ir.numbers import is_number
@@ -100,7 +99,7 @@ def admit_tensor(name: str, value: Any) -> Array | Copies | SymmetricTensor:
 def _admit(name: str, value: Any) -> Any:
     if type(value) is np.ndarray:
         return admit_tensor(name, value)
-    if isinstance(value, Spec | DistributedTensor):
+    if isinstance(value, Spec) or is_distributed(value):
         return value
     if is_number(value) and not isinstance(value, bool):
         if isinstance(value, int) and abs(value) > sys.float_info.max:
@@ -150,9 +149,13 @@ def refuse_specs(operands: Mapping[str, Any]) -> None:
             raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
 
 
+def is_distributed(operand: Any) -> bool:
+    return isinstance(operand, imported("tcompiler.backends.mpi.tensor", "DistributedTensor"))
+
+
 def refuse_distributed(operands: Mapping[str, Any]) -> None:
     for name, operand in operands.items():
-        if isinstance(operand, DistributedTensor):
+        if is_distributed(operand):
             raise InvalidType(
                 f"operand {name} is distributed; pass its MPI target as target=, or gather() it"
             )

@@ -4,23 +4,25 @@ import math
 import operator
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.backends.mpi import placing
-from tcompiler.backends.mpi.tensor import DistributedTensor
-from tcompiler.backends.mpi.world import World, world_of
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
-from tcompiler.kernel.operands import admit_tensor, describe, unwrapped
+from tcompiler.kernel.operands import admit_tensor, describe, is_distributed, unwrapped
 from tcompiler.planner.plan import Tensor
-from tcompiler.planner.ranks.choice import Parts
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.symmetric import SymmetricTensor
+
+# Every kernel imports this module, and few need those.
+if TYPE_CHECKING:
+    from tcompiler.backends.mpi.tensor import DistributedTensor
+    from tcompiler.backends.mpi.world import World
+    from tcompiler.planner.ranks.choice import Parts
 
 MAX_PROCESSES = 1 << 20
 
@@ -43,7 +45,7 @@ class MPI:
         self._threads, self._grid = CPU(threads).threads, _checked_grid(grid)
         self._world: World | None = None
         if processes is None:
-            self._world = world_of(comm)
+            self._world = _world_of(comm)
         elif comm is not None:
             raise InvalidValue("give comm to run, or processes only to plan, but not both")
         self._size = self._world.size if self._world else _count(processes, "processes")
@@ -69,8 +71,12 @@ class MPI:
         """Those of this rank."""
         return self._threads or (self._world.cores if self._world else 1)
 
-    def scatter(self, X: Any, root: int = 0) -> DistributedTensor:
+    def scatter(self, X: Any, root: int = 0) -> "DistributedTensor":
         """The tensor that rank `root` passes, in a block for each rank. The others pass None."""
+        with no_fork():
+            from tcompiler.backends.mpi import placing
+            from tcompiler.backends.mpi.tensor import DistributedTensor
+
         world = running(self)
         with world.together("scatter", root):
             if (
@@ -117,7 +123,7 @@ class MPI:
         return hash(self._identity())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._world and self._world is not world_of(None):
+        if self._world and self._world is not _world_of(None):
             raise InvalidType("a target on a communicator of your own cannot be pickled")
         return MPI, (None, self._grid, self._threads, None if self._world else self._size)
 
@@ -129,7 +135,7 @@ class MPI:
 Target = CPU | MPI
 
 
-def running(target: MPI) -> World:
+def running(target: MPI) -> "World":
     """The target's ranks, or a refusal if it only plans."""
     if target._world is None:
         raise InvalidValue(
@@ -138,8 +144,15 @@ def running(target: MPI) -> World:
     return target._world
 
 
+def _world_of(comm: Any) -> "World":
+    with no_fork():
+        from tcompiler.backends.mpi.world import world_of
+
+    return world_of(comm)
+
+
 def _whole(X: Any, root: int) -> Any:
-    if X is None or isinstance(X, DistributedTensor):
+    if X is None or is_distributed(X):
         what = "None" if X is None else "a tensor that is distributed already"
         raise InvalidType(f"rank {root} is to pass the whole tensor, and passed {what}")
     if not (whole := admit_tensor("X", X)).shape:
@@ -165,7 +178,7 @@ def _count(value: Any, name: str) -> int:
     return count
 
 
-def _checked_grid(grid: Any) -> Parts | None:
+def _checked_grid(grid: Any) -> "Parts | None":
     part = "each part of grid"
     if isinstance(grid, Mapping) and all(isinstance(index, str) for index in grid):
         return {normal_name(index): _count(parts, part) for index, parts in grid.items()}

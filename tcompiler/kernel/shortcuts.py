@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy import ndarray
@@ -14,6 +13,7 @@ from tcompiler.kernel.overlaps import Overlaps
 from tcompiler.kernel.results import Results, as_symmetric, returned
 from tcompiler.native.host import usable_cores
 from tcompiler.planner.plan import Plan
+from tcompiler.records import record
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of
@@ -70,7 +70,7 @@ class Shortcut(Protocol):
         """What the call returns; or None, with nothing done, if it must go the long way."""
 
 
-@dataclass(frozen=True)
+@record
 class Fork:
     """A shortcut for each way in which operands that look alike have been the same."""
 
@@ -89,7 +89,7 @@ def joined(old: Shortcut | None, new: Shortcut) -> Shortcut:
     return new
 
 
-@dataclass(frozen=True)
+@record
 class Packed:
     """A shortcut with symmetric operands or results, of which kernels see the unique entries."""
 

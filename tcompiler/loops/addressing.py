@@ -2,17 +2,17 @@
 
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Subscript, accesses
 from tcompiler.loops.builder import ONE, ZERO, Builder, all_of, cast, fold, number, op, test, where
 from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Op, Role, Type, Value, Var
 from tcompiler.loops.tuples import Tuples
 from tcompiler.planner.plan import Nest, Tensor, row_major
+from tcompiler.records import record
 from tcompiler.storage.elements import POSITION, coordinate_type
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     """A place in a sparse level or packed axis, valid only where `found` holds; None is always."""
 
@@ -43,7 +43,7 @@ def _indices(nest: Nest) -> list[str]:
     return [index for loop in nest.loops for index in loop.indices]
 
 
-@dataclass(frozen=True)
+@record
 class Strip:
     """The part of their cut loops that fused `nests` are at, and the buffers that hold it alone."""
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tcompiler.loops.ir import (
@@ -23,6 +23,7 @@ from tcompiler.loops.ir import (
     Var,
 )
 from tcompiler.native.memory import CACHE_LINE, DType
+from tcompiler.records import record
 
 ZERO, ONE = Literal(0, INDEX), Literal(1, INDEX)
 
@@ -79,7 +80,7 @@ def guarded(flag: Value | None, *statements: Statement) -> list[Statement]:
     return list(statements) if flag is None else [If(flag, statements)]
 
 
-@dataclass
+@record(frozen=False)
 class Scope:
     """The body of a loop. `known` holds what has been computed in it, for reuse."""
 

@@ -1,7 +1,5 @@
 """The value of an expression, each part computed in the outermost loop that can."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tcompiler.ir.absence import presence_clauses
@@ -25,13 +23,14 @@ from tcompiler.loops.builder import (
 from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Type, Value, Var
 from tcompiler.loops.iteration import Iteration
 from tcompiler.planner.plan import absence_of
+from tcompiler.records import record
 
 _REAL = Type(np.dtype(np.float64))
 # For each reduction, the operation that folds a vector's lanes into one.
 _ACROSS = {"sum": "total", "prod": "product", "max": "greatest", "min": "least"}
 
 
-@dataclass(frozen=True)
+@record
 class Term:
     """A value that is present where `present` holds; None is always.
 
@@ -52,7 +51,7 @@ def widened(value: Value, lanes: int) -> Value:
     )
 
 
-@dataclass
+@record(frozen=False)
 class Expressions:
     code: Builder
     where: Addressing

@@ -28,16 +28,16 @@ A `Call` may be:
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from tcompiler.ir.expr import Number
 from tcompiler.native.memory import DType
+from tcompiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Type:
     """A scalar if `lanes` is zero, or else a vector."""
 
@@ -49,19 +49,19 @@ SORT_MARGIN = 32
 INDEX, FLAG = Type(np.dtype(np.int64)), Type(np.dtype(np.bool_))
 
 
-@dataclass(frozen=True)
+@record
 class Var:
     name: str
     type: Type
 
 
-@dataclass(frozen=True)
+@record
 class Literal:
     value: Number
     type: Type
 
 
-@dataclass(frozen=True)
+@record
 class Load:
     """An element of a buffer, or lanes of elements `step` apart; None is adjacent."""
 
@@ -71,7 +71,7 @@ class Load:
     step: "Value | None" = None
 
 
-@dataclass(frozen=True)
+@record
 class Op:
     name: str
     args: tuple["Value", ...]
@@ -81,13 +81,13 @@ class Op:
 Value: TypeAlias = Var | Literal | Load | Op
 
 
-@dataclass(frozen=True)
+@record
 class Assign:
     target: Var
     value: Value
 
 
-@dataclass(frozen=True)
+@record
 class Store:
     """One that `streams` goes past the caches, and its registers must be aligned in memory."""
 
@@ -96,20 +96,20 @@ class Store:
     streams: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Prefetch:
     """A hint that this will be loaded soon. It may lie past the end of its buffer."""
 
     place: Load
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     name: str
     args: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
+@record
 class For:
     var: Var
     start: Value
@@ -118,13 +118,13 @@ class For:
     body: tuple["Statement", ...]
 
 
-@dataclass(frozen=True)
+@record
 class While:
     condition: Value
     body: tuple["Statement", ...]
 
 
-@dataclass(frozen=True)
+@record
 class If:
     condition: Value
     body: tuple["Statement", ...]
@@ -169,7 +169,7 @@ BUFFERS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     """An integer, or the address of a buffer whose elements have the variable's type."""
 
@@ -179,7 +179,7 @@ class Parameter:
     at: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     summary: str
     parameters: tuple[Parameter, ...]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +36,7 @@ from tcompiler.loops.merges import Body, Cursor, Merge
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.cuts import WINDOW
 from tcompiler.planner.plan import Loop
+from tcompiler.records import record, replace
 
 # Entries between asking for a row and using it: about the latency of memory.
 _LOOK_AHEAD = 24
@@ -44,7 +44,7 @@ _LOOK_AHEAD = 24
 _ROWS_AHEAD, _MOST_LINES = 8, 2
 
 
-@dataclass
+@record(frozen=False)
 class Iteration:
     code: Builder
     where: Addressing

@@ -1,7 +1,6 @@
 """Loops that walk several sparse levels at once: their union, or their intersection."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,7 @@ from tcompiler.loops.ir import (
     While,
 )
 from tcompiler.planner.plan import Find, Loop
+from tcompiler.records import record
 from tcompiler.storage.elements import MAX_EXTENT, POSITION
 
 # One level must be this many times as long as another for galloping to beat a walk, or a map.
@@ -59,7 +59,7 @@ class Cursor(NamedTuple):
         return op("sub", self.stop, self.start)
 
 
-@dataclass
+@record(frozen=False)
 class Merge:
     code: Builder
     where: Addressing

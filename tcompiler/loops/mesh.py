@@ -11,7 +11,7 @@ scalars. A variable of lanes names their place, and can stand as the buffer of a
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ from tcompiler.loops.ir import (
     Var,
 )
 from tcompiler.planner.mesh.layout import ENTRIES, Kind, Layout, Piece, Subject
+from tcompiler.records import record
 
 REAL, SHORT = Type(np.dtype(np.float32)), Type(np.dtype(np.int16))
 RESULT, SCRATCH = Var("result", REAL), Var("scratch", REAL)
@@ -85,7 +86,7 @@ def _short(number: int) -> Literal:
     return Literal(number, SHORT)
 
 
-@dataclass
+@record(frozen=False)
 class _Nest:
     """`blocks[n]` has what goes before loop number `n`, within the loops around it."""
 

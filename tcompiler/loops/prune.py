@@ -1,8 +1,7 @@
 """Removing what a function computes and never uses, such as most presence flags."""
 
-from dataclasses import replace
-
 from tcompiler.loops.ir import Assign, Call, Function, Prefetch, Statement, Store, inputs, variables
+from tcompiler.records import replace
 
 
 def prune(function: Function) -> Function:

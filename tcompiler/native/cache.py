@@ -1,4 +1,4 @@
-"""The disk cache of object code. It is only ever an aid: any failure is a miss."""
+"""The disk cache of object code and parser tables. Any failure is a miss."""
 
 import contextlib
 import fcntl
@@ -15,6 +15,10 @@ _DIGEST_BYTES = 32
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 10.0, 0.005
 # An entry's time says when it was last used, but most uses need not write to the disk.
 _RECENT_SECONDS = 3600
+
+
+def key_of(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:32]
 
 
 def _digest(key: str, code: bytes) -> bytes:

@@ -1,11 +1,10 @@
 """From a Python function to an LLVM module, through numba.
 
-Only this and `pipeline` use numba's private API. Its public entry points would add Python wrappers
-and reference counting, and would optimise and load the code a second time for nothing.
+Only this, `pipeline` and `registries` use numba's private API. Its public entry points would add
+Python wrappers and reference counting, and would optimise and load the code a second time.
 """
 
 import contextlib
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from tcompiler.native import pipeline
+from tcompiler.native.registries import with_enough
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
@@ -59,24 +59,12 @@ def _without_extensions() -> Iterator[None]:
             entrypoints._already_initialized = loaded
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """numba's objects live until it is done, so the collector would only walk over them."""
-    enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 @_without_extensions()
-@_without_collecting()
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:
     """A module that defines `void symbol(int64_t *frame)`, which calls `function`."""
     contexts = cpu_target.typing_context, cpu_target.target_context
-    compiled = compiler.compile_extra(*contexts, function, tuple(parameters), integer, _flags(), {})
+    arguments = (*contexts, function, tuple(parameters), integer, _flags(), {})
+    compiled = with_enough(function, parameters, lambda: compiler.compile_extra(*arguments))
     inner_type = compiled.target_context.call_conv.get_function_type(integer, parameters)
     inner = ir.Function(ir.Module(), inner_type, compiled.fndesc.llvm_func_name)
     module = _with_entry_point(inner, parameters, symbol)
@@ -85,12 +73,12 @@ def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: s
 
 
 @_without_extensions()
-@_without_collecting()
 def translate_generated(
     function: Callable[..., Any], parameters: Sequence[Any], symbol: str
 ) -> Any:
     """The same, but sooner, for a function that keeps to the rules of `pipeline`."""
-    inner, libraries = pipeline.lowered(function, tuple(parameters), integer, _flags())
+    arguments = (function, tuple(parameters), integer, _flags())
+    inner, libraries = with_enough(function, parameters, lambda: pipeline.lowered(*arguments))
     return _linked(_with_entry_point(inner, parameters, symbol), libraries)
 
 

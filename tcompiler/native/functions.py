@@ -6,18 +6,19 @@ import hashlib
 import importlib.util
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tcompiler.collecting import without_collecting
 from tcompiler.forking import no_fork
 from tcompiler.native import cache
 from tcompiler.native.host import processor
+from tcompiler.records import record
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     """Loaded machine code. `call` takes the address of a frame, and releases the GIL."""
 
@@ -39,7 +40,7 @@ def file_digest(*paths: str | Path) -> str:
 def _toolchain() -> str:
     """All that shapes object code besides its source, found without importing numba."""
     here, cpu = Path(__file__).parent, processor()
-    files = [here / "compiler.py", here / "objects.py", here / "pipeline.py"]
+    files = [here / f"{name}.py" for name in ("compiler", "objects", "pipeline", "registries")]
     for package in ("numba", "llvmlite"):
         spec = importlib.util.find_spec(package)
         if spec is not None and spec.origin is not None:
@@ -54,11 +55,11 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
     """
     if found := _loaded.get(source):
         return found
-    with no_fork(), _lock:
+    with no_fork(), _lock, without_collecting():
         if source not in _loaded:
             from tcompiler.native import objects
 
-            key = hashlib.sha256(f"{_toolchain()}\n{source}".encode()).hexdigest()[:32]
+            key = cache.key_of(f"{_toolchain()}\n{source}")
             symbol = f"tcompiler_{key}"
             code = cache.entry(key, lambda: objects.emit(translate(symbol), symbol, processor()))
             address = objects.link(code, symbol)

@@ -3,18 +3,18 @@
 import functools
 import os
 import platform
-from dataclasses import dataclass
 from pathlib import Path
 
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
+from tcompiler.records import record
 
 _X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
 _HAS_AFFINITY = hasattr(os, "sched_getaffinity")
 _TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
-@dataclass(frozen=True)
+@record
 class Processor:
     """A processor that code is generated for."""
 

@@ -7,7 +7,6 @@ buffers, and which belongs to one caller at a time.
 import collections
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import numpy as np
 from tcompiler.native import blas, pool
 from tcompiler.native.functions import Function, assembled
 from tcompiler.native.memory import CACHE_LINE, DATA_FIELD, Array, allocate, whole_lines
+from tcompiler.records import record
 
 # Idle arenas serve any script. A larger one is recycled as other buffers are.
 LARGEST_KEPT_ARENA, KEPT_ARENAS = 4 << 20, 4
@@ -43,7 +43,7 @@ class Place(NamedTuple):
 _NEVER_ALIGNED = Place(0, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     """A call of `function` on each row of `words`, after adding the base that `bases` names."""
 
@@ -58,7 +58,7 @@ class Job:
     unless_aligned: Place = _NEVER_ALIGNED
 
 
-@dataclass(frozen=True)
+@record
 class Zero:
     """A job that clears `size` bytes."""
 

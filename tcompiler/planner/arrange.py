@@ -1,14 +1,15 @@
 """Given an order of loops, sink each sum and hoist each product as far as it goes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tcompiler.ir.expr import Expr, Reduce, map_children
 from tcompiler.ir.rewrites import Factor, Product, as_product, is_product, multiply
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.records import record
 
 
-@dataclass
+@record(frozen=False)
 class Arrangement:
     """`body` has one reduction a loop. `depths` counts the loops around each index, its own too.
 

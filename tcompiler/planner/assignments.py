@@ -1,7 +1,7 @@
 """A program as typed assignments, each to a name of its own."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from tcompiler.ir.promotion import Promotion, Type, default_type, with_sizes
 from tcompiler.ir.rewrites import apply, literal, rename_tensors, stored
 from tcompiler.native.memory import DType
 from tcompiler.planner.plan import Scalar, Tensor
+from tcompiler.records import record, replace
 
 
-@dataclass(frozen=True)
+@record
 class Assignment:
     """`target = expr`. With `initial`, it is added to the dense result of that instead.
 
@@ -43,7 +44,7 @@ class Assignment:
     kept: bool = False
 
 
-@dataclass
+@record(frozen=False)
 class Typing:
     """`names` follows each of the user's names to the one that now holds its value.
 

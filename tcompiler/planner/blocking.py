@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Cast, Expr, Reduce, Subscript, accesses, map_children, type_of
 from tcompiler.ir.rewrites import as_product, fresh_name
@@ -10,6 +9,7 @@ from tcompiler.planner import traffic
 from tcompiler.planner.plan import Blocked, Cost, Nest, Plan, Tensor, row_major
 from tcompiler.planner.problem import Destination, PlanAlone, Problem
 from tcompiler.planner.views import Viewing
+from tcompiler.records import replace
 from tcompiler.storage.blocks import grid_format, grid_shape
 from tcompiler.storage.formats import Format, blocked
 from tcompiler.storage.statistics import Projected, Statistics

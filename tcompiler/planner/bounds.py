@@ -6,7 +6,6 @@ starts empty, and the result ends in memory.
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
@@ -16,12 +15,13 @@ from tcompiler.planner.exponents import least_exponents
 from tcompiler.planner.movement import elements_moved
 from tcompiler.planner.plan import Computed, Nest, Plan, Tensor
 from tcompiler.planner.traffic import tensor_bytes
+from tcompiler.records import record
 
 # A larger bound is given as this one, so that it stays finite.
 _LOG_OF_MOST = math.log(1e300)
 
 
-@dataclass(frozen=True)
+@record
 class Bound:
     """All counts are of elements. `exponents` has the result first, and then each factor."""
 

@@ -9,7 +9,7 @@ is at most a factor of the number of rows. A weight could make that term small, 
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from typing import NamedTuple
 
 from tcompiler.ir import rewrites, zeros
@@ -20,6 +20,7 @@ from tcompiler.ir.rewrites import Factor, Product, apply, as_product, is_product
 from tcompiler.planner.distribution import pays
 from tcompiler.planner.problem import Problem
 from tcompiler.planner.sums import BOOL, Pivot, Sums, added, outer_and_inner, times
+from tcompiler.records import record, replace
 
 # Two factors have few enough terms for the forms of `distribution`, which cancel less.
 _FEWEST_FACTORS, _MOST_FACTORS = 3, 8
@@ -34,7 +35,7 @@ class _Centred(NamedTuple):
     base: Expr
 
 
-@dataclass
+@record(frozen=False)
 class Centring:
     problem: Problem
     sums: Sums

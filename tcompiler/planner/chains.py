@@ -7,7 +7,6 @@ loop runs along that axis, as along any other.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, Orderings, Reduce, accesses, walk
@@ -15,6 +14,7 @@ from tcompiler.ir.rewrites import Factor, as_product, is_product, operands
 from tcompiler.ir.symmetry import symmetric_indices
 from tcompiler.planner.plan import Loop
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.records import replace
 from tcompiler.storage.packing import packed_size
 
 

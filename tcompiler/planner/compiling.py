@@ -8,13 +8,13 @@ caller knows how often a kernel will run.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tcompiler.ir.expr import Expr, Reduce, accesses
 from tcompiler.planner.cost import Priced
 from tcompiler.planner.dense.mapping import Blas, Tiles
 from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.records import replace
 
 # A statement of more indices has many steps. Steps of few have few shapes, and so share kernels.
 _MANY_INDICES, _FEW_INDICES = 24, 4

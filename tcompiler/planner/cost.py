@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.ir.expr import Access
 from tcompiler.native.memory import CACHE_LINE
@@ -13,6 +13,7 @@ from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Cost
 from tcompiler.planner.scratch import scratch_bytes
 from tcompiler.planner.threads import share_among_threads
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import count_cells
 
@@ -34,7 +35,7 @@ _OVERRULING, _OUT_OF_ORDER = 3.0, 0.25
 _ANOTHER_COPY = 0.1
 
 
-@dataclass(frozen=True)
+@record
 class Priced:
     """`packs` gives, for each dense operand worth copying, the mode that becomes its rows."""
 

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
 from tcompiler.planner.arrange import Arrangement, depth_of
 from tcompiler.planner.plan import Loop, Tensor
 from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Unit
+from tcompiler.records import record
 from tcompiler.storage.formats import Format, Level, csf
 from tcompiler.storage.statistics import count_cells, occupied
 
@@ -40,7 +40,7 @@ def with_dense_root(format: Format, tensor: Tensor) -> Format | None:
     return Format((Level(root.modes, dense=True), *rest)) if small else None
 
 
-@dataclass(frozen=True)
+@record
 class Cursor:
     """A compressed level that a loop could walk."""
 

@@ -1,12 +1,12 @@
 """Where the cuts of a `Split` fall in an actual tensor."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.native.memory import Array
 from tcompiler.planner.plan import FINEST_TASKS, Split
+from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 
 # Roots are ordered by length within windows of this many, whose entries stay in cache.
@@ -16,7 +16,7 @@ LONGEST_ORDERED = 64
 _FINE = 1 << 20
 
 
-@dataclass(frozen=True)
+@record
 class Task:
     """A range for each cut loop. A `private` task has a copy of the result under owned `node`."""
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr
 from tcompiler.planner.plan import Tensor
+from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells
 
 
@@ -40,7 +41,7 @@ def _union(a: Pattern, b: Pattern) -> Pattern:
     return Pattern(a.indices | b.indices, density) if density < 1 else FULL
 
 
-@dataclass
+@record(frozen=False)
 class Densities:
     tensors: Mapping[str, Tensor]
     extents: Mapping[str, int]

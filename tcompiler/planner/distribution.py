@@ -7,7 +7,6 @@ from the one that cancels least, and the sum stays as written unless it is far d
 
 import functools
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +39,7 @@ from tcompiler.planner.sums import (
     times,
     whole_number,
 )
+from tcompiler.records import record, replace
 
 # A rewrite must divide the work by this, and save this many operations.
 _GAIN, _FEW_OPERATIONS = 4, 200_000
@@ -78,7 +78,7 @@ def may_gain(expr: Expr) -> bool:
     return False
 
 
-@dataclass
+@record(frozen=False)
 class Distribution(Sums):
     """Bound indices may share names in what it gives. The sums in `swept` stay as written."""
 

@@ -1,7 +1,7 @@
 """The time that a drafted nest would take on one thread, loop by loop and access by access."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tcompiler.ir.expr import Access, Apply, Cast, Expr, Orderings, Reduce, type_of
@@ -12,6 +12,7 @@ from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import can_pack, packed, padded_row
 from tcompiler.planner.plan import Find, Loop, Tensor, Write
 from tcompiler.planner.results import contributions
+from tcompiler.records import record
 from tcompiler.storage.formats import Format
 from tcompiler.storage.sorting import Key, count_passes
 from tcompiler.storage.statistics import count_cells
@@ -55,7 +56,7 @@ class _Scope(NamedTuple):
     depth: int
 
 
-@dataclass
+@record(frozen=False)
 class Estimate:
     """Nanoseconds inside and outside the loop that threads can share.
 

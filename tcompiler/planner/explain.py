@@ -11,8 +11,6 @@ from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.bounds import Bound, bounds
 from tcompiler.planner.dense.notation import mapping_kind, mapping_lines
 from tcompiler.planner.plan import (
-    Blocked,
-    CheckRange,
     Convert,
     Costed,
     Delegating,
@@ -21,13 +19,12 @@ from tcompiler.planner.plan import (
     Mirror,
     Nest,
     Plan,
-    Scalar,
-    Sliced,
     Step,
     Tensor,
     written_name,
 )
 from tcompiler.planner.reasons import format_seconds
+from tcompiler.planner.titles import title
 from tcompiler.storage.formats import SYMMETRIC
 
 _WIDTH = 100
@@ -36,32 +33,6 @@ _ASSUMED = (
     "A bound assumes that each innermost product is done whole, on dense tensors. A plan that "
     "factors the product can move less."
 )
-
-
-def title(step: Step, plan: Plan) -> str:
-    match step:
-        case Scalar():
-            return f"Compute the number {step.name}"
-        case CheckRange():
-            return f"Check that {show(step.entries)} lies within mode {step.mode} of {step.user}"
-        case Convert():
-            format = plan.tensors[step.name].format or "dense"
-            return f"Convert {step.source} to {format}, as {step.name}"
-        case Mirror():
-            return f"Expand the unique entries in {step.source} to all of {step.name}"
-        case Blocked():
-            return f"Compute {step.result.source} block by block"
-        case Sliced():
-            slices = -(-step.extent // step.width)
-            return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
-        case Fused():
-            return f"Compute {', '.join(nest.target.name for nest in step.nests)} in one pass"
-    if step.packs:
-        return f"Copy {step.reads[0]} into aligned rows, as {step.target.name}"
-    body, groups = step.body, plan.tensors[step.target.name].packed
-    if isinstance(body, Access) and plan.tensors[body.name].packed not in ((), groups):
-        return f"{'Unfold' if groups else 'Expand'} {body.name}, as {step.target.name}"
-    return f"Compute {step.target.name}"
 
 
 def total_flops(plan: Plan) -> int:

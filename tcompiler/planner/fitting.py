@@ -1,12 +1,12 @@
 """Finding a plan within a memory limit: by making memory dearer, and by slicing the work."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from tcompiler.errors import OutOfMemory
 from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Setting
+from tcompiler.records import replace
 
 # Seconds a byte: memory is cheap, then dear, then all that counts.
 _BYTE_PRICES = (1e-9, 1e-7, ONLY_MEMORY_COUNTS)

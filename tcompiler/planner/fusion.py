@@ -6,7 +6,6 @@ as its best order of contraction says. Finer choices are made by pricing nests.
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Cast, Expr, type_of, walk
@@ -28,6 +27,7 @@ from tcompiler.planner.problem import Problem
 from tcompiler.planner.routes import best_route
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 from tcompiler.storage.statistics import count_cells
 
 # Past these sizes, pricing each part would take too long.
@@ -85,7 +85,7 @@ def plan_nests(problem: Problem, fused: Found | None = None) -> Iterator[Found]:
     yield from plan_nests(rest)
 
 
-@dataclass(frozen=True)
+@record
 class _Cuts:
     """Subtrees of `product`, which equals `whole`, to compute in turn; with none, all of it."""
 

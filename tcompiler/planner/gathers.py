@@ -1,13 +1,12 @@
 """What index operands need: stages for sparse tensors, and early requests for dense rows."""
 
-from dataclasses import replace
-
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, accesses
 from tcompiler.ir.rewrites import fresh_name
 from tcompiler.planner import traffic
 from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Destination, Problem, Setting
+from tcompiler.records import replace
 from tcompiler.storage.statistics import count_cells
 
 # Looking up this many cells for each entry is no slower than listing and sorting the entries.

@@ -1,7 +1,6 @@
 """Which statements are needed, and which are written into their readers instead of stored."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, map_children, type_of, walk
 from tcompiler.ir.rewrites import fresh_name, rename_tensors, substitute
@@ -9,6 +8,7 @@ from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.parts import stored_size
 from tcompiler.planner.plan import Scalar, Tensor
 from tcompiler.planner.workload import Workload
+from tcompiler.records import replace
 from tcompiler.storage.statistics import count_cells
 
 _MOST_INLINED_NODES = 200

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, walk
@@ -12,6 +11,7 @@ from tcompiler.planner.cursors import Cursor, Cursors
 from tcompiler.planner.plan import Find, Loop, Required
 from tcompiler.planner.problem import Problem, Unit
 from tcompiler.planner.results import suits_dense_scratch
+from tcompiler.records import replace
 from tcompiler.storage.statistics import count_cells
 
 # A map pays if it is asked this often for each coordinate that is put in it.

@@ -4,12 +4,12 @@ An array of points or of pixels has a last mode too short to fill a vector regis
 """
 
 import math
-from dataclasses import replace
 
 from tcompiler.ir.expr import Reduce, type_of, walk
 from tcompiler.planner.dense.forms import forms
 from tcompiler.planner.dense.strides import steps_of
 from tcompiler.planner.problem import Problem
+from tcompiler.records import replace
 
 _SHORT, _FEW_CELLS = 64, 4096
 

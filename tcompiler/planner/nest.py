@@ -1,7 +1,6 @@
 """From a choice to the nest that it means, if it is a legal one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 from tcompiler.ir.expr import Access, Reduce, type_of, walk
 from tcompiler.planner import chains
@@ -12,13 +11,14 @@ from tcompiler.planner.partition import split_nest
 from tcompiler.planner.plan import MAX_LOOP_DEPTH, Loop, Nest, Tensor, Write
 from tcompiler.planner.problem import Choice, Problem, Unit
 from tcompiler.planner.results import with_result
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format
 
 # Below this many trips, the loop that mops up after interleaved sums costs more than they save.
 _TRIPS_TO_INTERLEAVE = 8
 
 
-@dataclass(frozen=True)
+@record
 class Draft:
     """A nest whose sparse operands are still to be converted to `formats`."""
 

@@ -11,10 +11,10 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from tcompiler.forking import no_fork
 from tcompiler.planner.density import FULL, Densities, Pattern, intersection
+from tcompiler.records import record
 
 # The most operands whose subsets are all searched, and the window in a larger tree.
 _EXACT, _WINDOW = 10, 7
@@ -28,7 +28,7 @@ _MOST_RESTARTS = 12
 _MOST_DRAWS = 2
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Tree:
     """The product of some operands, summed over the indices that nothing else has.
 

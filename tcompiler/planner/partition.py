@@ -1,12 +1,12 @@
 """Which loops of a nest to cut. There are no atomics: a task owns its rows, or has a copy."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.planner.cursors import level_counts
 from tcompiler.planner.plan import FINEST_TASKS, Loop, Nest, Split, Tensor, Write
 from tcompiler.planner.problem import Problem
+from tcompiler.records import replace
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import count_cells
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, accesses, type_of
@@ -12,6 +11,7 @@ from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Destination, Problem
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 from tcompiler.storage.statistics import count_cells
 
 _FEW_CELLS = 1 << 16
@@ -19,7 +19,7 @@ _FEW_CELLS = 1 << 16
 _CELLS_AN_ENTRY = 4
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """`expr` can be computed first. It then joins `rest`, and they stand in place of `whole`."""
 

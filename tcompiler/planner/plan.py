@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from tcompiler.ir.absence import Absence, absence
@@ -15,6 +14,7 @@ from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
 from tcompiler.planner.axes import axes_of, stored_shape
 from tcompiler.planner.dense.mapping import Contraction
+from tcompiler.records import record
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import Statistics
 
@@ -24,7 +24,7 @@ MAX_LOOP_DEPTH = 18
 FINEST_TASKS = 24
 
 
-@dataclass(frozen=True)
+@record
 class Machine:
     processor: Processor
     threads: int
@@ -36,7 +36,7 @@ class Machine:
     blas: bool | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     """What is known of a tensor before anything runs."""
 
@@ -109,7 +109,7 @@ class Find(enum.Enum):
     MAP = "spread over a dense map first, as it is read many times"
 
 
-@dataclass(frozen=True)
+@record
 class Required:
     """A level, of about `length` nodes, without whose node a trip has nothing to do."""
 
@@ -119,7 +119,7 @@ class Required:
     length: float = 1.0
 
 
-@dataclass(frozen=True)
+@record
 class Loop:
     """A loop that binds `indices` together.
 
@@ -166,7 +166,7 @@ class Write(enum.Enum):
         return self not in (Write.STORE, Write.ADD)
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     """How a nest is cut into tasks, each with a range of every loop in `loops`.
 
@@ -189,7 +189,7 @@ class Split:
     power: float = 1
 
 
-@dataclass(frozen=True)
+@record
 class Cost:
     seconds: float = 0.0
     flops: float = 0.0
@@ -200,7 +200,7 @@ class Cost:
     traffic: float | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Nest:
     """One fused loop nest: inside the `outer` loops, `target` receives `body`.
 
@@ -267,7 +267,7 @@ class Nest:
         return [access.name for access in ([target, *found] if self.continues else found)]
 
 
-@dataclass(frozen=True)
+@record
 class Fused:
     """One pass: each of `runs` in turn takes a strip of `width` trips of its cut loop.
 
@@ -293,7 +293,7 @@ class Fused:
         return [name for nest in self.nests for name in nest.reads if name not in made]
 
 
-@dataclass(frozen=True)
+@record
 class Convert:
     """`source` in the format of `name`. A sparse operand keeps the copy for later calls."""
 
@@ -305,7 +305,7 @@ class Convert:
     in_place: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Mirror:
     """Sparse `source` has one entry for each that permuting coordinates within `groups` gives."""
 
@@ -316,7 +316,7 @@ class Mirror:
     reasons: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Scalar:
     """Arithmetic on Python numbers."""
 
@@ -324,7 +324,7 @@ class Scalar:
     expr: Expr
 
 
-@dataclass(frozen=True)
+@record
 class CheckRange:
     """Every element that `entries` selects must be a coordinate of a mode of `user`."""
 
@@ -334,7 +334,7 @@ class CheckRange:
     extent: int
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """A tensor, and for each of its modes the width that it is cut to; zero leaves one whole."""
 
@@ -342,7 +342,7 @@ class View:
     widths: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Blocked:
     """A product with a blocked matrix, as a `plan` over tensors whose modes are split in two.
 
@@ -358,7 +358,7 @@ class Blocked:
     reasons: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Sliced:
     """`plan` is run on one slice of an index after another, and `last` on a narrower remainder.
 
@@ -384,7 +384,7 @@ Costed: TypeAlias = Native | Convert | Mirror | Delegating
 Step: TypeAlias = Costed | Scalar | CheckRange
 
 
-@dataclass(frozen=True)
+@record
 class Computed:
     """A statement before any rewriting but inlining, and its steps before any are fused."""
 
@@ -394,7 +394,7 @@ class Computed:
     steps: tuple[Step, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """`results` gives the tensor that holds each of the program's results.
 

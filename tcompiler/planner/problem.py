@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
 from tcompiler.ir.rewrites import as_product, is_product
@@ -12,6 +11,7 @@ from tcompiler.native.memory import DType
 from tcompiler.planner.axes import dense_strides
 from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of
 from tcompiler.planner.rows import is_streamed
+from tcompiler.records import record
 from tcompiler.storage.formats import Format
 
 # Counted and not timed, so that plans do not depend on the clock.
@@ -26,7 +26,7 @@ ONLY_MEMORY_COUNTS = 1e3
 Unit = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     """What all the nests of a plan share. `tensors` grows as steps are planned."""
 
@@ -47,7 +47,7 @@ class Setting:
     lifetime: int | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Destination:
     """Where a nest's result goes. With `continues`, it is added to an existing dense tensor."""
 
@@ -71,7 +71,7 @@ class Destination:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """`destination` receives `expr`, whose bound indices all have different names."""
 
@@ -190,7 +190,7 @@ class Problem:
 PlanAlone = Callable[[Problem], Plan]
 
 
-@dataclass(frozen=True)
+@record
 class Choice:
     """A point in the search: the order of loops, the lanes, and the format of one operand."""
 

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.errors import InvalidType
 from tcompiler.ir.canonical import Key
@@ -49,6 +49,7 @@ from tcompiler.planner.symmetries import (
     statement_symmetries,
 )
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, csf
 from tcompiler.storage.statistics import count_cells
 
@@ -72,7 +73,7 @@ _CENTRED = (
 _ASKED = "formats asks for it"
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     """A program with its options. In `formats`, None is dense; `symmetric` has the rest.
 

@@ -5,7 +5,6 @@ some of its modes set apart, so that the nest that reads it has no coordinates t
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir import rewrites
@@ -18,6 +17,7 @@ from tcompiler.planner.cost import STEP_START
 from tcompiler.planner.parts import stored_cells
 from tcompiler.planner.problem import Destination, Problem
 from tcompiler.planner.search import Found, best_nest
+from tcompiler.records import record, replace
 from tcompiler.storage.statistics import count_cells
 
 # A route must be this much cheaper. One that copies an operand takes several times its memory.
@@ -26,7 +26,7 @@ _FEWEST_STEPS = 3
 _SECONDS_A_CELL = 1e-10
 
 
-@dataclass(frozen=True)
+@record
 class Route:
     nests: tuple[Found, ...]
     total: float

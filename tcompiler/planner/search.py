@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, accesses, type_of
@@ -25,6 +24,7 @@ from tcompiler.planner.lanes import lane_widths
 from tcompiler.planner.nest import draft
 from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level, Tiling, csf
 
 # The search prices at most this many nodes of expressions, and nests.
@@ -40,7 +40,7 @@ _TILING_MARGIN = 0.8
 _COMPILING_OUTWEIGHS = 2
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     """The best nest, and the best price seen for each other format of its lead operand."""
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.ir.canonical import Key, canonical
 from tcompiler.ir.expr import Access, Cast, Expr, Reduce, type_of, walk
@@ -12,6 +12,7 @@ from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.parts import Part, computing, eliminations, remainder, subset
 from tcompiler.planner.problem import Problem
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 
 _MOST_NODES = 300
 # A part with less than this share of a program's work is not worth planning the program again.
@@ -52,7 +53,7 @@ def proposals(problems: Sequence[Problem]) -> list[frozenset[Key]]:
     return [frozenset(small)] * bool(small) + singles
 
 
-@dataclass
+@record(frozen=False)
 class Shared:
     """Computes each part that has one of `keys` where it is first met, and reads it thereafter."""
 

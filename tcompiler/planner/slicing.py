@@ -1,7 +1,6 @@
 """Keeping within a memory limit by doing an assignment one slice of an index at a time."""
 
 import math
-from dataclasses import replace
 
 from tcompiler.ir.expr import Access, map_children, type_of
 from tcompiler.ir.rewrites import as_product
@@ -10,6 +9,7 @@ from tcompiler.planner import traffic
 from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View
 from tcompiler.planner.problem import PlanAlone, Problem
 from tcompiler.planner.views import Viewing
+from tcompiler.records import replace
 from tcompiler.storage.formats import coo
 from tcompiler.storage.slices import slice_format
 from tcompiler.storage.statistics import Statistics, count_cells

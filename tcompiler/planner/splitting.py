@@ -1,7 +1,6 @@
 """Cutting an assignment in two, for targets that run a program as stages of one grid each."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, accesses, type_of, walk
@@ -10,6 +9,7 @@ from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.parts import Part, subset
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.workload import Workload
+from tcompiler.records import replace
 
 # A product with this many innermost terms for each that its best order computes may be split.
 _FAR_FROM_WHOLE, _MOST_FACTORS = 4, 12

@@ -1,7 +1,7 @@
 """Collecting a plan's steps: each chosen nest, after the conversions and copies that it needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr
@@ -27,11 +27,12 @@ from tcompiler.planner.plan import (
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.planner.slicing import sliced_step
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells
 
 
-@dataclass
+@record(frozen=False)
 class Steps:
     setting: Setting
     steps: list[Step] = field(default_factory=list)

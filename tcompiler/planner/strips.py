@@ -6,7 +6,6 @@ first-level cache for the next, and an intermediate that only they read is never
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from tcompiler.ir.expr import Access, Reduce, accesses, walk
 from tcompiler.planner import traffic
@@ -28,6 +27,7 @@ from tcompiler.planner.plan import (
 )
 from tcompiler.planner.problem import Setting
 from tcompiler.planner.threads import share_among_threads
+from tcompiler.records import record, replace
 
 # How far back a nest looks for a pass to join, and how large a pass may grow to compile.
 _MOST_STEPS_BACK, _MOST_NESTS, _MOST_NODES = 24, 24, 600
@@ -121,7 +121,7 @@ def _touched(nest: Nest) -> list[Access]:
     return accesses(nest.target) + accesses(nest.body)
 
 
-@dataclass(frozen=True)
+@record
 class _Pass:
     nests: tuple[Nest, ...]
     setting: Setting

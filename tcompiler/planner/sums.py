@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 import numpy as np
 
@@ -27,12 +27,13 @@ from tcompiler.lazy import lazy
 from tcompiler.native.memory import DType
 from tcompiler.planner.plan import Tensor, absence_of
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 
 REAL, BOOL = np.dtype(np.float64), np.dtype(bool)
 _MOST_NODES = 150
 
 
-@dataclass(frozen=True)
+@record
 class Pivot:
     """Sparse operands, or reductions of them, whose absence varies along the same indices."""
 
@@ -91,7 +92,7 @@ def components(product: Product) -> list[Product]:
     ]
 
 
-@dataclass
+@record(frozen=False)
 class Sums:
     """New indices are entered in `extents`, and new Python numbers in `numbers`."""
 

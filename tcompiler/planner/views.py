@@ -1,15 +1,16 @@
 """Names for the views of tensors that a step hands to a plan of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.ir.expr import Access, Expr, map_children
 from tcompiler.ir.rewrites import fresh_name
 from tcompiler.planner.plan import View
 from tcompiler.planner.problem import Problem
+from tcompiler.records import record, replace
 
 
-@dataclass
+@record(frozen=False)
 class Viewing:
     """Accesses share a view if the same modes of one tensor have the indices of `widths`."""
 

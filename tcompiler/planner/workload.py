@@ -4,16 +4,17 @@ It is quick enough to judge rewrites by, which pricing nests is not.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.ir.rewrites import Factor, as_product, is_product, operands
 from tcompiler.planner.density import FULL, Densities, Pattern
 from tcompiler.planner.ordering import Tree, best_order
+from tcompiler.records import record
 
 
-@dataclass
+@record(frozen=False)
 class Workload(Densities):
     """A `mask` tells where a value is needed: elsewhere an absent factor annihilates it."""
 

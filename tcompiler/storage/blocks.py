@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array
+from tcompiler.records import record
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format, Level
 from tcompiler.storage.layout import Layout
@@ -27,7 +27,7 @@ def grid_shape(shape: tuple[int, ...], format: Format) -> tuple[int, ...]:
     return (*(-(-extent // size) for extent, size in zip(shape, sizes, strict=True)), *sizes)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class BlockedLayout(Layout):
     """The levels list blocks. `stored` tells entries from padding, which is zero; None is all."""
 

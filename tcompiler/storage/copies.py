@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tcompiler.native.memory import Array, available_bytes
+from tcompiler.records import replace
 from tcompiler.storage.convert import convert, sort_keys
 from tcompiler.storage.formats import Format
 from tcompiler.storage.layout import Layout

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.lazy import lazy
+from tcompiler.records import record
 
 _NAMES = (
     '"dense", "coo", "csr", "csc", "dcsr", "csf", "csf(2,0,1)", "bsr(4,4)" '
@@ -15,7 +15,7 @@ MAX_BLOCK_SIZE = 4096
 SYMMETRIC = "symmetric"
 
 
-@dataclass(frozen=True)
+@record
 class Level:
     """One level of a tree of coordinates.
 
@@ -27,7 +27,7 @@ class Level:
     dense: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Tiling:
     """Entries are grouped first by `coordinate >> shift` of one mode, so that roots repeat."""
 
@@ -35,7 +35,7 @@ class Tiling:
     shift: int
 
 
-@dataclass(frozen=True)
+@record
 class Format:
     """The levels of a sparse tensor, from the root down. Entries are sorted in that order.
 

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array, address, require
+from tcompiler.records import record
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
 _CHUNK = 1 << 13
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class LevelArrays:
     """A level's nodes. Those under parent `p` are `starts[p]` up to `starts[p + 1]`.
 
@@ -34,7 +34,7 @@ class LevelArrays:
         return np.searchsorted(self.starts, nodes.astype(self.starts.dtype), "right") - 1
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Layout:
     """Sorted, distinct entries. `values` has a row a leaf, and an axis for each block mode."""
 

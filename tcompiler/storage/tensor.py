@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.forking import no_fork
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
-from tcompiler.storage import convert, foreign, preview
+from tcompiler.records import replace
+from tcompiler.storage import convert, foreign
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type, element_type
 from tcompiler.storage.formats import Format, coo, parse_format
@@ -130,6 +131,9 @@ class SparseTensor:
         )
 
     def _repr_html_(self) -> str:
+        with no_fork():
+            from tcompiler.storage import preview
+
         return preview.as_html(self._copies.primary, self._labels)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.ir.expr import Access, type_of
 from tcompiler.planner import traffic
 from tcompiler.planner.dense.forms import Form
 from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.plan import Loop, Split
+from tcompiler.records import record, replace
 
 # Nanoseconds: a multiply-add of one register when both units are busy, and waking a thread.
 FUSED_STEP = 0.125
@@ -19,7 +20,7 @@ _EVEN_ENOUGH = 8
 _CONTENTION = 0.25
 
 
-@dataclass(frozen=True)
+@record
 class Cut:
     """A group that threads could share in multiples of `grain`, and the work that a task repeats.
 
@@ -34,7 +35,7 @@ class Cut:
     power: float = 1
 
 
-@dataclass(frozen=True)
+@record
 class Candidate:
     """`copies` has the strides of the operands that are to be copied first. Times are in ns."""
 

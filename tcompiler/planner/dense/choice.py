@@ -1,7 +1,6 @@
 """The cheapest mapping of a dense contraction, as a nest."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tcompiler.ir.expr import type_of
 from tcompiler.native import blas
@@ -18,6 +17,7 @@ from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import can_copy
 from tcompiler.planner.plan import Cost, Loop, Nest, Write
 from tcompiler.planner.problem import Choice, Problem
+from tcompiler.records import replace
 
 # With fewer multiply-adds, tiles save microseconds and take seconds longer to compile.
 _FEWEST_CELLS = 30_000

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Apply, Const, Expr, Reduce, accesses, type_of, walk
@@ -13,12 +12,13 @@ from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.dense.strides import Steps, size, steps_of
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Problem
+from tcompiler.records import record, replace
 
 # With more factors than this, a side has a single one, or the first or last few.
 _MOST_TO_SHARE_OUT = 5
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     """`product` stands for `whole` in the problem's expression, times the `outside` factors."""
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, type_of
+from tcompiler.records import record
 from tcompiler.storage.packing import packed_size
 
 # Indices that are counted through as one, the last of them fastest.
 Group = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     """How the cells of a group are counted, and cut into blocks and the panels of a tile.
 
@@ -25,7 +25,7 @@ class Axis:
     run: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Packing:
     """A factor's block is computed into panels, `chunk` steps of the depth at a time."""
 
@@ -33,7 +33,7 @@ class Packing:
     in_lanes: bool
 
 
-@dataclass(frozen=True)
+@record
 class Ahead:
     """While a block is multiplied, the next one along `group` of this operand is asked for.
 
@@ -46,7 +46,7 @@ class Ahead:
     along: int
 
 
-@dataclass(frozen=True)
+@record
 class Tiles:
     """A tile of sums stays in registers, within blocks that stay in caches.
 
@@ -72,7 +72,7 @@ class Tiles:
     streams: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Blas:
     """One call for each cell of the batch, and of the leading `looped` indices of the depth."""
 
@@ -81,7 +81,7 @@ class Blas:
     transposed: tuple[bool, bool]
 
 
-@dataclass(frozen=True)
+@record
 class Contraction:
     """For each cell of `batch`, a `rows` by `depth` matrix times a `depth` by `columns` one.
 

@@ -4,7 +4,6 @@ Indices in parentheses are flattened into one, and one in brackets is looped ove
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, accesses, map_children
@@ -13,6 +12,7 @@ from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.mapping import Blas, Contraction, Group, Tiles
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.plan import Nest, Tensor
+from tcompiler.records import replace
 
 _TILES, _FLATTENED, _BATCHED = "register tiles", "flattened GEMM", "strided-batched GEMM"
 

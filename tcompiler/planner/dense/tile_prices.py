@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from tcompiler.planner.dense.forms import Form, largest
 from tcompiler.planner.dense.mapping import Axis, Group, Packing, Tiles
 from tcompiler.planner.dense.strides import Steps
 from tcompiler.planner.lanes import has_vector_form
+from tcompiler.records import replace
 from tcompiler.storage.packing import packed_size
 
 # Two units with a latency of four need this many sums to keep busy, and a few more to be sure.

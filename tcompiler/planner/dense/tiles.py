@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tcompiler.ir.expr import Access, Expr, type_of
 from tcompiler.ir.open_extents import Open
@@ -14,6 +13,7 @@ from tcompiler.planner.dense.candidate import Candidate
 from tcompiler.planner.dense.forms import Form
 from tcompiler.planner.dense.mapping import Ahead, Axis, Packing, Tiles
 from tcompiler.planner.dense.tile_prices import Prices
+from tcompiler.records import replace
 
 # Each row of a tile takes a general register.
 _TALLEST = 8

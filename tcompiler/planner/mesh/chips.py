@@ -1,7 +1,8 @@
 """What the planner takes a chip to be. The emulator has settings of its own, and checks these."""
 
 import math
-from dataclasses import dataclass
+
+from tcompiler.records import record
 
 # Of 48 KB, with 6 KB kept for the host interface, a small kernel and the stack.
 DATA_BYTES = 43_008
@@ -14,7 +15,7 @@ RAMPS = 5
 _WORDS_IN, _WORDS_OUT = 0.87, 0.30
 
 
-@dataclass(frozen=True)
+@record
 class Chip:
     """`mesh` is the largest rectangle that the host interface leaves. `peak` is words a cycle."""
 

@@ -6,7 +6,7 @@ This is the host's work on patterns. It never reads a value, but for those of in
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from tcompiler.planner.mesh.presence import Presence
 from tcompiler.planner.mesh.relations import Relation, every_cell, joined, keys, matches, union
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.plan import row_major
+from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells, occupied
 
 ABSENT = -1
 
 
-@dataclass(frozen=True)
+@record
 class Pattern:
     """The coordinates of a listed tensor, by mode, in the order of its values."""
 
@@ -30,7 +31,7 @@ class Pattern:
     columns: Mapping[int, Array]
 
 
-@dataclass(frozen=True)
+@record
 class Rows:
     """`of_entry` numbers each entry's row, and `starts` has each row's place in its tensor."""
 
@@ -38,7 +39,7 @@ class Rows:
     starts: Array
 
 
-@dataclass(frozen=True)
+@record
 class Listing:
     """Entries are in the order of the result's rows. `keys` has those rows' coordinates."""
 
@@ -47,7 +48,7 @@ class Listing:
     keys: Pattern
 
 
-@dataclass(frozen=True)
+@record
 class Entries:
     """`rows` counts the distinct rows of each keyed access. Without a `listing`, it is a guess."""
 
@@ -129,7 +130,7 @@ def _needs_entry(stage: Stage, subscript: Subscript) -> bool:
     return isinstance(subscript, Access) or subscript in stage.spine
 
 
-@dataclass
+@record(frozen=False)
 class _Resolver:
     stage: Stage
     patterns: Mapping[str, Pattern]

@@ -3,7 +3,6 @@
 import enum
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tcompiler.ir.expr import Access, Apply, walk
@@ -12,6 +11,7 @@ from tcompiler.planner.mesh.entries import Entries
 from tcompiler.planner.mesh.partition import AXES, Partition, Parts, X, Y
 from tcompiler.planner.mesh.presence import Presence
 from tcompiler.planner.mesh.stage import Stage
+from tcompiler.records import record
 
 # The list of entries is one dimension of a stage, and each dense index is another.
 ENTRIES = "#"
@@ -19,7 +19,7 @@ ENTRIES = "#"
 LASTING, EACH_CALL = -2, -1
 
 
-@dataclass(frozen=True)
+@record
 class Choice:
     """A point in the search.
 
@@ -67,7 +67,7 @@ class Piece(NamedTuple):
         return math.prod(self.shape) if self.kind is Kind.VALUES else (self.shape[0] + 1) // 2
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """A choice with its rounds settled. `parts` is in the order in which rounds are nested."""
 
@@ -135,7 +135,7 @@ class Grid:
         return math.prod(self.stage.shape[mode] for mode in self.stage.key_modes)
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """`lasting` names the operands that cannot change between calls."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from tcompiler.ir.expr import Access
 from tcompiler.native.memory import Array
 from tcompiler.planner.mesh.entries import Entries
 from tcompiler.planner.mesh.stage import Stage
+from tcompiler.records import record
 from tcompiler.storage.statistics import occupied
 
 # Sets of mesh axes are bits: along a row of PEs, and along a column.
@@ -17,7 +17,7 @@ X, Y = 1, 2
 AXES = (X, Y)
 
 
-@dataclass(frozen=True)
+@record
 class Parts:
     """The parts that a dimension is cut into. They are numbered by round, then y, then x."""
 
@@ -40,7 +40,7 @@ class Parts:
         return np.broadcast_to(numbers, (self.rounds, self.height, self.width)).reshape(-1)
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """The rows that each group of PEs holds, end to end, and each entry's place in its group's."""
 
@@ -49,7 +49,7 @@ class Table:
     places: Array
 
 
-@dataclass(frozen=True)
+@record
 class Partition:
     """The most `entries` of a part, and the most `rows` of each table.
 

@@ -1,7 +1,6 @@
 """A program's plan for the mesh: each stage's layout, and where it lies in a PE's memory."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from tcompiler.errors import InvalidValue
 from tcompiler.lazy import lazy
@@ -14,6 +13,7 @@ from tcompiler.planner.mesh.layout import EACH_CALL, LASTING, Layout
 from tcompiler.planner.mesh.search import Room, best_layout
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.mesh.staging import Staged
+from tcompiler.records import record
 
 # Counts a PE's cycles, from the loops that will run.
 CountWork = Callable[[Layout, Chip], Work]
@@ -24,7 +24,7 @@ _STAGE_CODE, _NODE_CODE, _ROOM_FOR_CODE, _POINTERS = 256, 16, 1536, 128
 _LEAST_DATA = 8192
 
 
-@dataclass(frozen=True)
+@record
 class Wafer:
     arch: str
     mesh: tuple[int, int]
@@ -35,7 +35,7 @@ class Wafer:
         return CHIPS[self.arch]
 
 
-@dataclass(frozen=True)
+@record
 class Known:
     """What the host knows of the operands. A `Spec` has no pattern, and no values as an index."""
 
@@ -44,7 +44,7 @@ class Known:
     lasting: frozenset[str]
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """A stage that has work. Its pieces lie from word `base`, then its result, then its scratch.
 
@@ -67,7 +67,7 @@ class Step:
         return found
 
 
-@dataclass(frozen=True)
+@record
 class MeshPlan:
     """`steps` lacks the stages that have no terms. `patterns` has each tensor that is listed."""
 

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.native.memory import Array, require
+from tcompiler.records import record
 
 _LARGEST_KEY = 1 << 62
 # The host holds several arrays of this many bytes an entry while it partitions them.
 _BYTES_A_COORDINATE = 32
 
 
-@dataclass(frozen=True)
+@record
 class Relation:
     """`count` points, with a column of coordinates for each of some indices."""
 

@@ -7,7 +7,7 @@ are then cut from the real entries and priced again.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Apply, Expr
@@ -17,6 +17,7 @@ from tcompiler.planner.mesh.layout import ENTRIES, Choice, Grid, Layout, grid_fo
 from tcompiler.planner.mesh.partition import Parts, X, Y, estimated_partition, exact_partition
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.plan import written_name
+from tcompiler.records import record, replace
 
 STRATEGIES = ("fibres", "segments", "reduce")
 # The operators that have an instruction over descriptors, with the language's meaning for NaN.
@@ -34,7 +35,7 @@ _SUMMED_ROUND = 0.5
 _SWEEPS, _MOST_DIMENSIONS = 4, 6
 
 
-@dataclass(frozen=True)
+@record
 class Room:
     """What a stage may use. `lasting` names the operands that cannot change between calls."""
 
@@ -92,7 +93,7 @@ def lane_indices(stage: Stage) -> list[str]:
     ]
 
 
-@dataclass
+@record(frozen=False)
 class _Search:
     stage: Stage
     entries: Entries

@@ -1,16 +1,16 @@
 """A stage: one elementwise expression, perhaps under one reduction, which the mesh runs whole."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
 from tcompiler.planner.mesh.presence import ALWAYS, Presence, implies, presence_of
 from tcompiler.planner.plan import Tensor
+from tcompiler.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Stage:
     """`target = fold[summed](body)`.
 
@@ -116,7 +116,7 @@ class Stage:
     @lazy
     def guards(self) -> dict[Expr, Presence]:
         """The parts that an entry's flag must keep at zero, lest they meet an infinity."""
-        found = {}
+        found: dict[Expr, Presence] = {}
         pending = [(self.body, [ALWAYS if self.sees_absent else self.presence])]
         while pending:
             node, known = pending.pop()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from tcompiler.planner.plan import CheckRange, Scalar, Tensor, written_name
 from tcompiler.planner.program import Request
 from tcompiler.planner.splitting import first_product, split_part, split_scatter, trimmed
 from tcompiler.planner.symmetries import require_symmetric, statement_symmetries
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level
 from tcompiler.storage.statistics import Statistics, count_cells
 
@@ -40,7 +41,7 @@ F32 = np.dtype(np.float32)
 _MOST_FACTORS = 64
 
 
-@dataclass(frozen=True)
+@record
 class Result:
     """The tensor that holds a result, and the kind that the language gives it."""
 
@@ -50,7 +51,7 @@ class Result:
     is_flag: bool
 
 
-@dataclass(frozen=True)
+@record
 class Staged:
     """`numbers` is the arithmetic on Python numbers, which the host does first."""
 
@@ -154,7 +155,7 @@ def _in_float32(expr: Expr) -> Expr:
     return plain
 
 
-@dataclass
+@record(frozen=False)
 class _Staging:
     tensors: dict[str, Tensor]
     stages: list[Stage] = field(default_factory=list)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tcompiler.native.memory import Array
 from tcompiler.planner.ranks.balance import arrangements, balanced_grid, most_axes
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells
 
 # In words sent: reading an element, which makes repeated work count; and sorting a sparse entry.
@@ -24,7 +24,7 @@ _WORTH_BALANCING = 1.5
 Parts = Mapping[str, int] | tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Use:
     """A tensor as one statement reads or writes it."""
 
@@ -41,7 +41,7 @@ class Use:
         return len(self.held.tensor.shape) + 1 if self.held.tensor.format else 1
 
 
-@dataclass(frozen=True)
+@record
 class Chosen:
     indices: tuple[str, ...]
     grid: Grid
@@ -115,7 +115,7 @@ def _choices(
     return parts
 
 
-@dataclass(frozen=True)
+@record
 class _Prices:
     indices: tuple[str, ...]
     extents: Mapping[str, int]

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tcompiler.planner.plan import Plan
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held, Read, Schedule, Stage
 from tcompiler.planner.ranks.words import is_all_gather
+from tcompiler.records import record
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.statistics import count_cells
 
@@ -30,7 +30,7 @@ _ESTIMATED = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Figures:
     """For each stage: the words that each rank sends for each read, and under None for the result;
     and the plan of the rank with the largest box."""

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array
+from tcompiler.records import record
 
 Box = tuple[slice, ...]
 
@@ -37,7 +37,7 @@ def _divided(cuts: Array, parts: int) -> Array:
     return np.append(cuts[:-1, None] + whole * steps + rest * steps // parts, cuts[-1])
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Grid:
     """Along axis `a`, rank `r` has part `cells[r, a]`, which starts at that one of `cuts[a]`.
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.errors import InvalidType
 from tcompiler.ir.checks import operands_of
@@ -22,6 +22,7 @@ from tcompiler.planner.ranks.staging import Staging, repeated_work
 from tcompiler.planner.splitting import first_product, split_part, split_scatter
 from tcompiler.planner.symmetries import require_symmetric, statement_symmetries
 from tcompiler.planner.workload import Workload
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import Statistics, count_cells
 
@@ -114,7 +115,7 @@ def _completed(
     return replace(stage, step=step, scalars=tuple(own), numbers=given, formats=formats)
 
 
-@dataclass
+@record(frozen=False)
 class _Planner:
     ranks: int
     given: Parts | None

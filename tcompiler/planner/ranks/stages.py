@@ -1,17 +1,18 @@
 """A distributed plan: stages, each a local plan between an all-gather and a reduce-scatter."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tcompiler.ir.symmetry import Groups
 from tcompiler.native.memory import Array
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.plan import Scalar, Tensor
 from tcompiler.planner.ranks.grid import Grid
+from tcompiler.records import record
 from tcompiler.storage.formats import Format
 
 
-@dataclass(frozen=True)
+@record
 class Held:
     """A tensor, and where it lies. Without a `grid`, every rank has all of it.
 
@@ -27,7 +28,7 @@ class Held:
     sample: tuple[Array, ...] = field(default=(), repr=False)
 
 
-@dataclass(frozen=True)
+@record
 class Read:
     """The `blocks` of tensor `source` that the ranks need, and how it is `held` until then.
 
@@ -40,7 +41,7 @@ class Read:
     rows: tuple[int, int] | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Stage:
     """Each rank computes `step` for its box of `grid`, whose axes are `indices`.
 
@@ -65,7 +66,7 @@ class Stage:
     lower_bound: float = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     """`results` gives the stage's result that holds each of the program's."""
 

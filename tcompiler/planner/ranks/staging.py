@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, map_children, type_of
 from tcompiler.ir.rewrites import as_product, fresh_name, is_product
@@ -15,11 +14,12 @@ from tcompiler.planner.ranks.bounds import least_words
 from tcompiler.planner.ranks.choice import Parts, Use, best_grid, blocks_of, selection
 from tcompiler.planner.ranks.stages import Held, Read, Stage
 from tcompiler.planner.workload import Workload, annihilators
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo
 from tcompiler.storage.statistics import Statistics
 
 
-@dataclass(frozen=True)
+@record
 class Staging:
     """`typed` has each tensor with the kind that the language gives it, and `held` as it lies.
 

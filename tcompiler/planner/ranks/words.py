@@ -1,16 +1,15 @@
 """How many elements each rank sends. For dense tensors it is exact, and for sparse a guess."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tcompiler.native.memory import Array
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Read, Stage
+from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Touched:
     """For each rank, the only coordinates of `mode` that matter to it, in ascending order."""
 

@@ -1,0 +1,85 @@
+"""What a new process imports, which is most of the time to its first result."""
+
+import json
+
+import numpy as np
+import pytest
+from support import MTTKRP, random_dense, random_sparse, run_python
+
+import tcompiler as tc
+from tcompiler.backends.cpu.compile import translate
+from tcompiler.native import objects
+from tcompiler.native.host import processor
+
+LIST_MODULES = "\nimport sys; print(*sys.modules)"
+FIRST_RESULT = f"""
+import numpy as np, tcompiler as tc
+X = tc.sparse(([1, 0, 1], [0, 1, 1], [1, 1, 0]), [1.0, 2.0, 3.0])
+assert tc.evaluate({MTTKRP!r}, X=X, B=np.ones((2, 1)), C=np.ones((2, 1))).tolist() == [[2], [4]]
+"""
+
+
+def imported_by(code, **environment):
+    return set(run_python(code + LIST_MODULES, **environment).splitlines()[-1].split())
+
+
+def among(modules, *unwanted):
+    return {m for m in modules if f"{m}.".startswith(tuple(f"{name}." for name in unwanted))}
+
+
+@pytest.mark.parametrize("command", [None, ["--help"], ["run", "--help"], ["cache"]], ids=str)
+def test_the_package_and_its_help_import_nothing_heavy(command):
+    code = f"""
+import contextlib
+from tcompiler.cli import main
+with contextlib.suppress(SystemExit):
+    main({command})
+"""
+    modules = imported_by(code if command else "import tcompiler")
+    assert "tcompiler" in modules
+    assert not among(modules, "numpy", "lark", "llvmlite", "tcompiler.kernel")
+
+
+def test_a_first_result_from_an_empty_cache_and_from_a_filled_one(tmp_path):
+    cold = imported_by(FIRST_RESULT, TCOMPILER_CACHE_DIR=tmp_path)
+    assert "numba" in cold
+    assert not among(cold, "scipy.linalg", "numba.np.linalg", "numba.np.arraymath")
+
+    no_tables = "import lark; del lark.parsers.lalr_analysis.LALR_Analyzer.compute_lalr"
+    cached = imported_by(no_tables + FIRST_RESULT, TCOMPILER_CACHE_DIR=tmp_path)
+    assert "tcompiler.planner.search" in cached
+    assert not among(cached, "numba", "scipy", "numpy.ma", "opt_einsum", "fractions", "json")
+    ours = ("algorithms", "io", "backends.mpi", "backends.wse", "planner.ranks", "planner.explain")
+    assert not among(cached, *(f"tcompiler.{name}" for name in ours))
+
+
+LEAN_COMPILER = """
+import json, sys
+from tcompiler.backends.cpu.compile import translate
+from tcompiler.native import objects
+from tcompiler.native.host import processor
+
+for source in json.loads(sys.argv[1]):
+    print(objects.emit(translate(source, "f"), "f", processor()).hex())
+    print("numba.np.arraymath" in sys.modules)
+
+import numba, numpy as np
+assert numba.njit(lambda n: np.median(np.arange(n)))(5) == 2
+"""
+
+
+def test_code_is_the_same_however_much_of_numba_is_loaded():
+    """The last program needs the rest, and so does the user's own function after it."""
+    A, x = random_sparse((4, 4), 8), random_dense(4)
+    programs = [
+        ("y[i] = sum[j](abs(A[i,j]) / exp(x[j]))", {"A": A, "x": x.astype(np.float32)}),
+        ("y[i] = A[i,j] * A[j,i]", {"A": A}),
+        ("y = sum[i](where(n[i] > 1, -n[i], n[i] * n[i]))", {"n": np.arange(3, dtype=np.int8)}),
+        ("y = sum[i](x[i]^x[i])", {"x": x}),
+    ]
+    sources = [tc.compile(text).plan(operands).source for text, operands in programs]
+    sources = [source.rpartition("# Step")[2].partition("\n")[2] for source in sources]
+    lines = run_python(LEAN_COMPILER, json.dumps(sources)).split()
+    assert lines[1::2] == ["False", "False", "False", "True"]
+    translate(sources[-1], "f")
+    assert lines[::2] == [objects.emit(translate(s, "f"), "f", processor()).hex() for s in sources]
