@@ -50,11 +50,11 @@ def any_way(comm, source, operands, seed, options):
     return [*map(whole, results)], counts
 
 
-def calls(comm, source, operands, count=2):
+def calls(comm, source, operands, count=2, formats=None):
     """The plan's words, the words counted and the bound, in calls on scattered operands."""
     target = tc.MPI(comm)
     given = {name: scattered(target, value) for name, value in operands.items()}
-    kernel, counts = tc.compile(source, target=target), []
+    kernel, counts = tc.compile(source, target=target, formats=formats), []
     for _ in range(count):
         plan, profile = kernel.plan(given), kernel.profile(given)
         counts.append((plan.words, profile.words, plan.lower_bound))
@@ -109,7 +109,26 @@ def refusal(comm, case):
         with crash if odd else contextlib.nullcontext():
             tc.compile("s = sum[i](x[i])", target=target)(x=target.scatter(x))
 
+    def two_failures():
+        with world.world_of(comm).together("call"):
+            if comm.rank:
+                raise KeyError("later") if odd else np.empty(1 << 55)
+
+    def other_tensor():
+        return [target.scatter(x), target.scatter(-x)][odd]
+
+    ones = tc.sparse(([0, 3 + odd], [1, 1]), 1.0, (5, 2))
     cases = {
+        "values": lambda: double(x=x + odd),
+        "number": lambda: tc.compile("y[i] = a * x[i]", target=target)(x=x, a=comm.rank),
+        "pattern": lambda: tc.compile("Y[i,j] = X[i,j]", target=target)(X=ones),
+        "samples": lambda: tc.moment(ones, 2, target=target),
+        "tensor": lambda: double(x=other_tensor()),
+        "gather": lambda: other_tensor().gather(),
+        "grid": lambda: tc.MPI(comm, grid=(1, 3) if odd else (3, 1)).scatter(np.eye(3)),
+        "modes": lambda: tc.cp(np.eye(3), 1, target=tc.MPI(comm, grid=(3,))),
+        "two": two_failures,
+        "reference": lambda: tc.reference("y[i] = x[i]", x=target.scatter(x, np.int64(1))),
         "range": lambda: tc.compile("y[i] = x[I[i]]", target=target)(x=x, I=rows),
         "name": lambda: double(z=x) if odd else double(x=x),
         "shape": lambda: double(x=x[odd:]),
@@ -122,7 +141,31 @@ def refusal(comm, case):
     with pytest.raises(Exception) as caught:  # noqa: PT011
         cases[case]()
     np.testing.assert_array_equal(double(x=x).gather(), 2 * x)
-    return caught.value
+    return type(caught.value), str(caught.value)
+
+
+def retried(comm, X):
+    """The call that fails on the last rank has moved X, and the others have finished it."""
+    spread = scattered(tc.MPI(comm, grid=(1, 4)), X)
+    target = tc.MPI(comm, grid={"i": 2, "r": 2})
+    kernel = tc.compile("Y[i,j,r] = X[i,j] * w[I[i],r]", target=target)
+    with pytest.raises(tc.Error, match="out of range"):
+        kernel(X=spread, w=np.ones((4, 2)), I=np.array([0, 1, 2, 9]))
+    # Rounding that differs among the ranks is no reason to refuse.
+    return kernel(X=spread, w=np.ones((4, 2)) + comm.rank * 1e-15, I=np.arange(4)).gather()
+
+
+def repeated(comm, X, v):
+    """Products with a sparse result, of which the later send only the rows that it touches."""
+    target = tc.MPI(comm, grid=(1, comm.size))
+    Y = tc.compile("Y[i,j] = 2 * X[i,j]", target=target)(X=scattered(target, X))
+    kernel = tc.compile("y[i] = Y[i,j] * v[j]", target=target, reproducible=True)
+    outs, counts = np.empty((5, X.shape[0])), []
+    for out in outs:
+        counts.append(
+            (kernel.plan(Y=Y, v=v, out=out).words, kernel.profile(Y=Y, v=v, out=out).words)
+        )
+    return outs, counts
 
 
 def threads(comm):

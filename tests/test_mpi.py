@@ -2,13 +2,15 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import on_ranks
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mpi_job import MOST_RANKS
+from mpi_job import MOST_RANKS, mpiexec
 from strategies import contractions, programs, sparse_algebra, symmetric_programs
 from support import MTTKRP, assert_are_the_reference, dense, random_dense, random_sparse
 from test_docs import PAGES, ROOT
@@ -84,6 +86,36 @@ def test_only_the_rows_that_a_block_touches_are_sent(ranks):
     assert 0 < counts[0][0] == counts[0][1] <= 60 * 3 * 2
 
 
+@pytest.mark.parametrize(
+    ("source", "formats"),
+    [
+        ("y[n] = X[n,a] * S[a,b] * v[b]", {}),
+        ("K[a,b] = X[n,a] * X[n,b]", {"K": "symmetric"}),
+        ("y[a] = max[n](A[n,a])", {"y": "coo"}),
+    ],
+)
+def test_what_has_no_rows_to_pick_or_parts_to_add(ranks, source, formats):
+    operands = {
+        "X": tc.sparse(([0, 20, 39], [5, 4, 5]), [1.0, 2, 3], (40, 6)),
+        "S": tc.asarray(np.add.outer(np.arange(6.0), np.arange(6.0)), "symmetric"),
+        "A": random_dense(6000, 2),
+        "v": random_dense(6),
+    }
+    operands = {name: value for name, value in operands.items() if f"{name}[" in source}
+    result, counts = ranks(2, on_ranks.calls, source, operands, 1, formats)[0]
+    np.testing.assert_allclose(dense(result), tc.reference(source, operands))
+    assert counts[0][0] == counts[0][1]
+
+
+def test_picking_rows_changes_no_bit_and_the_words_of_out_are_planned(ranks):
+    X = random_sparse((10, 60), 200)
+    X = tc.sparse(X.coords, X.values, (60, 60))
+    outs, counts = ranks(3, on_ranks.repeated, X, v := random_dense(60))[0]
+    np.testing.assert_allclose(outs[0], 2 * X.to_dense() @ v)
+    assert (outs == outs[0]).all()
+    assert counts[-1][0] == counts[-1][1] != counts[0][0] == counts[0][1]
+
+
 def test_results_stay_distributed_and_feed_the_next_call(ranks):
     X, B = random_dense(9, 40), random_dense(40, 2)
     held = np.zeros((9, 2))
@@ -145,11 +177,65 @@ def test_memory_for_each_rank_falls_with_their_number(ranks):
         ("crash", ZeroDivisionError, "odd"),
         ("cpu", tc.Error, "operand x is distributed"),
         ("array", tc.Error, "call gather()"),
+        ("values", tc.Error, "operand x differs between ranks 0 and 2"),
+        ("number", tc.Error, "operand a differs between ranks 0 and 1"),
+        ("pattern", tc.Error, "have not made the same call"),
+        ("samples", tc.Error, "X differs among the ranks"),
+        ("tensor", tc.Error, "have not made the same call"),
+        ("gather", tc.Error, "have not made the same call"),
+        ("grid", tc.Error, "have not made the same call"),
+        ("modes", tc.Error, "each of X's 2 modes"),
+        ("two", MemoryError, "Unable to allocate"),
+        ("reference", tc.Error, "operand x is distributed"),
     ],
 )
 def test_a_failure_on_one_rank_is_raised_on_all(ranks, case, kind, message):
     errors = ranks(3, on_ranks.refusal, case)
-    assert all(isinstance(error, kind) and message in str(error) for error in errors)
+    assert all(issubclass(found, kind) and message in text for found, text in errors)
+
+
+def test_a_call_that_failed_on_one_rank_can_be_made_again(ranks):
+    X = random_dense(4, 4)
+    np.testing.assert_allclose(ranks(4, on_ranks.retried, X)[0], np.stack([X, X], axis=2))
+
+
+_LEAVING = """
+import pathlib, tcompiler as tc
+from mpi4py import MPI
+
+comm = MPI.COMM_WORLD.Dup()
+target, other, said = tc.MPI(), tc.MPI(comm), []
+if target.rank == 0:
+    raise ZeroDivisionError
+comm.Free()
+for each in (target, target, other):
+    try:
+        each.scatter(None)
+    except tc.Error as error:
+        said.append(str(error))
+late = tc.MPI(MPI.COMM_SELF.Dup())
+MPI.Finalize()
+try:
+    late.scatter([1])
+except tc.Error as error:
+    pathlib.Path("said").write_text("|".join([*said, str(error)]))
+"""
+
+
+def test_a_rank_whose_program_ends_leaves_none_waiting(tmp_path):
+    job = subprocess.run(
+        [*mpiexec(2), sys.executable, "-c", _LEAVING],
+        cwd=tmp_path,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+    assert job.returncode
+    assert "ZeroDivisionError" in job.stderr
+    said = (tmp_path / "said").read_text()
+    assert re.fullmatch(r"(rank 0 has ended[^|]*\|){2}[^|]*freed\|MPI has been finalized", said)
 
 
 @pytest.mark.parametrize("count", [1, 2, 6])

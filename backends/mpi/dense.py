@@ -140,17 +140,20 @@ class Fold:
             self.world.exchange([(sent, [(piece.peer, buffer) for piece, buffer in theirs])])
         if own is None:
             return share
+        if not fold:
+            share[...] = own
+            return share
+        # In the order of the ranks: the bits are the same on each, with rows picked or not.
+        parts: list[tuple[Any, Array]] = [(piece.where, buffer) for piece, buffer in theirs]
+        parts.insert(sum(piece.peer < rank for piece, _ in theirs), (..., own))
         with np.errstate(all="ignore"):
-            if self.touched or not fold:
-                share[...] = own
-                for piece, buffer in theirs:
-                    share[piece.where] += buffer
+            if self.touched:
+                share[...] = 0
+                for where, buffer in parts:
+                    share[where] += buffer
                 return share
-            # In the order of the ranks, so that every copy of a scalar has the same bits.
-            parts = [buffer for _, buffer in theirs]
-            parts.insert(sum(piece.peer < rank for piece, _ in theirs), own)
-            _FOLDS[fold](parts[0], parts[1], out=share)
-            for buffer in parts[2:]:
+            _FOLDS[fold](parts[0][1], parts[1][1], out=share)
+            for _, buffer in parts[2:]:
                 _FOLDS[fold](share, buffer, out=share)
         return share
 

@@ -39,6 +39,8 @@ class Shares:
         assert held.grid is not None
         self.world, self.grid, self.share, self.flags = world, held.grid, share, flags
         self.serial, self.uses, self.counts = next(_serials), 0, list[int]()
+        # By this, ranks can tell that they mean the same tensor.
+        self.birth = world.meetings
         tensor = held.tensor
         if isinstance(share, Copies):
             self.counts = world.everyones(share.primary.count)
@@ -57,7 +59,12 @@ class Shares:
         """For later calls: this one goes on as it was planned."""
         self._made[grid.key] = grid, share
 
+    def start_call(self) -> None:
+        """A call that failed may have got further on some ranks than on others."""
+        self._made = {}
+
     def end_call(self) -> None:
+        """Only once the call has succeeded on all ranks."""
         self.uses += 1
         if self._made:
             self._placings = dict([*(self._placings | self._made).items()][-_KEPT_PLACINGS:])
@@ -158,7 +165,7 @@ class DistributedTensor:
         """The whole tensor, on every rank. All of them must call this."""
         shares, world, tensor = self._shares, self._shares.world, self._tensor
         whole = Grid.whole(tensor.stored_shape, world.size)
-        with world.together("gather", tensor.shape, tensor.dtype, self.format):
+        with world.together("gather", shares.birth, tensor.shape, tensor.dtype, self.format):
             if isinstance(shares.share, Copies):
                 assert self._format is not None
                 listed = sparse.sent_to_blocks(world, shares.entries(), whole, world.cores)

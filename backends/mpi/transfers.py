@@ -118,6 +118,9 @@ class Transfers:
             flags = fold(flags, stage.fold and "sum")
         if result.held.grid:
             return Shares(self._world, result.held, share, flags)
+        if not stage.fold and any(read.held.tensor.shape for read in stage.reads.values()):
+            # Ranks with different threads round differently, and must not part ways over it.
+            share = self._world.roots(share)
         return share if flags is None else (share, flags)
 
     def _sparse_share(self, part: Layout, shares: Grid) -> Layout:
@@ -126,6 +129,7 @@ class Transfers:
             return part
         if not self._stage.fold:
             return sparse.cut_out(part, shares.box(rank), self._threads)
+        assert self._stage.fold == "sum"
         arrays = sparse.entries_at(part, blocks.low[rank].tolist(), self._stage.step.shape)
         return sparse.sent_to_blocks(self._world, arrays, shares, self._threads)
 

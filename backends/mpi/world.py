@@ -2,13 +2,15 @@
 
 Every exchange starts with a check-in, and buffers are made before it. A rank that fails checks in
 with its error, which meets whichever check-in the others come to next. So all of them raise it,
-and none is left waiting.
+and none is left waiting. A rank whose program ends checks in once more, to say that it has left.
 """
 
+import atexit
 import contextlib
 import functools
 import os
 import pickle
+import sys
 import time
 import traceback
 import zlib
@@ -18,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tcompiler.errors import Error, InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
@@ -34,9 +36,13 @@ _LONGEST_PIECE = 1 << 30
 # With more ranks than cores, one that waits sleeps after a while, and at most so long at a time.
 _SPINNING, _LONGEST_NAP = 5e-5, 2e-3
 _DIFFERENT_CALLS = (
-    "the ranks have not made the same call: the program, the options, and the names, shapes and "
-    "types of the operands must be the same on all of them"
+    "the ranks have not made the same call: the program, the options and the operands must be "
+    "the same on all of them"
 )
+
+# The worlds that this process is in, and its last check-ins to others, with their buffers.
+_joined: list["World"] = []
+_farewells: list[tuple[Any, "World"]] = []
 
 
 @functools.cache
@@ -55,7 +61,28 @@ def library() -> Any:
 
 @functools.cache
 def _attribute() -> int:
-    return int(library().Comm.Create_keyval(delete_fn=lambda comm, key, world: world.comm.Free()))
+    """The key under which a communicator has its world. From now on, ending leaves all worlds."""
+    mpi, process = library(), os.getpid()
+    atexit.register(_leave_all, process)
+    # The attributes of COMM_SELF are the first to go if the program finalizes MPI itself.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: _leave_all(process)), None)
+    return int(mpi.Comm.Create_keyval(delete_fn=lambda comm, key, world: world.free()))
+
+
+def _leave_all(process: int) -> None:
+    """A forked child of that `process` is no rank."""
+    if os.getpid() != process or library().Is_finalized() or _is_watched():
+        return
+    for world in _joined.copy():
+        world.leave("MPI has been finalized")
+    while not library().Request.Testall([request for request, _ in _farewells]):
+        time.sleep(_LONGEST_NAP)
+
+
+def _is_watched() -> bool:
+    """Under `python -m mpi4py`, a failure aborts the job at the exit, which must not wait."""
+    launcher = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    return any(word.removeprefix("-m").partition(".")[0] == "mpi4py" for word in launcher)
 
 
 def world_of(comm: Any) -> "World":
@@ -76,8 +103,12 @@ class World:
     def __init__(self, comm: Any) -> None:
         self.comm, self.rank, self.size = comm, int(comm.rank), int(comm.size)
         self.words = 0
+        # The check-ins so far, which are as many on all ranks.
+        self.meetings = 0
+        # Why the ranks can meet no more.
+        self._ended: str | None = None
         self._mpi, self._call, self._announced = library(), 0, list[BaseException]()
-        self._mine, self._all = np.zeros(3, np.int64), np.zeros(3, np.int64)
+        self._mine, self._all = np.zeros(5, np.int64), np.zeros(5, np.int64)
         # The ranks that may use a core share it.
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         node = comm.Split_type(self._mpi.COMM_TYPE_SHARED)
@@ -85,6 +116,26 @@ class World:
         node.Free()
         share = sum(1 / users[core] for core in own) / len(own) * usable_cores() + 1e-9
         self.cores, self._crowded = max(int(share), 1), share < 1
+        _joined.append(self)
+
+    def leave(self, reason: str) -> None:
+        """Check in for the last time, without waiting. Calls are then refused for this `reason`."""
+        if self._ended is None:
+            self._mine[0] = 2 * self.size - self.rank
+            if not _is_watched():
+                _farewells[:] = [pair for pair in _farewells if not pair[0].Test()]
+                _farewells.append(
+                    (self.comm.Iallreduce(self._mine, self._all, self._mpi.MAX), self)
+                )
+            self._end(reason)
+
+    def _end(self, reason: str) -> None:
+        self._ended = reason
+        _joined.remove(self)
+
+    def free(self) -> None:
+        self.leave("the communicator of this target has been freed")
+        self.comm.Free()
 
     @contextlib.contextmanager
     def together(self, *call: object) -> Iterator[None]:
@@ -109,21 +160,37 @@ class World:
         """Wait for all ranks to come to the same point, and raise what any has raised instead."""
         self._check_in(zlib.crc32(repr(what).encode(), self._call), None)
 
-    def _check_in(self, point: int, failure: BaseException | None) -> None:
-        if self.size == 1:
+    def agree(self, what: object, mark: int) -> bool:
+        """Check in, and tell whether all ranks have the same `mark`."""
+        self._check_in(zlib.crc32(repr(what).encode(), self._call), None, mark)
+        return self.size == 1 or bool(self._all[3] == -self._all[4])
+
+    def _check_in(self, point: int, failure: BaseException | None, mark: int = 0) -> None:
+        if self._ended and not failure:
+            raise InvalidValue(self._ended)
+        if self._ended or self.size == 1:
             return
-        self._mine[:] = self.size - self.rank if failure else 0, point, -point
+        self.meetings, error = self.meetings + 1, failure
+        self._mine[:] = self.size - self.rank if failure else 0, point, -point, mark, -mark
         with self._unbroken():
             self.wait([self.comm.Iallreduce(self._mine, self._all, self._mpi.MAX)])
-            failed, highest, lowest = self._all.tolist()
-            if failed:
+            failed, highest, lowest, _, _ = self._all.tolist()
+            if failed > self.size:
+                gone = 2 * self.size - failed
+                self._end(f"rank {gone} has ended without making this call, which all must make")
+                error = failure or InvalidValue(self._ended)
+            elif failed:
                 first = self.size - failed
-                theirs = pickle.loads(self.comm.bcast(failure and _pickled(failure), first))
-                theirs.add_note(f"This was raised on rank {first}.")
-        if failed or highest != -lowest:
-            error = failure or (theirs if failed else InvalidValue(_DIFFERENT_CALLS))
+                told = self.comm.bcast(failure and _told(failure), first)
+                # All raise one error, or they would part ways in handling it.
+                if failure is None or _told(failure)[1:] != told[1:]:
+                    error = _rebuilt(*told)
+                    error.add_note(f"This was raised on rank {first}.")
+            elif highest != -lowest:
+                error = InvalidValue(_DIFFERENT_CALLS)
+        if error is not None:
             self._announced.append(error)
-            if not failure:
+            if error is not failure:
                 raise error
 
     @contextlib.contextmanager
@@ -177,7 +244,7 @@ class World:
 
     def roots(self, value: T, root: int = 0) -> T:
         """The small Python value that one rank has."""
-        return self.everyones([value] * (self.rank == root))[root][0]
+        return self.everyones([value] if self.rank == root else [])[root][0]
 
 
 def _pieces(array: Array) -> list[Array]:
@@ -186,10 +253,20 @@ def _pieces(array: Array) -> list[Array]:
     return [flat[at : at + _LONGEST_PIECE] for at in range(0, len(flat), _LONGEST_PIECE)]
 
 
-def _pickled(error: BaseException) -> bytes:
-    """The error, or if another process could not rebuild it, its message."""
+def _told(error: BaseException) -> tuple[bytes, list[type[BaseException]], str]:
+    """The error pickled, and for a process that cannot load that, its built-in kinds and text."""
+    whole = b""
     with contextlib.suppress(Exception):
-        if isinstance(error, Error) or type(error).__module__ == "builtins":
-            pickle.loads(whole := pickle.dumps(error))
-            return whole
-    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+        whole = pickle.dumps(error)
+    kinds = [k for k in type(error).__mro__[:-1] if k.__module__ == "builtins"]
+    return whole, kinds, f"{type(error).__name__}: {error}"
+
+
+def _rebuilt(whole: bytes, kinds: list[type[BaseException]], text: str) -> BaseException:
+    with contextlib.suppress(Exception):
+        error: BaseException = pickle.loads(whole)
+        return error
+    for kind in kinds:
+        with contextlib.suppress(TypeError):
+            return kind(text)
+    return RuntimeError(text)

@@ -1,6 +1,5 @@
 """The rows of a matrix of samples, shared out among ranks. One process has them all."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.samples import Samples, check_matrix, checked_samples, integer_pivot
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.mpi import sparse
+from tcompiler.backends.mpi.agreement import is_same_everywhere
 from tcompiler.backends.mpi.dense import Fetch, Fold
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.backends.mpi.world import World
@@ -20,9 +20,6 @@ from tcompiler.planner.ranks.grid import Grid, even_cuts
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.slices import cut
-
-# The values by which the ranks' copies of a plain matrix are compared.
-_COMPARED = 256
 
 
 class Rows:
@@ -78,10 +75,7 @@ class Rows:
 
     def _share_of(self, X: Samples, world: World) -> Samples:
         """An equal part of the rows of a plain matrix, or if it is sparse, of its entries."""
-        values = X if isinstance(X, np.ndarray) else X.primary.values
-        places = np.linspace(0, values.size - 1, min(values.size, _COMPARED), dtype=np.int64)
-        mark = X.shape, values.shape, zlib.crc32(values.flat[places].tobytes())
-        if len(set(world.everyones(mark))) > 1:
+        if not is_same_everywhere(world, X):
             raise InvalidValue(
                 "X differs among the ranks; pass the same on all, or scatter that of one; or give "
                 "each rank a MomentAccumulator with no target for its own rows, and merge those"

@@ -53,6 +53,8 @@ def _run(arguments: argparse.Namespace, silence: contextlib.ExitStack) -> None:
 
     if ranks := ranks_of(arguments.on):
         silence.enter_context(silent_unless_first(ranks.rank))
+    elif getattr(arguments, "processes", None):
+        silence.enter_context(silent_unless_first(launched()[0]))
     with Team(ranks).together(arguments.command):
         # A bad setting is reported as such, and not as a fault of the first file read.
         processor()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.backends.mpi.agreement import check_same_operands
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.backends.mpi.transfers import Transfers, predicted_words
 from tcompiler.errors import InvalidValue
@@ -21,12 +22,14 @@ from tcompiler.kernel.out import checked_out
 from tcompiler.kernel.ranks import MPI, running
 from tcompiler.kernel.results import Profile, returned
 from tcompiler.kernel.spec import Spec
+from tcompiler.native.memory import Array
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
 from tcompiler.planner.ranks.balance import sample_of, sample_stride
 from tcompiler.planner.ranks.explain import Figures
 from tcompiler.planner.ranks.schedule import schedule_program
 from tcompiler.planner.ranks.stages import Held, Schedule
+from tcompiler.planner.ranks.words import to_gather
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.statistics import Statistics
 
@@ -61,11 +64,13 @@ class OnRanks:
                 known = ", ".join(sorted(indices))
                 raise InvalidValue(f"grid names {unknown[0]}; the program's indices are {known}")
 
-    def plan(self, operands: Mapping[str, Any]) -> DistributedPlan:
+    def plan(self, operands: Mapping[str, Any], out: Any = None) -> DistributedPlan:
         """It is collective only if a sparse operand is distributed."""
         values = self._values(operands)
         entry, stages = (entry := self._entry(operands, values)), entry.schedule.stages
+        arrays = _checked_out(out, entry)
         sent = tuple(predicted_words(stage, values) for stage in stages)
+        sent[-1].update({f"out {n}": to_gather(_result(entry.schedule, n)) for n in arrays})
         plans = (typical_plan(entry.request, s, values, self._target.threads) for s in stages)
         return DistributedPlan(
             Figures(entry.schedule, sent, tuple(plans)), entry.request.program.source
@@ -88,15 +93,18 @@ class OnRanks:
         with world.together("call"):
             refuse_specs(operands := admit())
             entry = self._entry(operands, values := self._values(operands))
-            request, schedule = entry.request, entry.schedule
-            results = {name: _result(schedule, name) for name in schedule.results}
-            arrays = {} if out is None else checked_out(out, results, request.symmetric)
-            world.check_in((entry.digest, *arrays))
+            request, schedule, arrays = entry.request, entry.schedule, _checked_out(out, entry)
+            check_same_operands(world, (entry.digest, *arrays), values)
             if seconds is not None:
                 seconds["plan"] = time.perf_counter() - start
+            shared = [value for value in values.values() if isinstance(value, Shares)]
+            for value in shared:
+                value.start_call()
             self._run(entry, values, seconds)
             found = {n: _returned(n, values[to], request) for n, to in schedule.results.items()}
-            gathered = {n: found[n].gather() if results[n].shape else found[n] for n in arrays}
+            gathered = {n: found[n].gather() if found[n].ndim else found[n] for n in arrays}
+        for value in shared:
+            value.end_call()
         for name, array in arrays.items():
             array[...], found[name] = gathered[name], array
         return returned(found)
@@ -111,7 +119,6 @@ class OnRanks:
                 )
                 for s in stages
             ]
-        operands = [value for value in values.values() if isinstance(value, Shares)]
         last = {read.source: n for n, stage in enumerate(stages) for read in stage.reads.values()}
         for number, (stage, (transfers, kernel)) in enumerate(
             zip(stages, entry.stages, strict=True)
@@ -139,8 +146,6 @@ class OnRanks:
                     titles, np.diff([*times, time.perf_counter()]), strict=True
                 ):
                     seconds[f"{number + 1}. {title}"] = float(taken)
-        for value in operands:
-            value.end_call()
 
     def _values(self, operands: Mapping[str, Any]) -> dict[str, Any]:
         """What stages read: shares, or a plain tensor's arrays."""
@@ -219,6 +224,9 @@ def _kind(operand: Any, value: Any) -> Hashable:
 
 def _digest(request: Request, schedule: Schedule) -> int:
     facts: list[object] = [request.program.source, request.results, request.formats]
+    for held in schedule.operands.values():
+        if held and not held.grid:
+            facts += [zlib.crc32(column.astype(np.int64).tobytes()) for column in held.sample]
     for stage in schedule.stages:
         facts += [stage.indices, stage.grid.key, stage.fold]
         for read in (*stage.reads.values(), stage.result):
@@ -233,9 +241,16 @@ def _digest(request: Request, schedule: Schedule) -> int:
     return zlib.crc32(repr(facts).encode())
 
 
-def _result(schedule: Schedule, name: str) -> Tensor:
+def _checked_out(out: Any, entry: _Entry) -> dict[str, Array]:
+    if out is None:
+        return {}
+    results = {name: _result(entry.schedule, name).tensor for name in entry.schedule.results}
+    return checked_out(out, results, entry.request.symmetric)
+
+
+def _result(schedule: Schedule, name: str) -> Held:
     stages = (stage for stage in schedule.stages if stage.result.source == schedule.results[name])
-    return next(stages).result.held.tensor
+    return next(stages).result.held
 
 
 def _returned(name: str, value: Any, request: Request) -> Any:

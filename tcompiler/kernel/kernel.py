@@ -5,7 +5,7 @@ import operator
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tcompiler.backends.checks import Underestimated
 from tcompiler.backends.cpu.execute import Executable
@@ -62,6 +62,7 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 if TYPE_CHECKING:
+    from tcompiler.kernel.distributed import OnRanks
     from tcompiler.kernel.explained import Plan
 
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
@@ -147,6 +148,8 @@ class Kernel:
         values = collect(operands, named, self._operands)
         if self._elsewhere:
             refuse_open(values, "which only a plan for the CPU can take")
+            if isinstance(self._target, MPI):
+                return cast("OnRanks", self._elsewhere).plan(values, out)
             return self._elsewhere.plan(values)
         closed, symbols = opened(self._request, values)
         entry = self._entry_for(closed, out, True)

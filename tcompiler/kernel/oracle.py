@@ -9,7 +9,7 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir import reference as meaning
 from tcompiler.ir.checks import operands_of, results_of
 from tcompiler.ir.limits import stack_room
-from tcompiler.kernel.operands import collect, refuse_specs
+from tcompiler.kernel.operands import collect, refuse_distributed, refuse_specs
 from tcompiler.kernel.results import returned
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -29,6 +29,7 @@ def reference_values(
     program = parse(source)
     given = collect(operands, named, operands_of(program))
     refuse_specs(given)
+    refuse_distributed(given)
     with stack_room():
         values = meaning.evaluate(program, {name: _dense(v) for name, v in given.items()})
     return {name: values[name] for name in results_of(program)}

@@ -11,7 +11,7 @@ import numpy as np
 
 from tcompiler.backends.mpi import placing, runs, sparse
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
-from tcompiler.errors import Error, InvalidValue
+from tcompiler.errors import InvalidValue
 from tcompiler.io.file_formats import FileFormat, recognise
 from tcompiler.io.options import Options, Shape, checked_options
 from tcompiler.io.problems import Defect, PathName, file_name, holding_warnings, naming, warn
@@ -136,7 +136,7 @@ def _entries(own: SparseTensor) -> list[Array]:
 def read(
     target: MPI, path: PathName, format: Any = None, progress: bool | None = None, **given: Any
 ) -> Any:
-    with running(target).together("read"):
+    with running(target).together("read", target._grid):
         options = checked_options(**given)
         running(target).check_in((format, replace(options, labels=None)))
         return on_ranks(
@@ -175,17 +175,11 @@ def on_ranks(
 ) -> T:
     """Run a reader on all ranks. All raise the refusal that is first in the file, and one warns."""
     ranks, world = Ranks(target), running(target)
-    try:
-        with world.together("file"), holding_warnings() as held:
-            _refuse_pipe(name := file_name(path), ranks)
-            with opened(name, progress if ranks.rank == 0 else False, ranks) as source:
-                _check_same_file(source)
-                found = reader(source, ranks)
-    except BaseException as error:
-        # A rank that has failed has its own error, and any other that of the first to fail.
-        if (first := world.roots(error if isinstance(error, Error) else None)) is None:
-            raise
-        raise first from None
+    with world.together("file"), holding_warnings() as held:
+        _refuse_pipe(name := file_name(path), ranks)
+        with opened(name, progress if ranks.rank == 0 else False, ranks) as source:
+            _check_same_file(source)
+            found = reader(source, ranks)
     messages = ranks.everyones(held)
     if ranks.rank == 0:
         for message in dict.fromkeys(message for each in messages for message in each):

@@ -36,7 +36,7 @@ _ZEROS = 1 << 16
 def write(path: PathName, tensor: DistributedTensor, layout: str | None) -> None:
     """All ranks call this, and the first one's path counts."""
     shares, folder = shares_of(tensor), None
-    with shares.world.together("write", tensor.shape, tensor.dtype, tensor.format):
+    with shares.world.together("write", shares.birth, tensor.shape, tensor.dtype, tensor.format):
         if shares.world.rank == 0:
             check_writable(path, sparse=isinstance(shares.share, Copies), layout=layout)
             folder = destination(file_name(path)).parent

@@ -42,12 +42,13 @@ class MPI:
         threads: int | None = None,
         processes: int | None = None,
     ) -> None:
-        self._threads, self._grid = CPU(threads).threads, _checked_grid(grid)
         self._world: World | None = None
         if processes is None:
             self._world = _world_of(comm)
         elif comm is not None:
             raise InvalidValue("give comm to run, or processes only to plan, but not both")
+        # After the ranks have met, so that one which is refused does not leave the others waiting.
+        self._threads, self._grid = CPU(threads).threads, _checked_grid(grid)
         self._size = self._world.size if self._world else _count(processes, "processes")
         parts = self._grid.values() if isinstance(self._grid, dict) else self._grid
         if parts is not None and math.prod(parts) != self._size:
@@ -78,7 +79,7 @@ class MPI:
             from tcompiler.backends.mpi.tensor import DistributedTensor
 
         world = running(self)
-        with world.together("scatter", root):
+        with world.together("scatter", str(root), self._grid):
             if (
                 isinstance(root, bool)
                 or not hasattr(root, "__index__")

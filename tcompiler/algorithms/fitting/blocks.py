@@ -1,7 +1,6 @@
 """Work on a tensor's entries where they lie: each rank has a block, and one process has all."""
 
 import copy
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.backends.mpi import placing, sparse
+from tcompiler.backends.mpi.agreement import is_same_everywhere
 from tcompiler.backends.mpi.dense import Fetch
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.errors import InvalidValue
@@ -21,9 +21,6 @@ from tcompiler.planner.ranks.stages import Held
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import SYMMETRIC, coo
 from tcompiler.storage.tensor import SparseTensor, copies_of, with_copies
-
-# The values by which the ranks' copies of a plain tensor are compared.
-_COMPARED = 1000
 
 
 def is_sparse(tensor: Any) -> bool:
@@ -104,11 +101,8 @@ class Blocks:
         return DistributedTensor(Shares(world, held, share))
 
     def _check_alike(self, tensor: Any, name: str) -> None:
-        """Blocks of different tensors would quietly make a patchwork."""
-        values = tensor if isinstance(tensor, np.ndarray) else copies_of(tensor).primary.values
-        places = np.linspace(0, values.size - 1, min(values.size, _COMPARED), dtype=np.int64)
-        mark = tensor.shape, values.size, zlib.crc32(values.flat[places].tobytes())
-        if len(set(self._team.everyones(mark))) > 1:
+        plain = tensor if isinstance(tensor, np.ndarray) else copies_of(tensor)
+        if self._team.world and not is_same_everywhere(self._team.world, plain):
             raise InvalidValue(
                 f"{name} differs among the ranks; pass the same on all, or scatter that of one"
             )

@@ -90,6 +90,11 @@ def checked_data(
         tensor = _tensor("X", X, target)
         mask = None if mask is None else _tensor("mask", mask, target)
         _check_kinds(tensor, mask, least_modes)
+        if team.grid and not (isinstance(team.grid, tuple) and len(team.grid) == tensor.ndim):
+            raise InvalidValue(
+                f"for a decomposition, grid has a number of parts for each of X's {tensor.ndim} "
+                f"modes, and not {team.grid}"
+            )
         team.check_same(tensor.shape, tensor.dtype, is_sparse(tensor), is_sparse(mask))
         blocks = Blocks(mask if is_sparse(mask) else tensor, target)
         own = blocks.of(tensor)

@@ -17,13 +17,14 @@ class Team:
 
     def __init__(self, target: Target | None) -> None:
         self.world = running(target) if isinstance(target, MPI) else None
+        self.grid = target._grid if isinstance(target, MPI) else None
         self.size = self.world.size if self.world else 1
         # The one that writes files and messages.
         self.is_first = not (self.world and self.world.rank)
 
     def together(self, *call: object) -> contextlib.AbstractContextManager[None]:
         """A part that fails on all if it fails on one. `call` must be the same on all."""
-        return self.world.together(*call) if self.world else contextlib.nullcontext()
+        return self.world.together(*call, self.grid) if self.world else contextlib.nullcontext()
 
     def check_same(self, *facts: object) -> None:
         """Refuse the call unless these have the same `repr` on all."""

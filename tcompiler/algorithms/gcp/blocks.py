@@ -12,7 +12,6 @@ from tcompiler.algorithms.gcp.replicas import Replicas
 from tcompiler.backends.mpi import sparse
 from tcompiler.backends.mpi.dense import Fetch
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
-from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import MPI, Target, running
 from tcompiler.planner.ranks import balance
 from tcompiler.planner.ranks.grid import Grid
@@ -27,8 +26,7 @@ def divided(data: Data, rank: int, target: Target, tune: bool) -> tuple[Partitio
     if not isinstance(target, MPI):
         return Partition(data.shape), Observations(data.tensor, data.mask)
     shape, parts, shares = data.shape, target._grid, shares_of(data.tensor)
-    if parts is not None and not (isinstance(parts, tuple) and len(parts) == len(shape)):
-        raise InvalidValue(f"for gcp, grid has the parts of each of X's {len(shape)} modes")
+    assert parts is None or isinstance(parts, tuple)
     choices, sample = [parts], shares.held.sample
     if tune and parts is None:
         choices = balance.storage_order(shape, target.size)[:_GRIDS_TIMED].tolist()

@@ -50,13 +50,15 @@ class Staging:
                 shape = held.tensor.stored_shape
                 home = blocks.shares if blocks.tiles(shape) else tensor_grid(shape, self.ranks)
                 held = placed[source] = replace(held, grid=home, yet=False)
-            reads[name] = Read(source, held, blocks, _rows(name, local.expr, lead))
+            rows = None if held.tensor.packed else _rows(name, local.expr, lead)
+            reads[name] = Read(source, held, blocks, rows)
         # Only a cut narrows the result: a literal or a gather may leave zeros, which count.
         modes = tuple(s if s in indices else "" for s in step.target.subscripts)
         blocks = blocks_of(Use(replace(step.target, subscripts=modes), result.held), grid, indices)
         shares = blocks.shares if step.shape else None
         folds = fold if indices and blocks.copies > 1 else None
         rows = _rows(step.target.name, local.target, lead) if folds == "sum" else None
+        rows = None if self.packed else rows
         written = Read(step.target.name, replace(result.held, grid=shares), blocks, rows)
         stage = Stage(local, indices, grid, reads, written, folds, lead=lead.name if lead else None)
         bound = least_words(step, self.held, self.ranks) if not self.packed else 0.0
@@ -95,11 +97,9 @@ class Staging:
         if is_product(expr):
             summed += as_product(expr).indices
         elif isinstance(expr, Reduce) and step.target.is_plain:
-            # An absent term is a zero in these, and would be missed among sparse parts.
+            # Sparse parts can only be added, and one absent term makes a whole product absent.
             whole = absence_of(expr, self.typed) is None
-            if expr.op in ("max", "min", "prod") and (
-                whole or (expr.op != "prod" and not step.sparse)
-            ):
+            if not step.sparse and (expr.op in ("max", "min") or (expr.op == "prod" and whole)):
                 fold, summed = expr.op, [*expr.indices]
         in_groups = [use.access.free for use in self._uses() if use.held.tensor.packed]
         used = frozenset[str]().union(*(access.free for access in self._accesses()))

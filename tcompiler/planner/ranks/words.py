@@ -4,8 +4,8 @@ import numpy as np
 
 from tcompiler.native.memory import Array
 from tcompiler.planner.ranks.grid import Grid
-from tcompiler.planner.ranks.stages import Read, Stage
-from tcompiler.records import record
+from tcompiler.planner.ranks.stages import Held, Read, Stage
+from tcompiler.records import record, replace
 from tcompiler.storage.statistics import count_cells
 
 
@@ -36,6 +36,14 @@ def to_fetch(read: Read, shares: Grid | None = None, touched: Touched | None = N
     else:
         sent = _wanted(shares, blocks) - _overlap(shares, blocks.low, blocks.high).prod(axis=1)
     return np.asarray(sent * _words_a_cell(read))
+
+
+def to_gather(held: Held) -> Array:
+    """For every rank to get the whole of a dense result."""
+    if held.grid is None:
+        return np.zeros(1)
+    whole = Grid.whole(held.tensor.stored_shape, held.grid.ranks)
+    return to_fetch(Read("", replace(held, tensor=replace(held.tensor, mask=None)), whole))
 
 
 def to_fold(stage: Stage, touched: Touched | None = None) -> Array:
