@@ -101,10 +101,9 @@ def test_every_layout_of_a_program(case, target, seed):
     source, operands = case[0], in_float32(*case)
     with arbitrary_layouts(seed):
         found = checked(source, operands, target).result
-    kinds = tc.compile(source).plan(operands)
-    for name, result in (
-        zip(found.names, found, strict=True) if isinstance(found, tc.Results) else ()
-    ):
+    kernel = tc.compile(source)
+    kinds, results = kernel.plan(operands), found if isinstance(found, tc.Results) else [found]
+    for name, result in zip(kernel._request.results, results, strict=True):
         assert isinstance(result, tc.SparseTensor) == kinds._is_sparse(name)
 
 
@@ -159,6 +158,28 @@ def test_padding_of_a_dense_sum_stays_absent():
     operands = {"A": random_dense(3, 7), "c": np.array(np.inf)}
     for source in "y[i] = sum[j](exp(A[i,j])) + 1 / c", "y = sum[i,j](A[i,j] * c)":
         checked(source, operands, tc.WSE((4, 2), "reduce"))
+
+
+def test_an_empty_inner_sum_is_a_present_zero():
+    operands = {"A": HOLES, "E": np.ones((5, 4, 0))}
+    checked("Y[i,j] = A[i,j] * where(sum[k](E[i,j,k]), 2, 0)", operands, tc.WSE((2, 1)))
+
+
+def test_arithmetic_on_sums_that_can_be_absent():
+    checked("s = sum[i,j](A[i,j]) - sum[i,j](A[i,j]^2)", {"A": HOLES}, tc.WSE((2, 1)))
+
+
+def test_more_indices_than_a_pe_has_loops_for():
+    indices = [f"i{n}" for n in range(18)]
+    source = f"y = max[{','.join(indices)}]({' + '.join(f'a[{index}]' for index in indices)})"
+    assert tc.compile(source, target=tc.WSE((1, 1)))(a=np.array([-1.0, 2])) == 36
+
+
+def test_auto_sums_long_fibres_first():
+    operands = {"X": random_sparse((2, 3, 200), 900), "B": random_dense(3, 8)}
+    operands["C"] = random_dense(200, 8)
+    auto, whole = (checked(MTTKRP, operands, tc.WSE((2, 2), s)) for s in ("auto", "segments"))
+    assert auto.cycles["compute"] < 0.8 * whole.cycles["compute"]
 
 
 def test_gathers_and_scatters():
@@ -300,10 +321,11 @@ def test_cp(calls):
     assert model.fit == pytest.approx(1 - np.linalg.norm(error) / np.linalg.norm(tensor), abs=1e-5)
 
 
-def test_power_method(calls):
+@pytest.mark.parametrize("scale", [1, 1e200])
+def test_power_method(calls, scale):
     vector = np.array([3.0, 0, 4]) / 5
-    tensor = tc.asarray(7 * np.einsum("i,j,k->ijk", vector, vector, vector), "coo")
+    tensor = tc.asarray(7 * scale * np.einsum("i,j,k->ijk", vector, vector, vector), "coo")
     model = tc.power_method(tensor, starts=2, seed=0, target=tc.WSE((2, 1)))
     assert calls.call_count > 1
-    assert model.weights == pytest.approx([7], rel=1e-5)
+    assert model.weights == pytest.approx([7 * scale], rel=1e-5)
     np.testing.assert_allclose(model.factors[0][:, 0], vector, atol=1e-5)

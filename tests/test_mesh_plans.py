@@ -1,8 +1,10 @@
 """Plans for the mesh, what is refused, exported folders and the commands."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +73,7 @@ def test_a_chain_of_matrices_is_contracted_in_a_good_order():
         ("y[i] = 2 * x[i]", {"x": np.ones(3, complex)}, "no complex numbers"),
         ("y[i] = c * x[i]", {"x": np.ones(3), "c": 1j}, "no complex numbers"),
         ("J[s] = I[s] + 1; y[s] = x[J[s]]", {"x": V, "I": np.arange(3)}, r"J\[s\] is computed"),
+        ("y[i] = x[i]", {"x": np.array([np.inf, -1e300])}, r"x has a value of magnitude 1e\+300"),
         ("p = prod[i](x[i])", {"x": np.ones(20_000)}, "more terms than a PE holds"),
         ("y[i] = x[i]", {"x": tc.Spec((3,))}, "is a Spec"),
     ],
@@ -112,6 +115,11 @@ def test_other_operations_refuse_the_mesh(call):
         call(tc.WSE())
 
 
+def test_einsum_refuses_another_dtype():
+    with pytest.raises(tc.Error, match="dtype is float64, and the mesh computes in float32"):
+        tc.einsum("i,i", V, V, dtype="float64", target=tc.WSE())
+
+
 def test_a_call_on_the_cpu_imports_nothing_of_the_mesh():
     code = (
         "import sys, tcompiler as tc; tc.compile('y[i] = x[i]').plan(x=tc.Spec((3,))); tc.cp\n"
@@ -144,6 +152,13 @@ def test_an_exported_folder_runs_as_it_is(tmp_path):
     (folder / "pe.csl").write_text(text.replace("math.tanh_f32", "math.exp_f32"))
     done = emulate(folder)
     assert (done.returncode, "differs from the result on the CPU" in done.stderr) == (1, True)
+
+
+def test_a_kept_folder_runs(tmp_path):
+    shutil.copytree(Path(__file__).parent / "samples" / "mesh-program-1", folder := tmp_path / "a")
+    assert emulate(folder).returncode == 0
+    with np.load(folder / "results.npz") as results:
+        assert results["y"].tolist() == [210, 0, 3]
 
 
 def test_commands(tmp_path, capsys):

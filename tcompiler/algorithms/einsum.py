@@ -222,6 +222,8 @@ def _prepare(
     if path not in (None, "greedy", "optimal") and len(values) > 2 and contraction.summed:
         raise UnknownName(f"optimize names {path!r}; the searches are 'greedy' and 'optimal'")
     element = _element_type(values, out, dtype, casting)
+    if isinstance(target, Device) and dtype is not None and element != np.float32:
+        raise InvalidType(f"dtype is {element}, and the mesh computes in float32")
     lost = _TRUNCATED_KINDS.get(element.kind, "")
     truncated = tuple(number for number, value in enumerate(values) if value.dtype.kind in lost)
     call = _Call(contraction.shape, element, truncated)

@@ -1,5 +1,6 @@
 """A kernel's calls on the mesh, and its plans as users see them."""
 
+import contextlib
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from tcompiler.kernel.results import Profile, Results, returned
 from tcompiler.kernel.spec import Spec
 from tcompiler.planner.mesh import explain
 from tcompiler.planner.mesh.plan import MeshPlan, Wafer, plan_mesh
-from tcompiler.planner.mesh.staging import F32, stage_program
+from tcompiler.planner.mesh.staging import F32, Staged, stage_program
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
 from tcompiler.storage.formats import coo
@@ -86,25 +87,40 @@ class OnMesh:
     def _entry(self, values: Mapping[str, Any]) -> _Entry:
         key = tuple(mesh_operands.identity_of(v, n in self._indexes) for n, v in values.items())
         if (entry := self._entries.get(key)) is None:
-            kinds = {name: describe(value, None, True) for name, value in values.items()}
             with stack_room():
-                request = self._request_for(kinds)
-                staged = stage_program(request, kinds)
-                known = mesh_operands.known_of(values, self._indexes.intersection(values))
-                for check in staged.checks:
-                    if all(access.name in known.indexes for access in accesses(check.entries)):
-                        check_range(check, values)
-                plan = plan_mesh(staged, known, self._wafer, count_work)
+                entry = self._planned(values)
+            for oldest in list(self._entries)[: 1 - _KEPT_PLANS]:
+                self._entries.pop(oldest, None)
+            self._entries[key] = entry
+        return entry
+
+    def _planned(self, values: Mapping[str, Any]) -> _Entry:
+        kinds = {name: describe(value, None, True) for name, value in values.items()}
+        request = self._request_for(kinds)
+        staged = stage_program(request, kinds, factored=False)
+        known = mesh_operands.known_of(values, self._indexes.intersection(values))
+        for check in staged.checks:
+            if all(access.name in known.indexes for access in accesses(check.entries)):
+                check_range(check, values)
+
+        def plan_of(staged: Staged) -> MeshPlan:
+            plan = plan_mesh(staged, known, self._wafer, count_work)
             needed, limit = explain.temporary_bytes(plan), request.memory_limit
             if limit is not None and needed > limit:
                 raise OutOfMemory(
                     f"the results that the host holds between stages need {needed:,} bytes, "
                     f"and memory_limit is {limit:,}"
                 )
-            for oldest in list(self._entries)[: 1 - _KEPT_PLANS]:
-                self._entries.pop(oldest, None)
-            entry = self._entries[key] = _Entry(request, plan)
-        return entry
+            return plan
+
+        plans = [plan_of(staged)]
+        if self._wafer.strategy == "auto":
+            # More stages do less work, and copy more. They may not fit where fewer do.
+            factored = stage_program(request, kinds, factored=True)
+            if len(factored.stages) > len(staged.stages):
+                with contextlib.suppress(InvalidValue, OutOfMemory):
+                    plans.append(plan_of(factored))
+        return _Entry(request, min(plans, key=lambda plan: plan.first.total))
 
 
 class PlanOnMesh(Plan):

@@ -92,8 +92,15 @@ def _flat(name: str, value: Any) -> Array:
     array = value.primary.entries()[1] if isinstance(value, Copies) else value
     array = np.float64(array) if is_number(array) else array
     require(4 * array.size, f"a float32 copy of {name}")
-    with np.errstate(over="ignore"):
-        return np.ascontiguousarray(array, F32).reshape(-1)
+    try:
+        with np.errstate(all="ignore", over="ignore" if is_number(value) else "raise"):
+            return np.ascontiguousarray(array, F32).reshape(-1)
+    except FloatingPointError:
+        largest = np.abs(array[np.isfinite(array)]).max()
+        raise InvalidValue(
+            f"{name} has a value of magnitude {largest:.3g}, and the mesh computes in float32, "
+            f"which ends at {np.finfo(F32).max:.3g}; scale {name} first"
+        ) from None
 
 
 def result_of(name: str, plan: MeshPlan, tensors: Mapping[str, Array], request: Request) -> Any:

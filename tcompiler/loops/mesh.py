@@ -37,6 +37,7 @@ from tcompiler.loops.ir import (
     Var,
 )
 from tcompiler.planner.mesh.layout import ENTRIES, Kind, Layout, Piece, Subject
+from tcompiler.planner.mesh.stage import Stage
 from tcompiler.records import record
 
 REAL, SHORT = Type(np.dtype(np.float32)), Type(np.dtype(np.int16))
@@ -54,12 +55,17 @@ class _Placed(NamedTuple):
     depth: int = 0
 
 
+def index_name(stage: Stage, index: str) -> str:
+    """A neutral name. The likes of `i16` are types on the device."""
+    return f"k{stage.dense.index(index)}"
+
+
 def buffers_of(layout: Layout) -> list[Var]:
     """A neutral name for each of the layout's pieces."""
     stage = layout.grid.stage
     names: dict[Subject, str] = {ENTRIES: "entry", stage.target: "result"}
     names |= {access: f"a{n}" for n, access in enumerate(stage.reads)}
-    names |= {index: f"i{n}" for n, index in enumerate(stage.dense)}
+    names |= {index: index_name(stage, index) for index in stage.dense}
     names |= {presence: f"part{n}" for n, presence in enumerate(stage.flags)}
     return [
         Var(names[piece.of], REAL)
@@ -118,7 +124,7 @@ class _Nest:
             self.coordinates[ENTRIES] = self._open(ENTRY, _short(0), self.counts[ENTRIES])
         for index in grid.loops:
             if index != self.lane and grid.tiles[index] > 1:
-                var = Var(f"i{self.stage.dense.index(index)}", SHORT)
+                var = Var(index_name(self.stage, index), SHORT)
                 stop = self.counts.get(index) or _short(grid.tiles[index])
                 self.coordinates[index] = self._open(var, _short(0), stop)
 

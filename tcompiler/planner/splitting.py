@@ -16,9 +16,12 @@ _FAR_FROM_WHOLE, _MOST_FACTORS = 4, 12
 
 
 def first_product(
-    step: Assignment, tensors: Mapping[str, Tensor], most_factors: int = _MOST_FACTORS
+    step: Assignment,
+    tensors: Mapping[str, Tensor],
+    most_factors: int = _MOST_FACTORS,
+    always: bool = False,
 ) -> Part | None:
-    """What the best order contracts first, of a product that one grid may not suit."""
+    """What the best order contracts first: `always`, or of a product that one grid may not suit."""
     if not (is_product(step.expr) and all(step.extents.values())):
         return None
     product, load = as_product(step.expr), Workload(tensors, step.extents)
@@ -27,7 +30,7 @@ def first_product(
     tree = load.order(product.factors, step.expr.free)
     pattern = load.of_all(factor.expr for factor in product.factors if not factor.divides)
     terms = load.cells(step.expr.free.union(product.indices)) * pattern.density
-    if terms <= _FAR_FROM_WHOLE * tree.work:
+    if terms <= _FAR_FROM_WHOLE * tree.work and not always:
         return None
     places = range(len(product.factors))
     summing = (node.members for node in tree.nodes() if node.sums)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tcompiler.backends.wse.emitter.functions import LIBRARY, WRITTEN
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
-from tcompiler.loops.mesh import ENTRY, ROW, buffers_of, lower_layout
+from tcompiler.loops.mesh import ENTRY, ROW, buffers_of, index_name, lower_layout
 from tcompiler.planner.mesh.chips import OPERATION, Chip
 from tcompiler.planner.mesh.cycles import Work
 from tcompiler.planner.mesh.layout import Layout
@@ -18,7 +18,7 @@ _UNBLOCK = 6
 
 
 def count_work(layout: Layout, chip: Chip) -> Work:
-    tiles = {f"i{n}": layout.grid.tiles[index] for n, index in enumerate(layout.grid.stage.dense)}
+    tiles = {index_name(layout.grid.stage, index): n for index, n in layout.grid.tiles.items()}
     listing, pieces = layout.grid.entries.listing, layout.pieces
     shares = {
         buffer: float(listing.flags[piece.of].mean())

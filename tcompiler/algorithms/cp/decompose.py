@@ -55,7 +55,9 @@ def cp(
     max_iters = arguments.checked_count(max_iters, "max_iters", 0)
     tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
     nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
-    data = checked_data(X, mask, target=target, dtype=FLOAT32 if device else None, rescale=True)
+    data = checked_data(
+        X, mask, target=target, rounded_to=FLOAT32 if device else None, rescale=True
+    )
     if device and data.mask is not None:
         raise InvalidValue("cp with a mask does not run on the mesh; use the CPU")
     rank = arguments.checked_rank(rank, data.shape)

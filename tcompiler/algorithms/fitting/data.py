@@ -74,11 +74,13 @@ def checked_data(
     dtype: DType | None = None,
     least_modes: int = 2,
     rescale: bool = False,
+    rounded_to: DType | None = None,
 ) -> Data:
     """`X` in `dtype`; by default float32 stays so, and all else becomes float64.
 
     `mask` is true where `X` is observed. The gaps of a NumPy masked array count as missing too.
-    With `rescale`, very large or small values are brought near 1 by a power of two.
+    With `rescale`, very large or small values are brought near 1 by a power of two. Only then are
+    they `rounded_to` a narrower type.
     """
     team, takes_mask = Team(target), mask is not _NOT_OFFERED
     mask = mask if takes_mask else None
@@ -104,7 +106,8 @@ def checked_data(
             block, mask = _observed_part(block, mask)
             mask = blocks.whole(mask)
         tensor = tensor if block is own and blocks.are_those_of(tensor) else blocks.whole(block)
-        squared_norm, limits, scale = _squared_norm(tensor, target), np.finfo(tensor.dtype), 1.0
+        squared_norm, scale = _squared_norm(tensor, target), 1.0
+        limits = np.finfo(rounded_to or tensor.dtype)
         # Whoever rescales wants room for products of squares.
         low, high = (float(end) ** (0.25 if rescale else 1) for end in (limits.tiny, limits.max))
         if not low < squared_norm < high:
@@ -112,11 +115,14 @@ def checked_data(
             if not rescale:
                 raise InvalidValue(
                     f"the values of X are too {'large' if largest > 1 else 'small'} to square in "
-                    f"{tensor.dtype} (the largest is {largest:.3g}); scale X first"
+                    f"{limits.dtype} (the largest is {largest:.3g}); scale X first"
                 )
             exponent = math.frexp(largest)[1] - 1
             tensor = blocks.whole(_mapped(block, lambda values: np.ldexp(values, -exponent)))
             squared_norm, scale = _squared_norm(tensor, target), 2.0**exponent
+        if rounded_to not in (None, tensor.dtype):
+            tensor = _in_type(tensor, limits.dtype)
+            squared_norm = _squared_norm(tensor, target)
         return Data(tensor, mask, observed, squared_norm, labels, scale, target)
 
 

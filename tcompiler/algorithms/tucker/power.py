@@ -70,10 +70,12 @@ def power_method(
     symmetric = None if symmetric is None else checked_flag(symmetric, "symmetric")
     if isinstance(X, SymmetricTensor) and X.ndim > 1:
         # The unique entries stand for the tensor in checks and checkpoints.
-        data = checked_data(packed_of(X).reshape(-1), target=target, dtype=dtype, least_modes=1)
+        data = checked_data(
+            packed_of(X).reshape(-1), target=target, least_modes=1, rounded_to=dtype
+        )
         tensor, norm = X, math.sqrt(run.once.squared_norm(X))
     else:
-        data = checked_data(X, target=target, dtype=dtype, rescale=True)
+        data = checked_data(X, target=target, rescale=True, rounded_to=dtype)
         tensor, norm = data.tensor, data.norm
     rank = checked_rank(rank, tensor.shape)
     require(4 * starts * sum(tensor.shape) * data.dtype.itemsize, f"{starts:,} starts")
@@ -241,5 +243,7 @@ class _Deflation:
 
     def model(self) -> CPModel:
         factors = self.factors * (self.order if self.symmetric else 1)
-        weights = (self.weights * self.norm * self.scale).astype(self.dtype)
+        # Data that were scaled and rounded for a device may have weights past float32's range.
+        dtype = np.float64 if self.run.device else self.dtype
+        weights = (self.weights * self.norm * self.scale).astype(dtype)
         return CPModel(weights, [local(factor).copy() for factor in factors], fit=self._fit())

@@ -33,6 +33,8 @@ _WHOLE_SHARE = 0.75
 # A round of a summed index copies the whole result out again, so it must save more memory.
 _SUMMED_ROUND = 0.5
 _SWEEPS, _MOST_DIMENSIONS = 4, 6
+# Of dense indices, in a PE. The host loops over any others, as rounds.
+_MOST_LOOPS = 14
 
 
 @record
@@ -108,6 +110,12 @@ class _Search:
         self.extents = {ENTRIES: self.entries.count} if stage.has_entries else {}
         self.extents |= {index: stage.extents[index] for index in stage.dense}
         self.lanes = lane_indices(stage)
+        self.least_rounds = dict.fromkeys(self.extents, 1)
+        loops = sorted(
+            stage.dense, key=lambda index: (self._stays_whole(index), self.extents[index])
+        )
+        for index in loops[:-_MOST_LOOPS]:
+            self.least_rounds[index] = 1 if self._stays_whole(index) else self.extents[index]
 
     def descend(self, strategy: str) -> Layout | None:
         dims = self._cuttable(strategy)
@@ -159,6 +167,9 @@ class _Search:
     def _is_summed(self, dim: str) -> bool:
         return not self.stage.key_modes if dim == ENTRIES else dim in self.stage.summed
 
+    def _stays_whole(self, dim: str) -> bool:
+        return self.stage.fold == "prod" and self._is_summed(dim)
+
     def _spreading(self, choice: Choice) -> Iterator[Choice]:
         count = len(choice.broadcast)
         for axes in (0, X, Y, X | Y):
@@ -196,7 +207,7 @@ class _Search:
 
     def _fitted(self, choice: Choice) -> Layout | None:
         """The choice with about the fewest rounds that fit in a PE."""
-        layout = self._estimated(choice, dict.fromkeys(self.extents, 1))
+        layout = self._estimated(choice, self.least_rounds)
         while layout.words > self.room.words:
             if not (rounds := self._more_rounds(layout, layout.words)):
                 return None
@@ -210,10 +221,9 @@ class _Search:
         factor = max(min(excess, 2), excess**0.25) * 1.01
         options = []
         for dim, count in rounds.items():
-            is_summed = self._is_summed(dim)
-            if count < self.extents[dim] and not (is_summed and self.stage.fold == "prod"):
+            if count < self.extents[dim] and not self._stays_whole(dim):
                 more = rounds | {dim: min(math.ceil(count * factor), self.extents[dim])}
-                options.append((dim, more, _SUMMED_ROUND if is_summed else 1.0))
+                options.append((dim, more, _SUMMED_ROUND if self._is_summed(dim) else 1.0))
         if len(options) < 2:
             return options[0][1] if options else None
 

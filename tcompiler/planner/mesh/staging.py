@@ -61,15 +61,21 @@ class Staged:
     results: Mapping[str, Result]
 
 
-def stage_program(request: Request, operands: Mapping[str, Tensor | Type]) -> Staged:
-    """A Python number is given as a sample of its type."""
+def stage_program(
+    request: Request, operands: Mapping[str, Tensor | Type], factored: bool
+) -> Staged:
+    """A Python number is given as a sample of its type.
+
+    If `factored`, each sum of a product's best order is a stage, however little work that saves.
+    """
     typing = Typing(request.program, operands, request.results)
     work = typing.assignments()
     stored_as = {name: typing.stored[name] for name in request.results}
     work = needed(work, set(stored_as.values()))
     steps = {step.target.name: step for step in work if isinstance(step, Assignment)}
     numbers = [step for step in work if isinstance(step, Scalar)]
-    staging = _Staging({n: _listed(t) for n, t in operands.items() if isinstance(t, Tensor)})
+    tensors = {name: _listed(t) for name, t in operands.items() if isinstance(t, Tensor)}
+    staging = _Staging(tensors, factored)
     for step in steps.values():
         _refuse_types(step)
         for part in filter(None, (step.initial, step)):
@@ -158,6 +164,7 @@ def _in_float32(expr: Expr) -> Expr:
 @record(frozen=False)
 class _Staging:
     tensors: dict[str, Tensor]
+    factored: bool
     stages: list[Stage] = field(default_factory=list)
 
     def assign(self, step: Assignment) -> None:
@@ -165,7 +172,7 @@ class _Staging:
 
     def _add(self, step: Assignment) -> None:
         step = trimmed(step)
-        while _is_sum(step.expr) and (part := first_product(step, self.tensors, _MOST_FACTORS)):
+        while part := self._first_product(step):
             step = self._after(step, part)
         while inner := next(self._inner_reductions(step), None):
             step = self._after(step, inner)
@@ -186,6 +193,11 @@ class _Staging:
         )
         self.stages.append(stage)
         self.tensors[step.target.name] = self._result(stage, step)
+
+    def _first_product(self, step: Assignment) -> Part | None:
+        if not (isinstance(step.expr, Reduce) and step.expr.op == "sum"):
+            return None
+        return first_product(step, self.tensors, _MOST_FACTORS, self.factored)
 
     def _after(self, step: Assignment, part: Part) -> Assignment:
         """What is left once `part` has stages of its own."""
@@ -233,10 +245,6 @@ class _Staging:
         return Tensor(
             stage.shape, F32, format=Format((Level(modes), *block)), statistics=statistics
         )
-
-
-def _is_sum(expr: Expr) -> bool:
-    return isinstance(expr, Reduce) and expr.op == "sum"
 
 
 def _annihilators(expr: Expr) -> Iterator[Access]:
