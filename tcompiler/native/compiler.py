@@ -63,7 +63,7 @@ def _without_extensions() -> Iterator[None]:
 def translate(function: Callable[..., Any], parameters: Sequence[Any], symbol: str) -> Any:
     """A module that defines `void symbol(int64_t *frame)`, which calls `function`."""
     contexts = cpu_target.typing_context, cpu_target.target_context
-    arguments = (*contexts, function, tuple(parameters), integer, _flags(), {})
+    arguments: Any = (*contexts, function, tuple(parameters), integer, _flags(), {})
     compiled = with_enough(function, parameters, lambda: compiler.compile_extra(*arguments))
     inner_type = compiled.target_context.call_conv.get_function_type(integer, parameters)
     inner = ir.Function(ir.Module(), inner_type, compiled.fndesc.llvm_func_name)
