@@ -17,6 +17,7 @@ SUITES = {
     "reading": ("startup", "run_reading"),
     "first-call": ("startup", "run_first_call"),
     "start-up": ("processes", "run"),
+    "exported": ("exported", "run"),
     "growth": ("growth", "run"),
     "matrices": ("matrices", "run"),
     "einsum": ("sparse_einsum", "run"),

@@ -15,7 +15,7 @@ from support import dense, random_sparse, run_python
 
 import tcompiler as tc
 from tcompiler.kernel import kernel
-from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.door import admit_tensor
 from tcompiler.storage.elements import ELEMENT_TYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*(beta state|invariant checks)")

@@ -18,8 +18,8 @@ from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
 from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.devices import Device
+from tcompiler.kernel.door import admit_each
 from tcompiler.kernel.kernel import Kernel, kernel_target, run_admitted
-from tcompiler.kernel.operands import admit_each
 from tcompiler.kernel.ranks import MPI, Target, running
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
-from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.door import admit_tensor
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
 from tcompiler.storage.copies import Borrowed, Copies

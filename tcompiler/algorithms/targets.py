@@ -10,8 +10,8 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.devices import Device
+from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.kernel import checked_target
-from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import MPI, Target, running
 
 P = ParamSpec("P")

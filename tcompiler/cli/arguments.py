@@ -225,6 +225,14 @@ def _add_build(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="native (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64",
     )
+    add(
+        "--any-size",
+        metavar="I,J",
+        type=values.names,
+        action="extend",
+        default=[],
+        help="indices that may have any extent when the kernel runs",
+    )
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -16,7 +16,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
 from tcompiler.ir.expr import Access, Program, accesses
 from tcompiler.ir.printing import show
-from tcompiler.kernel.operands import check_names
+from tcompiler.kernel.door import check_names
 from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array

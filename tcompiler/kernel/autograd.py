@@ -11,9 +11,10 @@ from tcompiler.forking import no_fork
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.devices import Device
+from tcompiler.kernel.door import by_name
 from tcompiler.kernel.gradients import has_complex
 from tcompiler.kernel.kernel import Kernel, cached_kernel
-from tcompiler.kernel.operands import by_name, collect, describe
+from tcompiler.kernel.operands import collect, describe
 from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.results import Results, returned
 from tcompiler.planner.program import Request

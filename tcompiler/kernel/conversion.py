@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.kernel.operands import admit_tensor
+from tcompiler.kernel.door import admit_tensor
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import convert, symmetric
 from tcompiler.storage.copies import detached

@@ -19,12 +19,12 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.aliases import Aliases, Lookalikes, aliases_among, alike, could_gain
 from tcompiler.kernel.devices import Calls, Device
+from tcompiler.kernel.door import refuse_distributed
 from tcompiler.kernel.operands import (
     borrowed_arrays,
     collect,
     describe,
     is_repeated,
-    refuse_distributed,
     refuse_specs,
     signature,
     unwrapped,

@@ -14,7 +14,7 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.folders import FolderName, folder_name
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
-from tcompiler.kernel.operands import admit_tensor, by_name
+from tcompiler.kernel.door import admit_tensor, by_name
 from tcompiler.kernel.results import returned
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
@@ -117,6 +117,12 @@ class LoadedKernel:
                         f"index {wanted} has extent {first} in {witness} "
                         f"and extent {extent} in {operand.written}"
                     )
+        for index, (least, most) in self._loaded.signature.extents.items():
+            if not least <= found[index][0] <= most:
+                raise InvalidValue(
+                    f"index {index} has extent {found[index][0]} in {found[index][1]}, "
+                    f"and this kernel takes from {least} to {most}"
+                )
         return [
             tuple(n if isinstance(n, int) else found[n][0] for n in result.shape)
             for result in self._results

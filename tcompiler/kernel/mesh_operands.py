@@ -9,7 +9,8 @@ import numpy as np
 from tcompiler.backends.wse.emitter.results import coordinates_of
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.numbers import evaluate_number, is_number
-from tcompiler.kernel.operands import describe, refuse_distributed
+from tcompiler.kernel.door import refuse_distributed
+from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, allocate, require

@@ -12,7 +12,8 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
-from tcompiler.kernel.operands import admit_tensor, describe, is_distributed, unwrapped
+from tcompiler.kernel.door import admit_tensor, is_distributed
+from tcompiler.kernel.operands import describe, unwrapped
 from tcompiler.planner.plan import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import coordinate_type

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tcompiler.errors import UnknownName
 from tcompiler.ir.checks import normal_name
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Plan
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed
+
+if TYPE_CHECKING:
+    from tcompiler.planner.plan import Plan
 
 
 class Results(tuple[Any, ...]):
@@ -55,6 +57,6 @@ def returned(results: Mapping[str, Any]) -> Any:
     return Results(results) if len(results) > 1 else next(iter(results.values()))
 
 
-def as_symmetric(packed: Array, name: str, plan: Plan) -> SymmetricTensor:
+def as_symmetric(packed: Array, name: str, plan: "Plan") -> SymmetricTensor:
     shape = plan.tensors[plan.results[name]].shape
     return from_packed(packed, len(shape), shape[0])

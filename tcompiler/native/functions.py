@@ -16,6 +16,8 @@ from tcompiler.native.host import processor
 from tcompiler.records import record
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# NumPy sorts so many in about the time that it takes to import llvmlite.
+_FEW_ENTRIES = 1 << 20
 
 
 @record
@@ -65,6 +67,16 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
             address = objects.link(code, symbol)
             _loaded[source] = Function(address, _SIGNATURE(address))
         return _loaded[source]
+
+
+def repays_loading(entries: int) -> bool:
+    """Whether a routine over so many entries is to run natively, and not in NumPy.
+
+    A process that only runs exported kernels need never import numba, and may not have it.
+    """
+    if _loaded:
+        return True
+    return entries > _FEW_ENTRIES and importlib.util.find_spec("numba") is not None
 
 
 def assembled(text: str) -> Function:

@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 
+from tcompiler.native.functions import repays_loading
 from tcompiler.native.memory import CACHE_LINE, Array
 from tcompiler.native.routine import Routine
 
@@ -64,6 +65,17 @@ def expand(packed: Array, table: Array, first: int, fibres: Array, threads: int)
     order, extent = table.shape
     tasks = min(-(-fibres.size // _ENTRIES_A_TASK), 8 * threads, len(fibres))
     if not tasks:
+        return
+    if not repays_loading(fibres.size):
+        step = max(_ENTRIES_A_TASK // extent, 1)
+        for start in range(0, len(fibres), step):
+            part = fibres[start : start + step]
+            leading = (first + start + np.arange(len(part))).repeat(extent)
+            coordinates = [np.tile(np.arange(extent), len(part))]
+            for _ in range(order - 1):
+                leading, coordinate = np.divmod(leading, extent)
+                coordinates.append(coordinate)
+            part[...] = packed[positions(np.array(coordinates), table)].reshape(part.shape)
         return
     # Only the size of an element matters, so few versions are compiled.
     word = np.dtype(f"u{packed.itemsize}") if packed.itemsize <= 8 else packed.dtype

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcompiler.native.functions import repays_loading
 from tcompiler.native.memory import Array, require
 from tcompiler.native.routine import Routine
 from tcompiler.storage.elements import POSITION
@@ -89,6 +90,13 @@ def sort(arrays: list[Array], keys: Sequence[Key], shape: Sequence[int], threads
     if count < 2 or not keys:
         return
     require(sum(array.nbytes for array in arrays), f"sorting {count:,} entries")
+    if not repays_loading(count):
+        for mode, shift, bits in _digits(keys, shape):
+            digits = (arrays[mode] >> shift & (1 << bits) - 1).astype(np.uint16)
+            order = np.argsort(digits, kind="stable")
+            for slot in range(len(arrays)):
+                arrays[slot] = arrays[slot][order]
+        return
     parts = max(1, min(threads, count // _ENTRIES_A_THREAD))
     spans = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     for mode, shift, bits in _digits(keys, shape):

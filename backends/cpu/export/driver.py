@@ -214,7 +214,8 @@ def _write_computing(scope: Scope, signature: Signature) -> None:
 
 
 def _preparing(signature: Signature, plan: Plan, written: Sequence[Code]) -> list[str]:
-    code, operands = Code([], {}), signature.operands
+    code, operands = Code(list(signature.extents), {}), signature.operands
+    code.line(f"n = stack({len(code.extents) + 1})")
     code.do("begin", "run", "PREPARE", "options", "report", "stack(2)", signature.most_threads)
     wrong = f"not operand or not 0 <= which < {len(operands)}"
     _refuse_if(code, wrong, "BAD_ARGUMENT", "there is no such operand")
@@ -222,6 +223,7 @@ def _preparing(signature: Signature, plan: Plan, written: Sequence[Code]) -> lis
         if operand.kind == SPARSE:
             with code.block(f"if which == {place}"):
                 ours = _check_sparse(code, "operand", operand, plan)
+                _check_shape(code, "operand", operand, signature, set())
                 code.do("mark_prepared", "run", "operand", ours)
                 for format in dict.fromkeys(f for c in written for f in c.formats.get(place, ())):
                     code.do("keep_copy", "run", "operand", ours, format_words(format))

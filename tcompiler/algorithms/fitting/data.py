@@ -15,9 +15,9 @@ from tcompiler.algorithms.modes import indices_for
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import cached_kernel
-from tcompiler.kernel.operands import admit_tensor
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.formats import SYMMETRIC

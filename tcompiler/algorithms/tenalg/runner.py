@@ -15,9 +15,9 @@ from tcompiler.algorithms.targets import admitted, refuse_ranks
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
+from tcompiler.kernel.door import admit_each
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
-from tcompiler.kernel.operands import admit_each
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.copies import Copies

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.native.functions import repays_loading
 from tcompiler.native.memory import Array
 from tcompiler.native.routine import Routine
 
@@ -49,6 +50,29 @@ def _scan_column(count: int, indices: Array, extent: int, ties: Array) -> int:
     return descends * _DESCENDS + repeats * _REPEATS
 
 
+def _rows_in_numpy(rows: int, starts: Array, count: int, indices: Array, extent: int) -> int:
+    if (starts[1:] < starts[:-1]).any():
+        return _BAD_STARTS
+    if _is_outside(indices := indices[:count], extent):
+        return _OUTSIDE
+    descends = np.zeros(count + 1, bool)
+    descends[1:count] = indices[1:] <= indices[:-1]
+    descends[starts] = False
+    return _DESCENDS * bool(descends.any())
+
+
+def _column_in_numpy(count: int, indices: Array, extent: int, ties: Array) -> int:
+    if _is_outside(indices, extent):
+        return _OUTSIDE
+    descends = (ties[1:] & (indices[1:] < indices[:-1])).any()
+    ties[1:] &= indices[1:] == indices[:-1]
+    return _DESCENDS * bool(descends) + _REPEATS * bool(ties[1:].any())
+
+
+def _is_outside(indices: Array, extent: int) -> bool:
+    return len(indices) > 0 and not 0 <= int(indices.min()) <= int(indices.max()) < extent
+
+
 def index_array(given: Array, name: str) -> Array:
     """`given` in a form that the scans can read, which it usually has already."""
     array = np.asarray(given)
@@ -65,8 +89,9 @@ def check_columns(columns: Sequence[Array], modes: Sequence[int], shape: Sequenc
     """Refuse a coordinate out of range, and say whether the entries are sorted and distinct."""
     count = len(columns[0])
     ties, found, descends = np.ones(count, np.uint8), 0, False
+    scan = _scan_column if repays_loading(count) else _column_in_numpy
     for mode, column in zip(modes, columns, strict=True):
-        found = _scan_column(count, column, shape[mode], ties)
+        found = scan(count, column, shape[mode], ties)
         if found == _OUTSIDE:
             raise _out_of_range(column, shape[mode])
         descends |= bool(found & _DESCENDS)
@@ -83,7 +108,8 @@ def check_rows(starts: Array, indices: Array, rows: int, extent: int) -> bool:
             f"its index pointers run from {starts[0]} to {count}, "
             f"and must run from 0 to at most its {len(indices)} entries"
         )
-    found = _scan_rows(rows, starts, count, indices, extent)
+    scan = _scan_rows if repays_loading(count) else _rows_in_numpy
+    found = scan(rows, starts, count, indices, extent)
     if found == _BAD_STARTS:
         at = int(np.argmax(starts[1:] < starts[:-1]))
         raise InvalidValue(f"its index pointers fall from {starts[at]} to {starts[at + 1]}")
