@@ -380,3 +380,29 @@ def test_padding_of_blocks_stays_absent(tmp_path):
     for B[2, 1] in (1, np.inf):
         want = tc.reference(kernel.source, A=A, B=B)
         np.testing.assert_allclose(tc.load(tmp_path)(A=A, B=B), want)
+
+
+def test_one_tensor_under_two_names(tmp_path):
+    X, source = random_dense(50, 12), "S[a,b] = X[n,a] * Y[n,b]"
+    tc.compile(source, formats={"S": "symmetric"}).plan(X=X, Y=X).export(tmp_path)
+    np.testing.assert_allclose(tc.load(tmp_path)(X=(Z := X + 1), Y=Z).to_dense(), Z.T @ Z)
+    with pytest.raises(tc.Error, match="Y must be the same tensor as X"):
+        tc.load(tmp_path)(X=X, Y=X.copy())
+
+
+def test_a_plan_in_slices(tmp_path):
+    A = random_sparse((2000, 2000), 30_000)
+    kernel = tc.compile("C[i,j] = A[i,k] * A[k,j]; t = sum[i,j](C[i,j]^2)", memory_limit=1 << 20)
+    plan = kernel.plan(A=A)
+    assert "slices" in str(plan)
+    plan.export(tmp_path)
+    assert tc.load(tmp_path)(A=A) == ((A.to_scipy() @ A.to_scipy()).data ** 2).sum()
+
+
+def test_an_open_plan_explains_itself_and_does_not_run():
+    kernel, specs = tc.compile(MTTKRP), CASES["mttkrp"][1]
+    plan = kernel.plan(specs)
+    assert "any size once exported. The costs are for i = " in " ".join(str(plan).split())
+    assert json.dumps(plan.to_dict())
+    with pytest.raises(tc.Error, match=r"serves for plan\(\) only"):
+        kernel(specs)

@@ -41,8 +41,14 @@ class LoadedKernel:
         self._names = tuple(operand.name for operand in self._operands)
         self._expected = frozenset(self._names)
         self._prepared = [
-            Prepared(loaded, place) if operand.kind == SPARSE else None
+            (place, Prepared(loaded, place))
             for place, operand in enumerate(self._operands)
+            if operand.kind == SPARSE
+        ]
+        # With each, the element type of the arrays that need no more than a glance.
+        self._doors = [
+            (o.name, o, o.dtype if o.kind == DENSE and o.dtype.kind != "c" else None)
+            for o in self._operands
         ]
         self._has_twins = any(operand.same_as for operand in self._operands)
         self._gives_one_array = [result.kind for result in self._results] == [DENSE]
@@ -62,27 +68,28 @@ class LoadedKernel:
         """Run. `out` is an array, or a dict of arrays by result name, and may overlap operands."""
         if operands or named.keys() != self._expected:
             named = by_name(operands, named, self._names)
-        key: list[Any] = [threads := self._target.threads or usable_cores()]
-        values, shapes = [], []
-        for argument in self._operands:
-            value = _admitted(argument, named[argument.name])
-            shapes.append(value.shape)
-            if type(value) is SymmetricTensor:
-                value = packed_of(value)
-            key.append(value.strides if type(value) is np.ndarray else type(value))
-            values.append(value)
+        key: list[Any] = [self._target.threads or usable_cores()]
+        values = []
+        for name, argument, plain in self._doors:
+            value = named[name]
+            if not (type(value) is np.ndarray and value.dtype is plain and value.flags.aligned):
+                value = _admitted(argument, value)
+            key += value.shape, value.strides if type(value) is np.ndarray else type(value)
+            values.append(packed_of(value) if type(value) is SymmetricTensor else value)
         if self._has_twins:
             self._join_twins(named, values)
-        if (call := self._calls.get(kinds := (*key, *shapes))) is None:
-            shapes += self._result_shapes(shapes)
+        if (call := self._calls.get(kinds := (*key,))) is None:
+            shapes = key[1::2] + self._result_shapes(key[1::2])
             if len(self._calls) >= _KEPT_CALLS:
                 self._calls.clear()
-            call = self._calls[kinds] = Call(self._loaded, self._prepared, values, shapes, threads)
+            call = self._calls[kinds] = Call(self._loaded, self._prepared, values, shapes, key[0])
         if out is not None:
             return self._run_into(call, values, out)
-        results = [allocate() if allocate else None for allocate in call.allocators]
-        call.run(values, results)
-        return results[0] if self._gives_one_array else self._returned(call, results)
+        if self._gives_one_array and (allocate := call.allocators[0]):
+            call.run(values, [result := allocate()])
+            return result
+        call.run(values, results := [allocate and allocate() for allocate in call.allocators])
+        return self._returned(call, results)
 
     def _join_twins(self, named: Mapping[str, Any], values: list[Any]) -> None:
         """The kernel reads one of two operands that it was exported with as one."""
@@ -128,7 +135,7 @@ class LoadedKernel:
             for result in self._results
         ]
 
-    def _run_into(self, call: Call, values: Sequence[Any], out: Any) -> Any:
+    def _run_into(self, call: Call, values: list[Any], out: Any) -> Any:
         with no_fork():
             from tcompiler.kernel.out import checked_out
             from tcompiler.planner.plan import Tensor

@@ -95,8 +95,9 @@ def _primes(start: int) -> Iterator[int]:
     return (n for n in itertools.count(start) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
 
-def _typical(users: list[Any], beside_sparse: bool) -> int:
-    wanted = []
+def _typical(users: list[Any], beside_sparse: bool, order: int) -> int:
+    """`order` is the highest among the results that have this extent."""
+    wanted = [round(_DENSE_CELLS ** (1 / order))]
     for spec in users:
         unknown, known = spec.shape.count(None), max(math.prod(filter(None, spec.shape)), 1)
         if _is_sparse(spec):
@@ -123,13 +124,18 @@ def opened(
             else:
                 known.setdefault(extents.root((name, mode)), extent)
     symbols, beside_sparse = dict[Symbol, int](), any(map(_is_sparse, operands.values()))
+    targets = (s.target for s in request.program.statements if s.target.name in request.results)
+    orders = {
+        extents.root((target.name, mode)): len(target.subscripts)
+        for target in sorted(targets, key=lambda target: len(target.subscripts))
+        for mode in range(len(target.subscripts))
+    }
     for root, modes in ((root, modes) for root, modes in unknown.items() if root not in known):
         written = (s for name, mode in modes for s in uses[name].subscripts[mode : mode + 1])
         index = next((s for s in written if isinstance(s, str)), f"{modes[0][0]}{modes[0][1]}")
         names, least = [symbol.name for symbol in symbols], extents.least(root)
-        start = max(
-            _typical([operands[name] for name, _ in modes], beside_sparse), min(least, 1 << 31)
-        )
+        users, order = [operands[name] for name, _ in modes], orders.get(root, 1)
+        start = max(_typical(users, beside_sparse, order), min(least, 1 << 31))
         typical = next(n for n in _primes(start) if all(n != s.typical for s in symbols))
         name = fresh_name(index, names) if index in names else index
         symbols[symbol := Symbol(name, typical, may_be_zero and not least)] = least
@@ -140,12 +146,9 @@ def opened(
     def closed(name: str, spec: Spec) -> Spec:
         modes = enumerate(spec.shape)
         shape = tuple(known[extents.root((name, m))] if n is None else n for m, n in modes)
-        is_guessed = (
-            spec.nnz is None and _is_sparse(spec) and any(isinstance(n, Open) for n in shape)
-        )
-        return with_shape(
-            spec, shape, min(_ENTRIES, int(math.prod(shape)) // 4) if is_guessed else spec.nnz
-        )
+        if spec.nnz is None and _is_sparse(spec) and any(isinstance(n, Open) for n in shape):
+            return with_shape(spec, shape, min(_ENTRIES, int(math.prod(shape)) // 4))
+        return with_shape(spec, shape, spec.nnz)
 
     return {n: closed(n, o) if is_open(o) else o for n, o in operands.items()}, symbols
 

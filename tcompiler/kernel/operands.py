@@ -111,6 +111,8 @@ def describe(operand: Any, program: int | None, exact: bool) -> Tensor | Type:
         )
     if not isinstance(operand, Spec | SymmetricTensor):
         return next(kind(1) for kind in (int, float, complex) if isinstance(operand, kind))
+    if None in operand.shape:
+        raise InvalidType("a Spec with an extent of None serves for plan() only")
     if isinstance(operand, SymmetricTensor) or is_symmetric(operand.format):
         shape = operand.shape
         groups = (tuple(range(len(shape))),) * (len(shape) > 1)

@@ -6,7 +6,7 @@ from tcompiler.planner import traffic
 from tcompiler.planner.problem import Setting
 
 # Nanoseconds.
-_THREAD_START = 5_000.0
+THREAD_START = 5_000.0
 
 
 def share_among_threads(
@@ -23,9 +23,9 @@ def share_among_threads(
     and cannot divide the `heaviest` share of the work.
     """
     merging = 3 * traffic.streamed(setting.machine.processor, 2 * copy_bytes, copy_bytes)
-    a_thread = _THREAD_START + merging + copy_bytes * setting.byte_price * 1e9
+    a_thread = THREAD_START + merging + copy_bytes * setting.byte_price * 1e9
     # Each further thread saves less, and costs the same.
     threads = max(1, round(min(most, math.sqrt(max(work, 0) / a_thread))))
     shared = work * max(1 / threads, heaviest) + (threads - 1) * a_thread
-    shared += _THREAD_START + repeated
+    shared += THREAD_START + repeated
     return (threads, shared) if shared < work else (1, work)

@@ -24,8 +24,12 @@ _WORKSPACE, _REPORT = interface.OPTIONS.index("workspace"), interface.REPORT_BYT
 # The C library reuses so little by itself.
 _SMALL_WORKSPACE = 128 << 10
 _GEMM_TYPES = ("float32", "float64", "complex64", "complex128")
-# The word by which all loaded kernels share their threads.
-_pool = ctypes.c_int64()
+# By these words all loaded kernels share their threads and their idle memory. They are never freed,
+# as a result may outlive this module.
+_calloc = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(
+    ("calloc", ctypes.CDLL(None))
+)
+_SHARED = _calloc(1 + interface.SPARE_BLOCKS, 8)
 
 
 def _refusal(status: int, report: int) -> Exception:
@@ -34,7 +38,7 @@ def _refusal(status: int, report: int) -> Exception:
 
 
 def _options(**fields: int) -> list[int]:
-    fields["pool"] = ctypes.addressof(_pool)
+    fields |= {"pool": _SHARED, "spare": _SHARED + 8}
     return [fields.get(name, 0) for name in interface.OPTIONS]
 
 
@@ -67,7 +71,7 @@ class Call:
     def __init__(
         self,
         loaded: Loaded,
-        prepared: Sequence[Prepared | None],
+        prepared: Sequence[tuple[int, Prepared]],
         operands: Sequence[Any],
         shapes: Sequence[Shape],
         threads: int,
@@ -75,6 +79,8 @@ class Call:
         """`shapes` has those of the operands, and then those of the results."""
         signature, self._entries, self._threads = loaded.signature, loaded.entries, threads
         self._prepared, self._tables = prepared, list[Array]()
+        arguments = enumerate(signature.operands + signature.results)
+        self._dense = [(n, n * TENSOR + _VALUES) for n, a in arguments if a.kind != SPARSE]
         self._library = blas.library() if loaded.calls_blas else None
         self.shapes, words = shapes[len(operands) :], []
         for argument, shape, operand in zip(signature.operands, shapes, operands, strict=False):
@@ -119,32 +125,27 @@ class Call:
             flags=interface.SYMMETRIC * (argument.kind == SYMMETRIC),
         )
 
-    def _filled(self, operands: Sequence[Any]) -> tuple[Any, list[Held]]:
-        words, at, sparse = self._copy(self._words), 0, []
-        for operand, prepared in zip(operands, self._prepared, strict=True):
-            if prepared:
-                sparse.append(kept := prepared.of(operand, self._threads))
-                ctypes.memmove(ctypes.addressof(words) + 8 * at, kept.address, 8 * TENSOR)
-            else:
-                words[at + _VALUES] = address(operand)
-            at += TENSOR
-        return words, sparse
-
     def _measured(self, operands: Sequence[Any]) -> int:
-        words, _sparse = self._filled(operands)
+        words = self._copy(self._words)
+        _sparse = self._enter_sparse(words, operands)
         options = (first := ctypes.addressof(words)) + 8 * self._options
         if status := self._entries.workspace(first, options, options + 8 * _OPTIONS):
             raise _refusal(status, options + 8 * _OPTIONS)
         return int(words[self._options + _OPTIONS])
 
-    def run(self, operands: Sequence[Any], results: list[Any]) -> None:
+    def _enter_sparse(self, words: Any, operands: Sequence[Any]) -> list[Held]:
+        found = []
+        for place, prepared in self._prepared:
+            found.append(kept := prepared.of(operands[place], self._threads))
+            ctypes.memmove(ctypes.addressof(words) + 8 * TENSOR * place, kept.address, 8 * TENSOR)
+        return found
+
+    def run(self, operands: list[Any], results: list[Any]) -> None:
         """Compute into the arrays of `results`, and put a layout in place of each sparse one."""
-        words, sparse = self._filled(operands)
-        at = self._results + _VALUES
-        for result in results:
-            if result is not None:
-                words[at] = address(result)
-            at += TENSOR
+        words, tensors = self._copy(self._words), operands + results
+        sparse = self._prepared and self._enter_sparse(words, operands)
+        for place, at in self._dense:
+            words[at] = address(tensors[place])
         if self._workspace:
             words[self._options + _WORKSPACE] = address(_workspace := self._workspace())
         options = (first := ctypes.addressof(words)) + 8 * self._options

@@ -13,7 +13,7 @@ TENSOR = (
 )
 LEVEL = ("mode", "kind", "block", "count", "starts", "coordinates")
 OPTIONS = (
-    *("threads", "workspace", "workspace_bytes", "choices", "pool"),
+    *("threads", "workspace", "workspace_bytes", "choices", "pool", "spare"),
     *("sgemm", "dgemm", "cgemm", "zgemm"),
 )
 # The first word of a report is the size of the workspace, and the rest is the message.
@@ -27,6 +27,7 @@ DENSE, COMPRESSED, SINGLETON, WITHIN_BLOCK, TILES = range(5)
 
 SYMMETRIC, SORTED, UNSORTED = 1, 2, 4
 SHARE_INDICES = 1
+SPARE_BLOCKS = 16
 
 OK, WRONG_CPU, BAD_ARGUMENT, BAD_SHAPE, BAD_STRUCTURE = range(5)
 OUT_OF_RANGE, TOO_LARGE, NO_MEMORY, SMALL_WORKSPACE = range(5, 9)

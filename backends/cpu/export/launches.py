@@ -7,17 +7,16 @@ from typing import NamedTuple
 from tcompiler.backends.checks import describe_result
 from tcompiler.backends.cpu.export import levels
 from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message, stored_bytes
+from tcompiler.backends.cpu.export.runtime.records import VAST
 from tcompiler.backends.cpu.source import print_module
-from tcompiler.backends.cpu.target import MAX_THREADS
 from tcompiler.ir.open_extents import Open, extent_of, symbols_of
 from tcompiler.loops.addressing import element_strides
 from tcompiler.loops.ir import Function, Parameter, Role
 from tcompiler.loops.lower import lower
 from tcompiler.native.memory import CACHE_LINE, whole_lines
 from tcompiler.planner.plan import Native, Nest, Write, nests_of, row_major, stored_nests
-from tcompiler.planner.problem import Setting
 from tcompiler.planner.scratch import spare_bytes
-from tcompiler.planner.threads import share_among_threads
+from tcompiler.planner.threads import THREAD_START
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
@@ -70,24 +69,29 @@ class Launching:
 
     def _threads(self) -> str:
         """As many as were planned, or more if the planner had no more, scaled to the operands."""
-        code, plan, threads = self.code, self.scope.plan, self.split.threads
+        code, threads = self.code, self.split.threads
         if threads == 1:
             return "1"
-        if threads == plan.machine.threads:
+        repaid, copied = threads, 0
+        if threads == self.scope.plan.machine.threads:
             shared = (self.tensors[n.target.name] for n in self.nests if not n.split.owned)
-            copied = sum(int(stored_bytes(tensor)) for tensor in shared if not tensor.format)
-            work, setting = self.step.cost.seconds * threads * 1e9, Setting(plan.machine, {})
-            threads = max(threads, share_among_threads(setting, work, MAX_THREADS, copied)[0])
+            copied = sum(stored_bytes(tensor) for tensor in shared if not tensor.format)
+            work = self.step.cost.seconds * threads * 1e9
+            repaid = round(min(math.sqrt(work / THREAD_START), 1 << 30))
         access, extents = self.split.access, self.nests[0].extents
         indices = (index for loop in self.nests[0].loops for index in loop.indices)
         others = [extents[i] for i in indices if not (access and i in access.free)]
         size = math.prod(extent_of(symbol) for n in others for symbol in symbols_of(n))
-        actual, planned = code.spelled(size), int(size)
-        if access and (statistics := self.tensors[access.name].statistics):
-            actual += f" * count_values({self.walked})"
-            planned *= max(round(statistics.entries), 1)
-        wanted = code.call("threads_for", "run", threads, actual, min(planned, 1 << 56))
-        return code.let("threads", wanted, f"min({threads}, run.threads)" if access else wanted)
+        statistics = self.tensors[access.name].statistics if access else None
+        entries = max(round(statistics.entries), 1) if statistics else 1
+        planned = min(int(size) * entries, VAST)
+
+        def wanted(count: Word) -> str:
+            actual = f"{code.spelled(size)} * {count}"
+            return code.call("threads_for", "run", threads, repaid, actual, planned, copied)
+
+        count = f"count_values({self.walked})" if access else 1
+        return code.let("threads", wanted(count), measured=wanted(entries))
 
     def _only_aligns(self, nest: Nest) -> bool:
         source = self.step.reads[0] if nest.packs else ""

@@ -1,6 +1,7 @@
 """Reading an exported folder, and mapping the best of its builds into this process."""
 
 import ctypes
+import itertools
 import os
 import platform
 import sys
@@ -43,6 +44,7 @@ class Loaded(NamedTuple):
 
 # By the object code. It stays for good, as helper threads may be in it.
 _mapped: dict[bytes, Entries] = {}
+_libraries = itertools.count(1)
 
 
 def load_folder(folder: folders.FolderName) -> Loaded:
@@ -116,12 +118,13 @@ def _entries(name: str, code: Any, library: bytes | None) -> Entries:
 
 def _from_library(content: bytes, symbols: list[str]) -> list[int] | None:
     """The bytes that were checked are mapped, and not the file, which may be replaced."""
+    # The dynamic linker knows a library by its path, so each gets a spelling of its own.
+    padding = f"{next(_libraries):b}".replace("0", "/").replace("1", "./")
     try:
-        # The dynamic linker knows a library by its path, so the descriptor is never closed.
-        handle = os.memfd_create("tcompiler")
-        with open(handle, "wb", closefd=False) as file:
+        with open(os.memfd_create("tcompiler"), "wb") as file:
             file.write(content)
-        library = ctypes.CDLL(f"/proc/self/fd/{handle}")
+            file.flush()
+            library = ctypes.CDLL(f"/proc/self/fd/{padding}{file.fileno()}")
     except (OSError, AttributeError):
         return None
     return [ctypes.cast(library[symbol], ctypes.c_void_p).value or 0 for symbol in symbols]

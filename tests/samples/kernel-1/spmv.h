@@ -74,6 +74,7 @@ typedef struct tc_tensor {
 
 /* A sparse result may point to the starts and coordinates of an operand, and not copy them. */
 enum { TC_SHARE_INDICES = 1 };
+enum { TC_SPARE_BLOCKS = 16 };
 
 /* Null, or all zeros, gives the defaults. */
 typedef struct tc_options {
@@ -82,6 +83,9 @@ typedef struct tc_options {
     int64_t workspace_bytes;
     int64_t choices;   /* 0 or TC_SHARE_INDICES */
     void **pool;       /* kernels that get one variable, null at first, share their threads */
+    /* Null, or TC_SPARE_BLOCKS pointers, null at first, in which up to 256 MiB of freed memory waits
+     * to be used again. They must outlive what is to be released; then pass each to free(). */
+    void **spare;
     /* cblas_sgemm and so on, of a BLAS that starts no threads. Without, generated tiles run. */
     void (*sgemm)(void), (*dgemm)(void), (*cgemm)(void), (*zgemm)(void);
 } tc_options;

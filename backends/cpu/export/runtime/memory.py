@@ -1,7 +1,8 @@
 """Failing, and the two kinds of memory: the workspace, and blocks whose sizes the data decide."""
 
-from tcompiler.backends.cpu.export.interface import NO_MEMORY, REPORT_BYTES
+from tcompiler.backends.cpu.export.interface import NO_MEMORY, REPORT_BYTES, SPARE_BLOCKS
 from tcompiler.backends.cpu.export.runtime.primitives import (
+    exchange,
     free,
     malloc,
     prefer_huge_pages,
@@ -9,9 +10,10 @@ from tcompiler.backends.cpu.export.runtime.primitives import (
 )
 from tcompiler.backends.cpu.export.runtime.records import VAST, WORD, At, record
 from tcompiler.native.memory import CACHE_LINE
+from tcompiler.native.recycling import MOST_IDLE_BYTES, SMALLEST
 
 # It lies in the cache line before a block.
-_HEADER = record("next_block", "owner", "allocated")
+_HEADER = record("next_block", "owner", "allocated", "capacity", "returns_to")
 _WORTH_HUGE_PAGES, _LARGEST_PAGE = 4 << 20, 1 << 16
 
 
@@ -26,18 +28,52 @@ def whole_lines(size: int) -> int:
     return (size + CACHE_LINE - 1) & -CACHE_LINE
 
 
-def obtain(run: At, owner: At, size: int) -> At:
-    """A block that starts a cache line, and lives as long as `owner`; with none, it is its own."""
-    if size >= VAST:
-        fail(run, NO_MEMORY, "%.0sthese operands need more memory than any machine has", 0, 0)
+def _fresh(run: At, size: int) -> At:
     allocated = malloc(size + 3 * CACHE_LINE)
     if not allocated:
         fail(run, NO_MEMORY, "%.0s%lld bytes are needed, which the system does not allow", size, 0)
     if size >= _WORTH_HUGE_PAGES:
         first = (allocated + _LARGEST_PAGE - 1) & -_LARGEST_PAGE
         prefer_huge_pages(first, allocated + size - first)
+    return allocated
+
+
+def _reused(spare: At, size: int) -> At:
+    """An idle allocation has its capacity in its first word, which only its holder may read."""
+    for slot in range(spare, spare + SPARE_BLOCKS * WORD, WORD):
+        idle = exchange(slot, 0)
+        if idle and size <= idle[0] <= size + (size >> 3):
+            return idle
+        if idle:
+            free(exchange(slot, idle))
+    return 0
+
+
+def _set_aside(spare: At, idle: At) -> None:
+    """The others move back one place, and the oldest are freed."""
+    total = 0
+    for slot in range(spare, spare + SPARE_BLOCKS * WORD, WORD):
+        idle = idle or exchange(slot, 0)
+        if idle and total + idle[0] > MOST_IDLE_BYTES:
+            free(idle)
+            idle = 0
+        elif idle:
+            total += idle[0]
+            idle = exchange(slot, idle)
+    free(idle)
+
+
+def obtain(run: At, owner: At, size: int) -> At:
+    """A block that starts a cache line, and lives as long as `owner`; with none, it is its own."""
+    if size >= VAST:
+        fail(run, NO_MEMORY, "%.0sthese operands need more memory than any machine has", 0, 0)
+    spare = run.spare if SMALLEST <= size <= MOST_IDLE_BYTES else 0
+    allocated = spare and _reused(spare, size)
+    capacity = allocated[0] if allocated else size
+    allocated = allocated or _fresh(run, size)
     header: At = whole_lines(allocated)
     header.next_block, header.allocated = run.heap, allocated
+    header.capacity, header.returns_to = capacity, spare
     header.owner, run.heap = owner or header + CACHE_LINE, header
     return header + CACHE_LINE
 
@@ -62,8 +98,13 @@ def hand_over(run: At, owner: At, only: At, blocks: At) -> At:
 
 def free_blocks(header: At) -> None:
     while header:
-        allocated, header = header.allocated, header.next_block
-        free(allocated)
+        allocated, capacity, spare = header.allocated, header.capacity, header.returns_to
+        header = header.next_block
+        if spare:
+            allocated[0] = capacity
+            _set_aside(spare, allocated)
+        else:
+            free(allocated)
 
 
 def discard(run: At, owner: At) -> None:

@@ -174,6 +174,12 @@ define i64 @tcompiler.replace_if(i64 %address, i64 %expected, i64 %new) alwaysin
   ret i64 %wide
 }
 
+define i64 @tcompiler.exchange(i64 %address, i64 %new) alwaysinline {
+  %at = inttoptr i64 %address to ptr
+  %old = atomicrmw xchg ptr %at, i64 %new acq_rel
+  ret i64 %old
+}
+
 define i64 @tcompiler.call(i64 %function, i64 %argument) alwaysinline {
   %code = inttoptr i64 %function to ptr
   call void %code(i64 %argument)

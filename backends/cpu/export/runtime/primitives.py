@@ -24,6 +24,8 @@ add_reals = add_line = _native
 scaled_root = _native
 # (address), (address, value), and (address, expected, new), which gives whether it was so.
 atomic_load = atomic_store = replace_if = _native
+# (address, new), which gives the old value.
+exchange = _native
 # (function, argument)
 call = _native
 # (): the words that all calls share, which start as zeros.

@@ -24,6 +24,9 @@ from tcompiler.backends.cpu.export.runtime.records import WORD, At, record
 from tcompiler.backends.cpu.target import MAX_THREADS
 
 MOST_PARTS = 64
+_SQUARE = 2 * 256
+# Clearing and adding a copy of this size takes about as long as starting a thread.
+_BYTES_LIKE_A_START = 16 << 10
 # The board of `pool.ll` comes first, and after these, each helper's address.
 _POOL = record("process", "starting", after=16)
 _STARTING = (_POOL - 1) * WORD
@@ -33,9 +36,15 @@ _RUNG = (_HELPER - 1) * WORD
 PART = record("work", "low", "high", "part", after=1)
 
 
-def threads_for(run: At, planned: int, size: int, planned_size: int) -> int:
-    """The threads that work repays grow as its square root."""
-    return max(min(scaled_root(planned, max(size, 0), planned_size, 2 * 256), run.threads), 1)
+def threads_for(run: At, planned: int, repaid: int, size: int, planned_size: int, copy: int) -> int:
+    """As in `planner/threads.py`, the threads that work repays grow as its square root.
+
+    At the planned size so many were planned, and so many repaid unless each needs a `copy`.
+    """
+    repaid = scaled_root(repaid, max(size, 0), planned_size, _SQUARE)
+    repaid = scaled_root(repaid, _BYTES_LIKE_A_START, _BYTES_LIKE_A_START + copy, _SQUARE)
+    planned = scaled_root(planned, min(max(size, 0), planned_size), planned_size, _SQUARE)
+    return max(min(max(planned, repaid), run.threads), 1)
 
 
 def run_frames(
