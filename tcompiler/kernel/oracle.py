@@ -9,7 +9,8 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir import reference as meaning
 from tcompiler.ir.checks import operands_of, results_of
 from tcompiler.ir.limits import stack_room
-from tcompiler.kernel.operands import collect, refuse_distributed, refuse_specs
+from tcompiler.kernel.door import refuse_distributed
+from tcompiler.kernel.operands import collect, refuse_specs
 from tcompiler.kernel.results import returned
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.symmetric import SymmetricTensor
