@@ -5,18 +5,20 @@ import shutil
 import subprocess
 import sys
 
+import hypothesis
 import numpy as np
 import on_ranks
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi_job import MOST_RANKS, mpiexec
-from strategies import contractions, programs, sparse_algebra, symmetric_programs
+from strategies import contractions, formats, programs, sparse_algebra, symmetric_programs
 from support import MTTKRP, assert_are_the_reference, dense, random_dense, random_sparse
 from test_docs import PAGES, ROOT
 from test_mpi_plans import MATMUL, fewest_words
 
 import tcompiler as tc
+from tcompiler.kernel.oracle import reference_values
 from tcompiler.native.host import usable_cores
 
 
@@ -30,10 +32,18 @@ def assert_right_anyhow(ranks, count, source, operands, seed, **options):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 6])
-@settings(max_examples=settings.default.max_examples // 30)
-@given(case=programs | contractions | sparse_algebra | symmetric_programs, seed=st.integers(0, 999))
-def test_programs(ranks, count, case, seed):
-    assert_right_anyhow(ranks, count, *case, seed)
+def test_programs(ranks, count):
+    @settings(max_examples=settings.default.max_examples // 30)
+    @given(programs | contractions | sparse_algebra | symmetric_programs, st.data())
+    def check(case, data):
+        name, result = [*reference_values(*case).items()][-1]
+        options = {}
+        if np.ndim(result.data) and data.draw(st.booleans()):
+            options["formats"] = {name: data.draw(formats(np.ndim(result.data)))}
+        assert_right_anyhow(ranks, count, *case, data.draw(st.integers(0, 999)), **options)
+
+    # Each count gets programs of its own.
+    (hypothesis.seed(count)(check) if settings.default.derandomize else check)()
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ from tcompiler.storage.formats import coo
 
 def dense_grid(tensor: Tensor, ranks: int, parts: object) -> Grid:
     """`parts` is the target's grid, which serves a tensor of as many modes."""
-    return tensor_grid(tensor.stored_shape, ranks, parts=_parts_for(tensor.stored_shape, parts))
+    return tensor_grid(tensor.stored_shape, ranks, parts=parts_for(tensor.stored_shape, parts))
 
 
-def _parts_for(shape: Sequence[int], parts: object) -> tuple[int, ...] | None:
+def parts_for(shape: Sequence[int], parts: object) -> tuple[int, ...] | None:
     return parts if isinstance(parts, tuple) and len(parts) == len(shape) else None
 
 
@@ -44,7 +44,7 @@ def from_entries(
     places = sampled_places(count, sample_stride(sum(world.everyones(count)), world.size))
     everyones = world.everyones([column[places] for column in arrays[:-1]])
     sample = tuple(map(np.concatenate, zip(*everyones, strict=True)))
-    grid = tensor_grid(shape, world.size, sample, _parts_for(shape, parts))
+    grid = tensor_grid(shape, world.size, sample, parts_for(shape, parts))
     share = Copies(sparse.sent_to_blocks(world, arrays, grid, threads))
     tensor = Tensor(shape, dtype, format=coo(range(len(shape))))
     return Shares(world, Held(tensor, grid, lasting=True, sample=sample), share)

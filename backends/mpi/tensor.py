@@ -76,6 +76,14 @@ class Shares:
         corner = self.grid.low[self.world.rank].tolist()
         return sparse.entries_at(self.share.primary, corner, self.held.tensor.shape)
 
+    def on(self, grid: Grid, threads: int) -> Share:
+        """This rank's block on any grid. Collective, unless the tensor lies so already."""
+        if grid.key == self.grid.key:
+            return self.share
+        if isinstance(self.share, Copies):
+            return Copies(sparse.sent_to_blocks(self.world, self.entries(), grid, threads))
+        return Fetch(self.world, self.grid, grid)(self.share)
+
     def touched(self, mode: int) -> tuple[Array, ...]:
         """For each rank, the coordinates of a mode that it has entries at. Collective at first."""
         if mode not in self._touched:

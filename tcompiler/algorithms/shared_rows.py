@@ -7,7 +7,6 @@ import numpy as np
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.samples import Samples, check_matrix, checked_samples, integer_pivot
 from tcompiler.algorithms.targets import own_cores
-from tcompiler.backends.mpi import sparse
 from tcompiler.backends.mpi.agreement import is_same_everywhere
 from tcompiler.backends.mpi.dense import Fetch, Fold
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
@@ -68,10 +67,8 @@ class Rows:
         if shares.grid.parts == (world.size, 1):
             return shares.share
         grid = tensor_grid(X.shape, world.size, shares.held.sample, (world.size, 1))
-        if isinstance(shares.share, Copies):
-            threads = self.cores.threads or 1
-            return Borrowed(sparse.sent_to_blocks(world, shares.entries(), grid, threads))
-        return Fetch(world, shares.grid, grid)(shares.share)
+        rows = shares.on(grid, self.cores.threads or 1)
+        return Borrowed(rows.primary) if isinstance(rows, Copies) else rows
 
     def _share_of(self, X: Samples, world: World) -> Samples:
         """An equal part of the rows of a plain matrix, or if it is sparse, of its entries."""

@@ -9,7 +9,6 @@ import numpy as np
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.backends.mpi import placing, sparse
 from tcompiler.backends.mpi.agreement import is_same_everywhere
-from tcompiler.backends.mpi.dense import Fetch
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import MPI, Target
@@ -59,17 +58,9 @@ class Blocks:
 
     def of(self, tensor: Any, name: str = "X") -> Any:
         """This rank's block of a dense or sparse tensor, which is distributed anyhow or plain."""
-        world, grid = self._team.world, self._grid
         if isinstance(tensor, DistributedTensor):
-            shares = shares_of(tensor)
-            assert world is not None
-            assert grid is not None
-            if shares.grid.key == grid.key:
-                return tensor.local
-            if isinstance(shares.share, Copies):
-                moved = sparse.sent_to_blocks(world, shares.entries(), grid, self._threads)
-                return with_copies(Copies(moved))
-            return Fetch(world, shares.grid, grid)(shares.share)
+            assert self._grid is not None
+            return block_on(tensor, self._grid, self._threads)
         if self._team.size == 1:
             return tensor
         self._check_alike(tensor, name)
@@ -108,11 +99,19 @@ class Blocks:
             )
 
 
+def block_on(tensor: DistributedTensor, grid: Grid, threads: int) -> Any:
+    """This rank's block on a grid, as an array or a `SparseTensor`."""
+    shares = shares_of(tensor)
+    if (block := shares.on(grid, threads)) is shares.share:
+        return tensor.local
+    return with_copies(block) if isinstance(block, Copies) else block
+
+
 def _grid_of(tensor: Any, target: MPI) -> Grid:
     if isinstance(tensor, DistributedTensor):
         return shares_of(tensor).grid
     sample = []
     if isinstance(tensor, SparseTensor):
         sample = sample_of(copies_of(tensor).primary, sample_stride(tensor.nnz, target.size))
-    parts = placing._parts_for(tensor.shape, target._grid)
+    parts = placing.parts_for(tensor.shape, target._grid)
     return tensor_grid(tensor.shape, target.size, sample, parts)

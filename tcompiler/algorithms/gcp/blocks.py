@@ -1,22 +1,16 @@
 """The processor grid of a run, and each rank's block of the data on it."""
 
 import time
-from typing import Any
 
-from tcompiler.algorithms.fitting.blocks import is_sparse
+from tcompiler.algorithms.fitting.blocks import block_on, is_sparse
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.observations import Observations
 from tcompiler.algorithms.gcp.partition import Partition, Ranks
 from tcompiler.algorithms.gcp.replicas import Replicas
-from tcompiler.backends.mpi import sparse
-from tcompiler.backends.mpi.dense import Fetch
-from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
-from tcompiler.kernel.ranks import MPI, Target, running
+from tcompiler.backends.mpi.tensor import shares_of
+from tcompiler.kernel.ranks import MPI, Target
 from tcompiler.planner.ranks import balance
-from tcompiler.planner.ranks.grid import Grid
-from tcompiler.storage.copies import Copies
-from tcompiler.storage.tensor import SparseTensor
 
 _GRIDS_TIMED, _TIMINGS = 5, 5
 
@@ -35,10 +29,10 @@ def divided(data: Data, rank: int, target: Target, tune: bool) -> tuple[Partitio
     grids = [shares.grid if grid.parts == shares.grid.parts else grid for grid in grids]
     if len(grids) > 1:
         grids.sort(key=lambda grid: _seconds_to_sum(Ranks(grid, target), rank))
-    tensor, mask = _block(data.tensor, grid := grids[0], target), data.mask
+    tensor, mask = block_on(data.tensor, grid := grids[0], target.threads), data.mask
     if mask is not None:
         # The tensor stores exactly the entries of a sparse mask.
-        mask = tensor if is_sparse(mask) else _block(mask, grid, target)
+        mask = tensor if is_sparse(mask) else block_on(mask, grid, target.threads)
     team = Ranks(grid, target) if target.size > 1 else Partition(shape)
     return team, Observations(tensor, mask)
 
@@ -52,12 +46,3 @@ def _seconds_to_sum(team: Ranks, rank: int) -> float:
         replicas.spread()
         times.append(time.perf_counter() - began)
     return max(team.everyones(min(times)))
-
-
-def _block(tensor: DistributedTensor, grid: Grid, target: MPI) -> Any:
-    world = running(target)
-    if (shares := shares_of(tensor)).grid.key == grid.key:
-        return tensor.local
-    if isinstance(shares.share, Copies):
-        return SparseTensor(sparse.sent_to_blocks(world, shares.entries(), grid, target.threads))
-    return Fetch(world, shares.grid, grid)(shares.share)
