@@ -1,11 +1,17 @@
 """`tc.gcp` on the ranks of a real MPI job. They run the functions that take `comm`."""
 
 import itertools
+import re
+import subprocess
+import sys
+import time
 from unittest import mock
 
 import numpy as np
 import pytest
+from mpi_job import mpiexec
 from on_ranks import scattered
+from test_docs import ROOT
 from test_gcp import RANK, SHAPE, as_sparse, assert_same, planted, poisson_loss
 
 import tcompiler as tc
@@ -150,19 +156,24 @@ def before_gradient(action):
     return mock.patch.object(Gradient, "add", lambda *a: (action(next(numbers)), add(*a)))
 
 
-def with_a_straggler(comm):
+def with_a_straggler(comm, at_the_last_step):
+    """It waits outside MPI, so the other rank's one-sided calls get no help from it."""
+
     def wait(number):
         if (comm.rank, number) == (0, BRIEF["epoch_iters"]):
-            comm.send("at the last step", 1)
+            at_the_last_step.touch()
         elif (comm.rank, number) == (1, 1):
-            comm.recv(source=0)
+            give_up = time.monotonic() + 60
+            while not at_the_last_step.exists():
+                assert time.monotonic() < give_up, "the other rank waits for this one"
+                time.sleep(0.01)
 
     with before_gradient(wait):
         return fit(comm, as_sparse(COUNTS), BRIEF | {"method": "elastic", "period": 1})
 
 
-def test_an_elastic_rank_does_not_wait_within_an_epoch(ranks):
-    assert len(agreed(ranks(2, with_a_straggler)).history) == 2
+def test_an_elastic_rank_does_not_wait_within_an_epoch(ranks, tmp_path):
+    assert len(agreed(ranks(2, with_a_straggler, tmp_path / "flag")).history) == 2
 
 
 def failing(comm, method):
@@ -209,3 +220,10 @@ def test_a_checkpoint_resumes_at_any_rank_count(ranks, tmp_path, method):
     assert after.history[:3] == before.history
     assert after.loss < before.loss
     assert tc.gcp(X, RANK, **options | {"max_epochs": 5}).loss < after.loss
+
+
+def test_the_methods_of_the_example_end_at_one_loss():
+    command = [*mpiexec(2), sys.executable, ROOT / "examples" / "distributed_gcp.py"]
+    out = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=240)
+    losses = {method: float(loss) for method, loss in re.findall(r"(\S+): loss (\S+);", out)}
+    assert losses == pytest.approx(dict.fromkeys(METHODS, losses["adam"]), rel=0.02)
