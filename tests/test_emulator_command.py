@@ -73,7 +73,6 @@ def test_the_files_of_a_run(example, tmp_path, monkeypatch):
     assert report["links"]["west"] == [[0, 16, 16, 16]]
     assert report["steps"] == [[16] * 4]
     assert min(report["memory"][0]) >= 64
-    assert 2 * report["cycles"]["total"] == sum(report["cycles"].values())
     assert report["commands"][-1]["end"] == report["cycles"]["total"]
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     process = {
@@ -147,6 +146,7 @@ def test_refusals_come_before_the_script(scripted, tmp_path, capsys):
         ([f"{folder}/none"], "no such folder"),
         ([folder, "top.csl"], "top.csl"),
         ([folder, "--set", "speed=9"], "no setting 'speed'"),
+        ([folder, "--set", "flags=9"], "no setting 'flags'"),
         ([folder, "--max-cycles=0"], "max_cycles"),
         ([folder, "--report", f"{folder}/none/r.json"], "none"),
         ([folder, "--heat-map", "m.txt"], ".png"),

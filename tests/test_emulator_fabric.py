@@ -19,7 +19,7 @@ from tcompiler.backends.wse.emulator.image import (
     Transfer,
 )
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
-from tcompiler.backends.wse.emulator.settings import Settings
+from tcompiler.backends.wse.emulator.settings import settings_for
 
 SITE = Site("traffic.csl", 1, 1, "")
 STEPS = {"NORTH": (0, -1), "SOUTH": (0, 1), "EAST": (1, 0), "WEST": (-1, 0)}
@@ -153,7 +153,7 @@ def naive(routes, work, chip):
 )
 def test_random_traffic_takes_the_same_cycles(changes):
     plain = {"operation_cycles": 0, "task_cycles": 1, "microthreads_share_core": False}
-    chip = Settings.of(**plain, **changes)
+    chip = settings_for("wse2", {**plain, **changes})
     for seed in range(25):
         traffic = random_traffic(random.Random(seed))
         assert emulated(*traffic, chip) == naive(*traffic, chip), seed

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from emulator_support import DONE, STREAM_OUT, Machine, eastward, fabric, memory, route
+from emulator_support import DONE, STREAM_IN, STREAM_OUT, Machine, eastward, fabric, memory, route
 
 import tcompiler as tc
+from tcompiler.backends.wse.emulator.machine import clock
 from tcompiler.emulator import Fault
 
 ASYNC = ".{ .async = true }"
@@ -23,6 +24,11 @@ def send(colour, queue=None, options="", extent=8):
 
 def receive(colour, queue=None, options=""):
     return f"@fmovs({A}, {fabric('in', 8, colour, queue)}, {options});"
+
+
+def fill_again(extents):
+    access = f"|i, j, k, l|{{{extents}}} -> a[0]"
+    return f"@fmovs(@get_dsd(mem4d_dsd, .{{ .tensor_access = {access} }}), 1.0);"
 
 
 def program(before, culprit, rest=""):
@@ -95,6 +101,8 @@ FAULTS = {
     "index": ("", "a[n + 7] = 1.0;", "", "8"),
     "division": ("", "a[1 / (n - 1)] = 1.0;", "", "by zero"),
     "assertion": ("", "@assert(n == 0);", "", "assert"),
+    "endless operation": ("", fill_again("65535, 65535, 65535, 1"), "", "cycle limit of 100,000"),
+    "countless elements": ("", fill_again("65535, 65535, 65535, 65535"), "", "over 64 bits"),
     "endless loop": ("", "while (n > 0) { }", "", "cycle limit of 100,000"),
 }
 
@@ -174,6 +182,7 @@ def test_a_deadlock_says_who_waits_for_what():
         "with 3 of 8 elements remaining",
         "PE (1, 0), pe.csl:1: task t (id 9) is active but blocked",
         "PE (1, 0) is idle and never called unblock_cmd_stream(); it last ran go",
+        "PE (2, 0) has wavelets on colour 2 that nothing reads",
     ]
 
 
@@ -208,3 +217,36 @@ def test_the_limit_is_for_each_command():
     for _ in range(20):
         machine.launch("go", 1)
     assert machine.report().cycles["total"] > 500
+
+
+def test_the_limit_bounds_a_pes_fabric_operations_unless_the_host_feeds_them(monkeypatch):
+    monkeypatch.setattr(clock, "_LEAST_OPERATIONS", 0)
+    code = f"""var a: [8]f32;
+        fn go(n: i16) void {{ for (@range(i16, n)) |i| {{ {send(1)} {receive(1)} }} {DONE} }}
+        task t(v: f32) void {{ {send(1)} {receive(1)} }}
+        comptime {{ @bind_data_task(t, @get_data_task_id(@get_color({STREAM_IN}))); }}"""
+    machine = Machine(code, LOOP, max_cycles=25_000)
+    machine.launch("go", 50)
+    machine.launch("go", 50)
+    machine.memcpy_h2d(STREAM_IN, np.zeros(99, "f4"), 0, 0, 1, 1, 99, streaming=True)
+    with pytest.raises(Fault, match=r"pe.csl:2: PE \(0, 0\).*allows a PE 100 fabric operations"):
+        machine.launch("go", 51)
+
+
+def test_a_deadlock_names_a_data_task_whose_queue_has_no_colour():
+    code = f"""{READER.replace("@get_color(1)", "@get_input_queue(2)")}
+        comptime {{ @initialize_queue(@get_output_queue(2), .{{ .color = @get_color(1) }}); }}
+        fn go() void {{ {send(None, 2)} }}"""
+    cause = r"colour 1 that nothing reads; the data task t \(pe.csl:1\).*queue 2 is not initialised"
+    with pytest.raises(Fault, match=cause):
+        Machine(code, LOOP, flags="--arch=wse3").launch("go")
+
+
+def test_a_copy_warns_of_a_task_that_is_stalled():
+    machine = Machine(program(DONE, receive(1)), width=2)
+    machine.launch("go", 1)
+    machine.get("a", 8, x=1)
+    assert not machine.warnings
+    machine.get("a", 8)
+    (warning,) = machine.warnings
+    assert "PE (0, 0), pe.csl:3: @fmovs waits to receive on colour 1" in warning

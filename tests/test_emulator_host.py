@@ -95,6 +95,40 @@ def test_a_blocking_stream_is_buffered_up_to_a_point():
         machine.memcpy_h2d(STREAM_IN, np.zeros(99, np.uint32), 0, 0, 1, 1, 99, streaming=True)
 
 
+def test_a_stream_comes_after_an_earlier_launch():
+    code = f"""var a: [2]u32; const again = @get_local_task_id(9);
+        task count() void {{ a[0] += 1; if (a[0] < 99) {{ @activate(again); }} else {{ {DONE} }} }}
+        task take(v: u32) void {{ a[1] = a[0] + v; }}
+        fn go() void {{ @activate(again); }}
+        comptime {{
+          @bind_local_task(count, again);
+          @bind_data_task(take, @get_data_task_id(@get_color({STREAM_IN})));
+        }}"""
+    machine = Machine(code)
+    machine.launch("go", nonblock=True)
+    machine.memcpy_h2d(STREAM_IN, np.uint32([1]), 0, 0, 1, 1, 1, streaming=True)
+    assert machine.get("a", 2).tolist() == [99, 100]
+
+
+def test_streams_on_two_colours_come_in_their_order():
+    files = sources(f"""var a: [2]u32;
+        task add(v: u32) void {{ a[0] += v; }}
+        task scale(v: u32) void {{ a[1] = a[0] * v; }}
+        comptime {{
+          @bind_data_task(add, @get_data_task_id(@get_color(8)));
+          @bind_data_task(scale, @get_data_task_id(@get_color({STREAM_IN})));
+        }}""")
+    second = ".MEMCPYH2D_2 = @get_color(8), .MEMCPYD2H_1"
+    files["layout.csl"] = files["layout.csl"].replace(".MEMCPYD2H_1", second)
+    runtime, got = SdkRuntime(build(files)), np.zeros(2, np.uint32)
+    runtime.load()
+    runtime.run()
+    for colour, words in ((8, np.ones(50, np.uint32)), (STREAM_IN, np.uint32([3]))):
+        runtime.memcpy_h2d(colour, words, 0, 0, 1, 1, words.size, streaming=True, nonblock=True)
+    runtime.memcpy_d2h(got, runtime.get_id("a"), 0, 0, 1, 1, 2)
+    assert got.tolist() == [50, 150]
+
+
 def test_commands_that_do_not_block_keep_their_order():
     machine, first, last = Machine(PLAIN), np.uint32([5]), np.zeros(2, np.uint32)
     machine.memcpy_h2d(machine.get_id("a"), first, 0, 0, 1, 1, 1, nonblock=True)
@@ -126,6 +160,7 @@ REFUSALS = {
     "takes 2 arguments": lambda m: m.launch("go", 1),
     "argument 1, of type i16, must be an integer": lambda m: m.launch("go", 1.5, 1),
     "cannot hold 70000": lambda m: m.launch("go", 70_000, 1),
+    "so large a number": lambda m: m.launch("go", 1, 10**400),
     "must be a number": lambda m: m.launch("go", 1, "1"),
     "wrong size: 4 items": lambda m: m.memcpy_h2d(0, WORDS, 0, 0, 1, 1, 3),
     "32-bit items": lambda m: m.memcpy_h2d(0, np.zeros(4), 0, 0, 1, 1, 4),
@@ -138,6 +173,7 @@ REFUSALS = {
     "must be a MemcpyOrder": lambda m: m.memcpy_h2d(0, WORDS, 0, 0, 1, 1, 4, order="C"),
     "colour 7 is no MEMCPYH2D": lambda m: m.memcpy_h2d(7, WORDS, 0, 0, 1, 1, 4, streaming=True),
     "takes a command": lambda m: m.task_wait(None),
+    "of this runtime": lambda m: m.task_wait(Machine(PLAIN).launch("go", 1, 1)),
     "once, after load": lambda m: m.run(),
     "no timeline": lambda m: m.timeline(),
 }

@@ -174,3 +174,19 @@ def test_costs_on_memory(arch, peak):
     each = {name: (count - cycles["none"] - 15) / N for name, count in cycles.items()}
     del each["none"]
     assert each == {"add": 1 / peak, "half": 0.5 / peak, "mul": 2, "mac": 2, "fold": 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "bits"), [("f32", "s", 0xFF80_0001), ("f16", "h", 0xFFFF)]
+)
+def test_a_scalar_that_is_no_number_keeps_its_bits(kind, suffix, bits):
+    word = f"u{kind[1:]}"
+    code = f"""var a: [2]{word}; fn go(n: {word}) void {{
+          @fmov{suffix}({memory("a", 1)}, @bitcast({kind}, n));
+          if (px == 0) {{ @fmov{suffix}({fabric("out", 1, 0)}, @bitcast({kind}, n)); }}
+          else {{ @fmov{suffix}({memory("a", 1, 1, 1)}, {fabric("in", 1, 0)}); }}
+          {DONE}
+        }}"""
+    machine = Machine(code, eastward(0), 2)
+    machine.launch("go", bits)
+    assert machine.get("a", 2, x=1).tolist() == [bits, bits]

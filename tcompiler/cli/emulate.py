@@ -14,6 +14,7 @@ from tcompiler.backends.wse.emulator.host.runtime import SdkRuntime
 from tcompiler.backends.wse.emulator.host.script import run_script
 from tcompiler.backends.wse.emulator.host.sdk import Sdk
 from tcompiler.backends.wse.emulator.pictures import heat_map
+from tcompiler.backends.wse.emulator.settings import check_setting_name
 from tcompiler.cli.launcher import check_lone_process
 from tcompiler.errors import MissingFile
 from tcompiler.io.problems import naming
@@ -31,6 +32,9 @@ def emulate(arguments: argparse.Namespace) -> int:
     settings = dict(arguments.set)
     if arguments.max_cycles is not None:
         settings["max_cycles"] = arguments.max_cycles
+    # Checked first, since `build` would mistake the name of one of its own arguments.
+    for name in settings:
+        check_setting_name(name)
     program = build(folder, [*arguments.flags, *filter(None, [arguments.layout])], **settings)
     if not os.path.isfile(path):
         raise MissingFile(f"{path}: no such file; the program compiles, and has no host script")

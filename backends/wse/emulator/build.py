@@ -10,7 +10,7 @@ from typing import Any
 from tcompiler.backends.wse.emulator.csl import compile_layout
 from tcompiler.backends.wse.emulator.flags import FLAGS_FILE, Flags, parse, split
 from tcompiler.backends.wse.emulator.image import Image
-from tcompiler.backends.wse.emulator.settings import Settings
+from tcompiler.backends.wse.emulator.settings import Settings, core_costs, settings_for
 from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile
 
 _MOST_FLAG_BYTES = 1 << 20
@@ -42,7 +42,7 @@ def build(
     """Compile the `layout.csl` of a folder, or of a mapping from file names to their text.
 
     `flags` are those of the vendor's compiler, and overrule any in a file `cslc.flags` there.
-    Keywords change the chip's `Settings`.
+    Keywords change the chip's settings.
     """
     words = split(flags, "the flags") if isinstance(flags, str) else flags
     if not isinstance(words, Sequence) or not all(isinstance(word, str) for word in words):
@@ -57,7 +57,7 @@ def build(
     else:
         raise InvalidType(f"the source is a folder or a mapping, not {type(source).__name__}")
     chosen = parse([*split(kept, str(folder / FLAGS_FILE)), *words])
-    chip = Settings.of(chosen.arch, **settings)
+    chip = settings_for(chosen.arch, settings)
     fabric = chosen.fabric or chip.fabric
     if fabric[0] > chip.fabric[0] or fabric[1] > chip.fabric[1]:
         raise InvalidValue(
@@ -70,7 +70,7 @@ def build(
         params=chosen.params,
         fabric=fabric,
         offsets=chosen.offsets,
-        costs=chip.core_costs,
+        costs=core_costs(chip),
         data_bytes=chip.data_bytes,
         sources=texts,
     )

@@ -4,7 +4,7 @@ Addresses are in bytes. Values that are made at run time are plain tuples, which
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tcompiler.backends.wse.emulator.faults import Fault, Site
@@ -138,6 +138,7 @@ class Program:
 
     `data_bytes` counts against the budget. Queues map to colours; an initialised WSE-2 output queue
     has none. `blocked` and `activated` are task ids, of which `blocked` may hold unbound ones.
+    `symbols` has where each exported function is defined, and each pointer exported.
     """
 
     file: str
@@ -147,6 +148,7 @@ class Program:
     blocked: frozenset[int]
     input_queues: Mapping[int, int]
     output_queues: Mapping[int, int | None]
+    symbols: Mapping[str, Site] = field(default_factory=dict)
 
 
 class Route(NamedTuple):

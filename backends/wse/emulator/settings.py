@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    """A WSE-2, unless made by `Settings.of("wse3")`. The manual says where each value is from."""
+    """The defaults are a WSE-2's. The manual says where each value is from."""
 
     arch: Arch = "wse2"
     fabric: tuple[int, int] = (757, 996)
@@ -92,43 +93,49 @@ class Settings:
     lookahead_cycles: int = 256
     max_cycles: int = 50_000_000
 
-    @staticmethod
-    def of(arch: str = "wse2", /, **changes: Any) -> "Settings":
-        """A chip's settings, with some changed. A value may be given as text."""
-        if arch not in _CHIPS:
-            raise InvalidValue(f"the architecture is wse2 or wse3, not {arch!r}")
-        values: dict[str, Any] = {"arch": arch, **_CHIPS[arch]}
-        chip = Settings(**values)
-        changed = {name: _checked(chip, name, value) for name, value in changes.items()}
-        return dataclasses.replace(chip, **changed)
 
-    @property
-    def core_costs(self) -> CoreCosts:
-        return CoreCosts(
-            self.scalar_cycles,
-            self.iteration_cycles,
-            self.branch_cycles,
-            self.call_cycles,
-            self.math_cycles,
-        )
-
-    def host_rate(self, inward: bool, rows: int, channels: int) -> float:
-        """Words a cycle between the host and a block of PEs that has so many rows."""
-        each = self.words_in_per_cycle if inward else self.words_out_per_cycle
-        used = min(channels, -(-rows // self.rows_per_channel))
-        return min(each * used, self.host_terabits * 1e6 / 32 / self.clock_mhz)
-
-    def host_copy_cycles(self, inward: bool, words: int, rows: int, channels: int) -> int:
-        """The whole cost of one host copy. A 16-bit element takes a word, too."""
-        return self.copy_cycles + math.ceil(words / self.host_rate(inward, rows, channels))
+def settings_for(arch: str, changes: Mapping[str, Any]) -> Settings:
+    """A chip's settings, with some changed. A value may be given as text."""
+    if arch not in _CHIPS:
+        raise InvalidValue(f"the architecture is wse2 or wse3, not {arch!r}")
+    values: dict[str, Any] = {"arch": arch, **_CHIPS[arch]}
+    chip = Settings(**values)
+    changed = {name: _checked(chip, name, value) for name, value in changes.items()}
+    return dataclasses.replace(chip, **changed)
 
 
-def _checked(chip: Settings, name: str, value: Any) -> Any:
-    names = [field.name for field in dataclasses.fields(chip) if field.name != "arch"]
+def core_costs(chip: Settings) -> CoreCosts:
+    return CoreCosts(
+        chip.scalar_cycles,
+        chip.iteration_cycles,
+        chip.branch_cycles,
+        chip.call_cycles,
+        chip.math_cycles,
+    )
+
+
+def host_rate(chip: Settings, inward: bool, rows: int, channels: int) -> float:
+    """Words a cycle between the host and a block of PEs that has so many rows."""
+    each = chip.words_in_per_cycle if inward else chip.words_out_per_cycle
+    used = min(channels, -(-rows // chip.rows_per_channel))
+    return min(each * used, chip.host_terabits * 1e6 / 32 / chip.clock_mhz)
+
+
+def host_copy_cycles(chip: Settings, inward: bool, words: int, rows: int, channels: int) -> int:
+    """The whole cost of one host copy. A 16-bit element takes a word, too."""
+    return chip.copy_cycles + math.ceil(words / host_rate(chip, inward, rows, channels))
+
+
+def check_setting_name(name: str) -> None:
+    names = [field.name for field in dataclasses.fields(Settings) if field.name != "arch"]
     if name not in names:
         near = difflib.get_close_matches(name, names, 1)
         hint = f"did you mean {near[0]}?" if near else f"they are {', '.join(names)}"
         raise InvalidType(f"the emulator has no setting {name!r}; {hint}")
+
+
+def _checked(chip: Settings, name: str, value: Any) -> Any:
+    check_setting_name(name)
     default = getattr(chip, name)
     if isinstance(default, bool):
         if str(value).lower() not in ("true", "false"):

@@ -93,7 +93,10 @@ def scalars_for(function: Export, values: Sequence[Any]) -> list[int | float]:
         if kind in ("f16", "f32"):
             if not isinstance(value, numbers.Real):
                 raise InvalidType(f"{what} must be a number, not {type(value).__name__}")
-            scalars.append(float(value))
+            try:
+                scalars.append(float(value))
+            except OverflowError:
+                raise InvalidValue(f"{what} cannot hold so large a number") from None
             continue
         scalars.append(integer := whole(value, what))
         if kind[1:].isdigit() and not -(1 << int(kind[1:]) - 1) <= integer < 1 << int(kind[1:]):

@@ -10,18 +10,20 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tcompiler.backends.wse.emulator.faults import Fault
+from tcompiler.backends.wse.emulator.faults import Fault, located
 from tcompiler.backends.wse.emulator.host.commands import Command, Copy, Launch, Stream
 from tcompiler.backends.wse.emulator.host.streams import Streams
 from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.machine import stalls
+from tcompiler.backends.wse.emulator.machine.core import Core
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
-from tcompiler.backends.wse.emulator.machine.wiring import named
 from tcompiler.backends.wse.emulator.report import LINKS, PHASES, Report, Span
+from tcompiler.backends.wse.emulator.settings import host_copy_cycles
 
 
 class Driver:
-    def __init__(self, mesh: Mesh, channels: int) -> None:
+    def __init__(self, mesh: Mesh, channels: int, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self.mesh, self._clock, self._chip, self._channels = mesh, mesh.clock, mesh.chip, channels
         self._streams = Streams(mesh, channels)
         self._queue: deque[Command] = deque()
@@ -42,8 +44,8 @@ class Driver:
         elif isinstance(command, Stream) and not command.done:
             self._finish_stream(command)
 
-    def finish(self) -> list[str]:
-        """Complete all commands, and give warnings of what is left in the machine."""
+    def finish(self) -> None:
+        """Complete all commands, and warn of what is left in the machine."""
         while self._queue:
             self._begin(self._queue.popleft())
         self._catch_up()
@@ -53,11 +55,9 @@ class Driver:
             "unfinished operations": stalls.unfinished(self.mesh),
             "wavelets in flight": [*stalls.in_flight(self.mesh), *self._streams.findings()],
         }
-        return [
-            f"stop() at cycle {self._clock.now} finds {what}:{lines}"
-            for what, findings in left.items()
-            if (lines := stalls.listed(findings))
-        ]
+        for what, findings in left.items():
+            if lines := stalls.listed(findings):
+                self._warn(f"stop() at cycle {self._clock.now} finds {what}:{lines}")
 
     def report(self) -> Report:
         mesh, shape = self.mesh, (self.mesh.image.height, self.mesh.image.width)
@@ -75,6 +75,8 @@ class Driver:
 
     def _begin(self, command: Command) -> None:
         if isinstance(command, Stream):
+            if command.inward:
+                self._let_earlier_input_pass()
             self._streams.begin(command)
             self._unsettled = True
         else:
@@ -87,6 +89,16 @@ class Driver:
             now = self._clock.now + self._chip.launch_cycles
             for core in self.mesh.cores:
                 core.launch(command.name, command.arguments, now + skew * (core.x + core.y))
+
+    def _let_earlier_input_pass(self) -> None:
+        """A launch or a stream to the PEs goes first, as far as it can without the next stream."""
+        earlier: list[Command] = [stream for stream in self._streams.open if stream.inward]
+        if self._launch is not None and self._clock.held:
+            earlier.insert(0, self._launch)
+        if earlier:
+            streams = self._streams.open
+            with self._counting(earlier[0].label):
+                self._run(lambda: not (self._clock.held or any(each.inward for each in streams)))
 
     def _catch_up(self) -> None:
         """Let earlier commands end. A stream gets as far as it can without what follows it."""
@@ -127,35 +139,42 @@ class Driver:
 
     def _copy(self, copy: Copy) -> None:
         mesh, clock, block = self.mesh, self._clock, copy.block
-        cycles = self._chip.host_copy_cycles(
-            copy.inward, copy.rows.size, block.height, self._channels
+        cycles = host_copy_cycles(
+            self._chip, copy.inward, copy.rows.size, block.height, self._channels
         )
-        start, clock.deadline = clock.now, clock.now + cycles + self._chip.max_cycles
+        start = clock.now
+        clock.renew_limits(cycles, 0)
         mesh.run(lambda: False, start + cycles)
         clock.now = start + cycles
         self._cycles["copy_in" if copy.inward else "copy_out"] += cycles
         self._spans.append(Span(copy.label, start, clock.now))
         size, data = block.length * copy.rows.itemsize, copy.rows.reshape(-1).view(np.uint8).data
-        for row, pe in enumerate(block.pes(mesh.image.width) if size else ()):
-            core = mesh.cores[pe]
+        cores = [mesh.cores[pe] for pe in block.pes(mesh.image.width) if size]
+        if lines := stalls.listed(stalls.within_tasks(mesh, cores)):
+            self._warn(
+                f"{copy.label} at cycle {clock.now} finds tasks that have not ended, "
+                f"which would hold it up on the device:{lines}"
+            )
+        for row, core in enumerate(cores):
             if (pointer := core.instance.pointers.get(copy.name)) is None:
-                raise self._copy_fault(copy, pe, f"{core.program.file} does not export {copy.name}")
+                raise self._copy_fault(copy, core, f"{core.program.file} does not export it")
             first, (name, low, high) = pointer()
             if not low <= first <= high - size:
                 has = f"{name} has {max(high - first, 0):,} from where it points"
                 cause = (
                     f"it moves {size:,} bytes, and {has if low < high else 'the pointer is null'}"
                 )
-                raise self._copy_fault(copy, pe, f"the copy is out of bounds: {cause}")
+                raise self._copy_fault(copy, core, f"the copy is out of bounds: {cause}")
             if copy.inward:
                 core.memory[first : first + size] = data[row * size : (row + 1) * size]
             else:
                 data[row * size : (row + 1) * size] = core.memory[first : first + size]
         copy.complete()
 
-    def _copy_fault(self, copy: Copy, pe: int, cause: str) -> Fault:
-        where = f"{named(self.mesh.image, pe)}, cycle {self._clock.now}"
-        return Fault(f"{where}: {copy.label}: {cause}")
+    def _copy_fault(self, copy: Copy, core: Core, cause: str) -> Fault:
+        where = f"PE ({core.x}, {core.y}), cycle {self._clock.now}"
+        site = core.program.symbols.get(copy.name)
+        return Fault(located(f"{where}: {copy.label}: {cause}", site))
 
     def _run(self, done: Callable[[], object]) -> bool:
         """Whether `done()` came true before the machine came to rest."""
@@ -163,8 +182,8 @@ class Driver:
             return False
         if not done():
             lines = stalls.listed([*stalls.waiting(self.mesh), *stalls.in_flight(self.mesh)])
-            limit = self.mesh.cores[0].limit
-            raise Fault(f"cycle {self._clock.now}: the machine is still running at {limit}{lines}")
+            cause = self._clock.still_running("the machine")
+            raise Fault(f"cycle {self._clock.now}: {cause}{lines}")
         return True
 
     def _settle(self) -> None:
@@ -176,7 +195,8 @@ class Driver:
         self._unsettled = bool(self._streams.open)
 
     def _deadlock(self, command: Command) -> Fault:
-        lines = stalls.listed([*stalls.waiting(self.mesh), *self._streams.findings()])
+        held = [*self._streams.findings(), *stalls.unread(self.mesh)]
+        lines = stalls.listed([*stalls.waiting(self.mesh), *held])
         return Fault(
             f"deadlock at cycle {self._clock.now}: the host waits for {command.label}, "
             f"and nothing can move{lines}"
@@ -189,7 +209,7 @@ class Driver:
         start, busy = clock.now, [core.busy for core in cores]
         words[at.STREAMED_IN] = words[at.STREAMED_OUT] = 0
         streaming = sum(each.rows.size / self._streams.rate(each) for each in self._streams.open)
-        clock.deadline = start + self._chip.max_cycles + math.ceil(streaming)
+        clock.renew_limits(math.ceil(streaming), sum(each.rows.size for each in self._streams.open))
         try:
             yield
         finally:

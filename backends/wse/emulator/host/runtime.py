@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from tcompiler.backends.wse.emulator.machine.mesh import Mesh
 from tcompiler.backends.wse.emulator.report import Report
 from tcompiler.errors import InvalidType, InvalidValue
 
+_MOST_WARNINGS = 20
 _log = logging.getLogger("tcompiler")
 
 
@@ -35,7 +37,7 @@ class SdkRuntime:
         self._build, self._image, self._records = program, program._image, timeline
         self._ids = {export.name: number for number, export in enumerate(self._image.exports)}
         self._driver: Driver | None = None
-        self._waiting: set[Command] = set()
+        self._commands: weakref.WeakSet[Command] = weakref.WeakSet()
         self._state = "new"
         self.warnings: list[str] = []
 
@@ -55,8 +57,9 @@ class SdkRuntime:
         if self._state == "running":
             raise Fault("load() comes while the program runs; call stop() first")
         mesh = Mesh(self._image, self._build.settings, self._records)
-        self._driver, self._state = Driver(mesh, self._build._flags.channels), "loaded"
-        self._waiting.clear()
+        self._driver = Driver(mesh, self._build._flags.channels, self._warn)
+        self._state, self.warnings = "loaded", []
+        self._commands.clear()
 
     def run(self) -> None:
         """Start the PEs."""
@@ -68,10 +71,8 @@ class SdkRuntime:
         """Finish all commands, and warn of wavelets and operations that are left."""
         if self._state == "running":
             with self._driving("stop") as driver:
-                self.warnings = driver.finish()
+                driver.finish()
             self._state = "stopped"
-            for warning in self.warnings:
-                _log.warning("warning: %s", warning)
 
     def memcpy_h2d(
         self,
@@ -124,17 +125,17 @@ class SdkRuntime:
         values = arguments.scalars_for(function, scalars)
         for core in driver.mesh.cores:
             if name not in core.instance.functions:
-                raise core.fault(f"launch of {name}: {core.program.file} does not export it", None)
+                cause = f"{core.program.file} does not export it"
+                raise Fault(f"PE ({core.x}, {core.y}): launch of {name}: {cause}")
         return self._issue(Launch(f"launch of {name}", name, values), nonblock)
 
     def task_wait(self, task: Command) -> None:
         """Wait for a command that was given with `nonblock=True`."""
-        if not isinstance(task, Command) or not (task.begun or task in self._waiting):
+        if not isinstance(task, Command) or task not in self._commands:
             raise InvalidType(f"task_wait takes a command of this runtime, not {task!r}")
         if not task.done:
             with self._driving("task_wait") as driver:
                 driver.wait(task)
-        self._waiting = {command for command in self._waiting if not command.begun}
 
     def is_task_done(self, task: Command) -> bool:
         """Time passes only while the host waits, so this waits too."""
@@ -152,6 +153,11 @@ class SdkRuntime:
             raise InvalidValue("no timeline was recorded; make the runtime with timeline=True")
         unfinished = [each for core in driver.mesh.cores for each in core.unfinished()]
         return pictures.timeline(driver.report(), slices + unfinished)
+
+    def _warn(self, warning: str) -> None:
+        if len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.append(warning)
+            _log.warning("warning: %s", warning)
 
     def _loaded(self, call: str) -> Driver:
         if self._driver is None:
@@ -173,7 +179,7 @@ class SdkRuntime:
 
     def _issue(self, command: Command, nonblock: bool) -> Command:
         self._running("a command").submit(command)
-        self._waiting.add(command)
+        self._commands.add(command)
         if not nonblock:
             self.task_wait(command)
         return command

@@ -8,6 +8,7 @@ from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
 from tcompiler.backends.wse.emulator.machine.stalls import Finding
 from tcompiler.backends.wse.emulator.machine.wiring import named
+from tcompiler.backends.wse.emulator.settings import host_rate
 
 
 class Streams:
@@ -19,7 +20,7 @@ class Streams:
         mesh.on_streamed = self._next_turn
 
     def rate(self, stream: Stream) -> float:
-        return self._mesh.chip.host_rate(stream.inward, stream.block.height, self._channels)
+        return host_rate(self._mesh.chip, stream.inward, stream.block.height, self._channels)
 
     def begin(self, stream: Stream) -> None:
         if not stream.rows.size:

@@ -50,8 +50,12 @@ class Core:
             count = encoder.write(at.SCRATCH, self._base, operands, 0)
         except Misuse as misuse:
             raise self.fault(str(misuse), operation.site) from None
+        cycles = self._chip.operation_cycles - (-count // encoder.lanes) * encoder.beat
+        # Asked first, since nothing interrupts native code and a mem4d_dsd may be all but endless.
+        if self.now + cycles > self._clock.deadline:
+            raise self._still_running(operation.site)
         self._fabric.operate()
-        self.now += self._chip.operation_cycles - (-count // encoder.lanes) * encoder.beat
+        self.now += cycles
 
     def activate(self, task: int, site: Site) -> None:
         self._check_activation(task, site)
@@ -136,7 +140,7 @@ class Core:
                 return
             self.site = request or self.site
             if self.now >= self._clock.deadline:
-                raise self.fault(f"{self.task_name} is still running at {self.limit}", self.site)
+                raise self._still_running(self.site)
             if request is not None:
                 return
             self._steps = None
@@ -145,12 +149,8 @@ class Core:
             if (self.live or self.readers) and self.now > self._clock.now:
                 return
 
-    @property
-    def limit(self) -> str:
-        return (
-            f"the cycle limit of {self._chip.max_cycles:,} for one command; "
-            "if this is no endless loop, raise max_cycles (--max-cycles)"
-        )
+    def _still_running(self, site: Site | None, detail: str = "") -> Fault:
+        return self.fault(self._clock.still_running(self.task_name, detail), site)
 
     def _begin_task(self) -> bool:
         runnable = self.activated
@@ -175,7 +175,7 @@ class Core:
                 arguments = (self._fabric.take(self.readers[task][1], self.now),)
         elif self._call is not None and self._call[0] <= self.now:
             (_, self.task_name, arguments), self._call = self._call, None
-            self.holds_commands, self.site = True, None
+            self.holds_commands, self.site = True, self.program.symbols.get(self.task_name)
             entry = self.instance.functions[self.task_name]
         else:
             return False
@@ -189,6 +189,10 @@ class Core:
         operation, words, origins = transfer.operation, self._words, self._clock.origins
         if transfer.activate is not None:
             self._check_activation(transfer.activate, operation.site)
+        self._clock.started[self.pe] += 1
+        if self._clock.started[self.pe] > (most := self._clock.most_started):
+            detail = f", which allows a PE {most:,} fabric operations"
+            raise self._still_running(operation.site, detail)
         origin = origins.setdefault((self.pe, operation), len(origins))
         encoder = self._encoders.get(operation) or self._encoder(operation)
         try:

@@ -12,6 +12,9 @@ from tcompiler.backends.wse.emulator.machine.fabric import Fabric
 from tcompiler.backends.wse.emulator.settings import Settings
 from tcompiler.native.memory import require
 
+# What Python takes at the least for a core and its code.
+_CORE_BYTES = 8_000
+
 
 class Mesh:
     """In each cycle the cores act first, and then the fabric.
@@ -21,9 +24,11 @@ class Mesh:
 
     def __init__(self, image: Image, chip: Settings, timeline: bool = False) -> None:
         count = len(image.tiles)
-        require(sum(len(tile.memory) for tile in image.tiles), f"the memory of {count:,} PEs")
+        size = sum(_CORE_BYTES + len(tile.memory) for tile in image.tiles)
+        require(size, f"the memory of {count:,} PEs")
         self.image, self.chip = image, chip
-        self.clock, self.fabric = Clock([] if timeline else None), Fabric(image, chip)
+        self.clock = Clock(chip.max_cycles, [] if timeline else None)
+        self.fabric = Fabric(image, chip)
         self.cores = [Core(self.clock, self.fabric, image, chip, pe) for pe in range(count)]
         self.on_streamed: Callable[[int], None] = lambda buffer: None
         for core in self.cores:

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tcompiler.backends.wse.emulator.csl.numerics import f16_to_bits, f32_to_bits
 from tcompiler.backends.wse.emulator.image import Memory4d, OperandKind, Operation, Region
 from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.settings import Settings
@@ -42,7 +43,7 @@ class Misuse(Exception):
 def _writer(kinds: tuple[OperandKind, ...], size: int, folds: bool) -> types.CodeType:
     """The code of `Encoder.write` for such operands. A loop over them would take twice as long."""
     lines = ["".join(f"operand{n}, " for n in range(len(kinds))) + "= operands"]
-    extents, fields = [], []
+    extents, fields, payloads = [], [], []
     for n, kind in enumerate(kinds):
         operand, first, extent, stride = (f"{x}{n}" for x in ("operand", "at", "extent", "stride"))
         extents += [extent] * (kind not in ("scalar", "pointer"))
@@ -67,13 +68,19 @@ def _writer(kinds: tuple[OperandKind, ...], size: int, folds: bool) -> types.Cod
             fields.append(f"*nested({operand}, base)")
         elif kind == "scalar":
             fields.append(operand)
+            # Programs carry integers in floats, and `struct` would change the bits of a NaN.
+            value = at.DESTINATION + n * at.OPERAND_WORDS + at.VALUE
+            payloads.append(f"if {operand} != {operand}: words[record + {value}] = bits({operand})")
         else:
             lines.append(f"{extent}, {first} = {operand}")
             fields.append(f"{at.FABRIC}, {first}, 0")
     extents = extents or ["1"]
     lines += [
         f"count = {extents[0]} if {' == '.join([*extents, extents[0]])} else reconciled(operands)",
-        f"pack(words, 8 * record, action, {int(size == 4)}, count, 0, origin, {', '.join(fields)})",
+        "try:",
+        f"    pack(words, 8 * record, action, {size // 4}, count, 0, origin, {', '.join(fields)})",
+        "except overflow: raise Misuse('an operand has an extent or address of over 64 bits')",
+        *payloads,
         "return count",
     ]
     source = "\n    ".join(["def write(record, base, operands, origin):", *lines])
@@ -103,6 +110,9 @@ class Encoder:
             "words": words,
             "action": action,
             "prod": math.prod,
+            "bits": f32_to_bits if self._size == 4 else f16_to_bits,
+            "overflow": struct.error,
+            "Misuse": Misuse,
             "nested": self._nested,
             "outside": self._outside,
             "reconciled": self._reconciled,

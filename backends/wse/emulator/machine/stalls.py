@@ -35,6 +35,24 @@ def unfinished(mesh: Mesh) -> Iterator[Finding]:
             yield live.transfer.operation.site, _later(_operation, mesh, core, live)
 
 
+def within_tasks(mesh: Mesh, cores: Iterable[Core]) -> Iterator[Finding]:
+    """The operations that stall these cores."""
+    for core in cores:
+        if live := core.live.get(at.MAIN):
+            yield live.transfer.operation.site, _later(_operation, mesh, core, live)
+
+
+def unread(mesh: Mesh) -> Iterator[Finding]:
+    """Wavelets that have come down a ramp, where nothing is there to read them."""
+    for (pe, colour, stage), _ in mesh.fabric.occupied():
+        core = mesh.cores[pe]
+        read = [
+            port.colour for live in core.live.values() for port in live.ports if port.stage == "in"
+        ]
+        if stage == "in" and colour not in (*read, *(each for each, _ in core.readers.values())):
+            yield ("unread", colour), _later(_unread, mesh, core, colour)
+
+
 def waiting(mesh: Mesh) -> Iterator[Finding]:
     """Operations, tasks and PEs that have not done their part."""
     yield from unfinished(mesh)
@@ -49,7 +67,7 @@ def waiting(mesh: Mesh) -> Iterator[Finding]:
             elif task in core.readers and mesh.fabric.arrival(core.readers[task][1]) is not None:
                 line = f"{what} is blocked, with wavelets waiting on colour {core.readers[task][0]}"
                 yield bound.site, _later(str, line)
-        last = f"{core.task_name}" + (f" ({core.site})" if core.site else "")
+        last = core.task_name + (f" ({core.site})" if core.site else "")
         if core.is_working and at.MAIN not in core.live:
             yield "running", _later(str, f"{name} is running {last}")
         elif core.holds_commands and not core.is_working:
@@ -69,6 +87,17 @@ def in_flight(mesh: Mesh) -> Iterator[Finding]:
 
 def _later(write: Callable[..., str], *arguments: object) -> Callable[[], str]:
     return lambda: write(*arguments)
+
+
+def _unread(mesh: Mesh, core: Core, colour: int) -> str:
+    line = f"{wiring.named(mesh.image, core.pe)} has wavelets on colour {colour} that nothing reads"
+    for queue, task in core.program.tasks.items():
+        if task.is_data and queue not in core.readers:
+            line += (
+                f"; the data task {task.name} ({task.site}) has no colour, since input queue "
+                f"{queue} is not initialised by @initialize_queue"
+            )
+    return line
 
 
 def _operation(mesh: Mesh, core: Core, live: Live) -> str:
