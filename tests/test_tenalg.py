@@ -76,13 +76,13 @@ CALLS = {
 @pytest.mark.parametrize("dtype", ["float64", "float32", "complex128"])
 @pytest.mark.parametrize("name", CALLS)
 def test_element_types(name, dtype):
-    assert_same(CALLS[name](tc, *operands(dtype)), CALLS[name](core, *operands(dtype)))
+    assert_same(CALLS[name](tc.tenalg, *operands(dtype)), CALLS[name](core, *operands(dtype)))
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_sparse_tensor(name):
     X, U = operands()
-    assert_same(CALLS[name](tc, tc.asarray(X, "coo"), U), CALLS[name](core, X, U))
+    assert_same(CALLS[name](tc.tenalg, tc.asarray(X, "coo"), U), CALLS[name](core, X, U))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_sparse_tensor(name):
     ],
 )
 def test_conventions(call):
-    assert_same(call(tc, *operands()), call(core, *operands()))
+    assert_same(call(tc.tenalg, *operands()), call(core, *operands()))
 
 
 def test_what_tensorly_lacks():
