@@ -69,7 +69,7 @@ class Fetch:
 
     def __post_init__(self) -> None:
         rank, shares, blocks = self.world.rank, self.shares, self.blocks
-        self._at_home = shares.holds(blocks)
+        self.at_home = shares.holds(blocks)
         self._in_ring = not self.touched and is_all_gather(shares, blocks)
         self._sent = _pieces(rank, shares, blocks, self.touched, by_peer=True)
         self._received = _pieces(rank, blocks, shares, self.touched, by_peer=False)
@@ -78,7 +78,7 @@ class Fetch:
     def __call__(self, share: Array) -> Array:
         rank = self.world.rank
         own = next((share[piece.where] for piece in self._sent if piece.peer == rank), None)
-        if self._at_home:
+        if self.at_home:
             return np.empty(self._shape, share.dtype) if own is None else own
         block = allocate(self._shape, share.dtype, _WHAT, zeroed=bool(self.touched))
         landings = {piece.peer: _landing(block, piece) for piece in self._received}

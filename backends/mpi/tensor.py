@@ -1,5 +1,6 @@
 """`DistributedTensor`: a tensor of which each rank holds one box."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -97,6 +98,12 @@ class Shares:
         return self._touched[mode]
 
 
+@functools.lru_cache(64)
+def _gathering(world: World, grid: Grid, shape: tuple[int, ...]) -> Fetch:
+    """A kernel's results lie on the very same grid, and a route costs more than a small gather."""
+    return Fetch(world, grid, Grid.whole(shape, world.size))
+
+
 class DistributedTensor:
     """An immutable dense, sparse or symmetric tensor, of which each rank holds a block.
 
@@ -172,15 +179,16 @@ class DistributedTensor:
     def gather(self) -> Any:
         """The whole tensor, on every rank. All of them must call this."""
         shares, world, tensor = self._shares, self._shares.world, self._tensor
-        whole = Grid.whole(tensor.stored_shape, world.size)
+        fetch = _gathering(world, shares.grid, tensor.stored_shape)
+        whole = fetch.blocks
         with world.together("gather", shares.birth, tensor.shape, tensor.dtype, self.format):
             if isinstance(shares.share, Copies):
                 assert self._format is not None
                 listed = sparse.sent_to_blocks(world, shares.entries(), whole, world.cores)
                 result = SparseTensor(convert(listed, self._format, world.cores))
                 return result.with_labels(self._labels) if self._labels else result
-            array = Fetch(world, shares.grid, whole)(shares.share)
-            array = array.copy() if shares.grid.holds(whole) else array
+            array = fetch(shares.share)
+            array = array.copy() if fetch.at_home else array
             return from_packed(array, self.ndim, self.shape[0]) if self._symmetric else array
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:

@@ -1,6 +1,7 @@
 """Processor grids: which box of an index space, or of a tensor, each rank has."""
 
 import math
+import weakref
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -137,7 +138,15 @@ class Grid:
 
     def holds(self, other: "Grid") -> bool:
         """Whether each rank's box here contains its box there."""
-        return bool((self.low <= other.low).all() and (other.high <= self.high).all())
+        if (found := self._held.get(other)) is None:
+            found = bool((self.low <= other.low).all() and (other.high <= self.high).all())
+            self._held[other] = found
+        return found
+
+    @lazy
+    def _held(self) -> "weakref.WeakKeyDictionary[Grid, bool]":
+        """Each call of a kernel asks about the same grids again."""
+        return weakref.WeakKeyDictionary()
 
     def tiles(self, shape: Sequence[int]) -> bool:
         """Whether every cell of a tensor of this shape is in some rank's box."""
