@@ -57,6 +57,7 @@ FAULTS = {
     ),
     "no colour": ("", send(None, 2), "", "fabout DSD has no colour"),
     "input queue": (receive(1, 2, ASYNC), receive(2, 2), LOOP, "share input queue 2.*pe.csl:2"),
+    "one colour": (receive(1, 2, ASYNC), receive(1, 3), LOOP, "read colour 1: this one.*pe.csl:2"),
     "output queue": (send(1, 2, ASYNC, 99), send(1, 2), LOOP, "share output queue 2.*colour 1"),
     "microthread": (receive(1, 2, ASYNC), send(2, 2, ASYNC), LOOP, "share microthread 2"),
     "recoloured output": (

@@ -150,6 +150,7 @@ def test_the_host_is_slow_to_follow_an_early_unblock(turnaround, seen):
     machine = Machine(code, route(0, 1, "RAMP", "RAMP"), turnaround_cycles=turnaround)
     machine.launch("go")
     assert machine.get("a", 1) == seen
+    assert ["still running" in warning for warning in machine.warnings] == [True] * (not seen)
 
 
 WORDS = np.zeros(4, np.uint32)

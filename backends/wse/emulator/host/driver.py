@@ -144,17 +144,13 @@ class Driver:
         )
         start = clock.now
         clock.renew_limits(cycles, 0)
-        mesh.run(lambda: False, start + cycles)
+        is_active = mesh.run(lambda: False, start + cycles)
         clock.now = start + cycles
         self._cycles["copy_in" if copy.inward else "copy_out"] += cycles
         self._spans.append(Span(copy.label, start, clock.now))
         size, data = block.length * copy.rows.itemsize, copy.rows.reshape(-1).view(np.uint8).data
         cores = [mesh.cores[pe] for pe in block.pes(mesh.image.width) if size]
-        if lines := stalls.listed(stalls.within_tasks(mesh, cores)):
-            self._warn(
-                f"{copy.label} at cycle {clock.now} finds tasks that have not ended, "
-                f"which would hold it up on the device:{lines}"
-            )
+        self._warn_if_early(copy, cores, is_active)
         for row, core in enumerate(cores):
             if (pointer := core.instance.pointers.get(copy.name)) is None:
                 raise self._copy_fault(copy, core, f"{core.program.file} does not export it")
@@ -170,6 +166,13 @@ class Driver:
             else:
                 data[row * size : (row + 1) * size] = core.memory[first : first + size]
         copy.complete()
+
+    def _warn_if_early(self, copy: Copy, cores: list[Core], is_active: bool) -> None:
+        finds = f"{copy.label} at cycle {self._clock.now} finds"
+        if is_active:
+            self._warn(f"{finds} the machine still running; is unblock_cmd_stream() too early?")
+        elif lines := stalls.listed(stalls.within_tasks(self.mesh, cores)):
+            self._warn(f"{finds} stalled tasks, which would hold it up on the device:{lines}")
 
     def _copy_fault(self, copy: Copy, core: Core, cause: str) -> Fault:
         where = f"PE ({core.x}, {core.y}), cycle {self._clock.now}"

@@ -95,6 +95,9 @@ class Queues:
                     )
             if self._colours.get((stage, queue)) != colour:
                 self._tie(stage, queue, colour, now)
+        for other in self.live.values() if stage == "in" else ():
+            if any(port.stage == "in" and port.colour == colour for port in other.ports):
+                raise Misuse(f"two live operations read colour {colour}: this one, and {other}")
         return Port(stage, queue, colour, self._fabric.buffer(self._pe, colour, stage))
 
     def _tie(self, stage: Stage, queue: int, colour: int, now: int) -> None:
