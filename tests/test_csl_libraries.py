@@ -8,7 +8,7 @@ from emulator_support import DONE, STREAM_IN, STREAM_OUT, Machine, sources
 from tcompiler.emulator import Fault, SdkRuntime, build
 
 FUNCTIONS = {
-    **{name: getattr(np, name) for name in "abs sign floor ceil sqrt exp log sin cos tanh".split()},
+    **{name: getattr(np, name) for name in ["abs", "sign", "floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh"]},
     "inv": lambda x: 1 / x,
     "invsqrt": lambda x: x**-0.5,
 }

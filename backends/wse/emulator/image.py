@@ -139,6 +139,7 @@ class Program:
     `data_bytes` counts against the budget. Queues map to colours; an initialised WSE-2 output queue
     has none. `blocked` and `activated` are task ids, of which `blocked` may hold unbound ones.
     `symbols` has where each exported function is defined, and each pointer exported.
+    `variables` are the global `var`s of its own file.
     """
 
     file: str
@@ -149,6 +150,7 @@ class Program:
     input_queues: Mapping[int, int]
     output_queues: Mapping[int, int | None]
     symbols: Mapping[str, Site] = field(default_factory=dict)
+    variables: Mapping[str, Region] = field(default_factory=dict)
 
 
 class Route(NamedTuple):

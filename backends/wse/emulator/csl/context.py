@@ -107,7 +107,7 @@ class Context:
         self.shared: dict[str, Any] = {}
         self.own: dict[Varying, str] = {}
         self._shared_names: dict[int, str] = {}
-        self.pes, self.steps, self.call_depth = pes, 0, 0
+        self.steps = self.call_depth = 0
 
     def evaluate(self, node: Node) -> Value | Place:
         outer, self.site = self.site, node.site
@@ -135,20 +135,14 @@ class Context:
             return contextlib.nullcontext()
         return self.entering(Frame(frame.module, frame.scopes))
 
-    def work(self, values: int = 0) -> None:
-        """Counts the handling of so many values at once, and stops evaluation that runs away."""
-        self.steps += values // limits.VALUES_PER_STEP
+    def work(self, values: int = 0, steps: int = 0) -> None:
+        """Counts what takes longer than one node does, and stops evaluation that runs away."""
+        self.steps += steps + values // limits.VALUES_PER_STEP
         if self.steps > limits.MAX_STEPS:
             raise self.error(
                 f"compile-time evaluation is past its limit of {limits.MAX_STEPS:,} steps; "
                 "does this ever end?"
             )
-
-    def lift(self, function: Callable[..., Any], *raws: Any) -> Any:
-        if Varying not in map(type, raws):
-            return function(*raws)
-        self.work(self.pes * len(raws))
-        return lift(function, *raws)
 
     @property
     def writer(self) -> Writer:
@@ -195,7 +189,7 @@ class Context:
         """A compile-time value as it would be at run time, which may vary by PE."""
         if isinstance(value, Aggregate):
             self.work(len(value.items))
-            return self.lift(lambda *items: items, *map(self.raw, value.items))
+            return lift(lambda *items: items, *map(self.raw, value.items))
         if isinstance(value, Computed):
             raise self.error("this is known only at run time, but is needed at compile time")
         if isinstance(value.raw, Box):
@@ -216,9 +210,7 @@ class Context:
 
     def compute(self, type: Type, template: str, *operands: Value, cost: int = 0) -> Value:
         if all(map(is_known, operands)):
-            return Known(
-                type, self.lift(_folder(template, len(operands)), *map(self.raw, operands))
-            )
+            return Known(type, lift(_folder(template, len(operands)), *map(self.raw, operands)))
         self.charge(cost)
         return Computed(type, self.writer.assign(template.format(*map(self.code, operands))))
 

@@ -114,10 +114,12 @@ def settled(cx: Context, value: Value) -> Value:
 
 
 def zero(cx: Context, type: Type) -> Value:
-    if type.kind == "array":
-        return Aggregate(type, [zero(cx, type.element)] * type.count, all_zero=True)
-    if type.kind == "struct":
-        return Aggregate(type, [zero(cx, part) for part in type.parts], type.names, all_zero=True)
+    if type.kind in ("array", "struct"):
+        zeros = {part: zero(cx, part) for part in dict.fromkeys(type.parts)}
+        items = [zeros[part] for part in type.parts] * type.count
+        whole = Aggregate(type, items, type.names, all_zero=True)
+        cx.work(whole.weight)
+        return whole
     if type in (INTEGER, FLOAT):
         return coerce(cx, integer(0), type)
     if not type.storable:

@@ -177,18 +177,7 @@ def _anonymous(cx: Context, *items: Node) -> Aggregate:
     if 0 < len(names) < len(items):
         raise cx.error("either every item has a name, or none has")
     values = [value_of(cx, item.parts[1] if names else item) for item in items]
-    return _within_limit(cx, Aggregate(types.ANONYMOUS, values, _distinct(cx, names)))
-
-
-def _within_limit(cx: Context, whole: Aggregate) -> Aggregate:
-    # Structs that hold each other twice over would grow without bound in a few steps.
-    whole.scalars = sum(
-        max(item.scalars if isinstance(item, Aggregate) else 0, item.type.scalars)
-        for item in whole.items
-    )
-    if whole.scalars > 2 * MAX_ARRAY_ELEMENTS:
-        raise cx.error(f"this struct holds more than {2 * MAX_ARRAY_ELEMENTS:,} values")
-    return whole
+    return Aggregate(types.ANONYMOUS, values, _distinct(cx, names))
 
 
 @rule("literal")

@@ -4,7 +4,11 @@ from typing import Any
 
 from tcompiler.backends.wse.emulator.csl.context import Context, Frame, Jump, Scope
 from tcompiler.backends.wse.emulator.csl.conversions import coerce
-from tcompiler.backends.wse.emulator.csl.limits import MAX_CALL_DEPTH
+from tcompiler.backends.wse.emulator.csl.limits import (
+    MAX_CALL_DEPTH,
+    STEPS_PER_CALL,
+    STEPS_PER_TRANSLATION,
+)
 from tcompiler.backends.wse.emulator.csl.state import Function
 from tcompiler.backends.wse.emulator.csl.syntax import Node, walk
 from tcompiler.backends.wse.emulator.csl.types import VOID
@@ -36,7 +40,7 @@ def _run_body(cx: Context, function: Function, frame: Frame) -> Value:
         raise cx.error(
             f"calls are nested more than {MAX_CALL_DEPTH} deep; is this recursion endless?"
         )
-    cx.work()
+    cx.work(steps=STEPS_PER_TRANSLATION if frame.writer else STEPS_PER_CALL)
     cx.call_depth += 1
     try:
         with cx.entering(frame, function.node.site):

@@ -14,9 +14,10 @@ MAX_INTEGER_BITS = 512
 MAX_CALL_DEPTH = 100
 MAX_IMPORT_DEPTH = 32
 MAX_MODULES = 1000
-# A step evaluates one node of the syntax tree, or handles a few values of an array or of several
-# PEs. Each program has this many, and a layout has them anew after it sets a PE's code or route.
+# A step evaluates one node of the syntax tree, or copies a few values. Each program has this many,
+# and a layout has them anew after it sets a PE's code or route.
 MAX_STEPS, VALUES_PER_STEP = 2_000_000, 4
+STEPS_PER_CALL, STEPS_PER_TRANSLATION = 10, 200
 # Python compiles at most 20 nested loops and 100 levels of indentation.
 MAX_NESTED_LOOPS, MAX_NESTED_BLOCKS = 16, 80
 

@@ -80,10 +80,6 @@ class InitialMemory:
         self._pes, self._end = pes, _WORD
         self._copies = [Contents()]
 
-    @property
-    def is_shared(self) -> bool:
-        return len(self._copies) == 1
-
     def allocate(self, name: str, size: int, alignment: int) -> Region:
         start = self._end + -self._end % max(alignment, _WORD)
         self._end = start + size
@@ -100,7 +96,7 @@ class InitialMemory:
         )
 
     def write(self, type: Type, address: Any, raw: Any) -> None:
-        if self.is_shared and (isinstance(address, Varying) or isinstance(raw, Varying)):
+        if len(self._copies) == 1 and (isinstance(address, Varying) or isinstance(raw, Varying)):
             (one,) = self._copies
             self._copies = [Contents(one.data[:], {**one.objects}) for _ in range(self._pes)]
         count = len(self._copies)

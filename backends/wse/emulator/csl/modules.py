@@ -3,11 +3,7 @@
 from tcompiler.backends.wse.emulator.csl import types
 from tcompiler.backends.wse.emulator.csl.context import Context, Frame, suggestion
 from tcompiler.backends.wse.emulator.csl.conversions import coerce, settled, zero
-from tcompiler.backends.wse.emulator.csl.limits import (
-    MAX_IMPORT_DEPTH,
-    MAX_MODULES,
-    VALUES_PER_STEP,
-)
+from tcompiler.backends.wse.emulator.csl.limits import MAX_IMPORT_DEPTH, MAX_MODULES
 from tcompiler.backends.wse.emulator.csl.places import allocate, initialise, value_of
 from tcompiler.backends.wse.emulator.csl.sources import Source
 from tcompiler.backends.wse.emulator.csl.state import Function, Module
@@ -63,7 +59,7 @@ def instantiate(
             ]
             raise cx.error(f"these files import each other in a cycle: {' -> '.join(cycle)}")
         raise cx.error(f"imports are nested more than {MAX_IMPORT_DEPTH} deep")
-    cx.work(len(source.items) * VALUES_PER_STEP)
+    cx.work(steps=len(source.items))
     if len(cx.modules) >= MAX_MODULES and cx.frame.within != "layout":
         raise cx.error(f"this program imports more than {MAX_MODULES:,} modules; is there a cycle?")
     module = Module(source, params, importers)

@@ -5,7 +5,6 @@ from typing import Any
 from tcompiler.backends.wse.emulator.csl import types
 from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, settled
-from tcompiler.backends.wse.emulator.csl.limits import VALUES_PER_STEP
 from tcompiler.backends.wse.emulator.csl.memory import blank
 from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
 from tcompiler.backends.wse.emulator.csl.types import F16, F32, INTEGER, Type
@@ -43,11 +42,12 @@ def allocate(cx: Context, name: str, type: Type, *, local: bool, alignment: int 
             raise cx.error(outside_subset(f"{name}, a function pointer that is kept in memory,"))
         hint = "; give it a type such as i16 or f32" if type.kind in ("int", "float") else ""
         raise cx.error(f"{name} has type {type}, which exists only at compile time{hint}")
+    size = type.size + -(cx.writer.frame_bytes if local else cx.data_bytes) % alignment
     if local:
-        cx.writer.frame_bytes += type.size
+        cx.writer.frame_bytes += size
     else:
-        cx.variables.append((type.size, name))
-        cx.data_bytes += type.size
+        cx.variables.append((size, name))
+        cx.data_bytes += size
     check_budget(cx, cx.writer.frame_bytes if local else 0)
     region = cx.memory.allocate(name, type.size, alignment)
     return Stored(type, integer(region.start), Known(types.ANONYMOUS, region), mutable=True)
@@ -94,14 +94,9 @@ def _reach(cx: Context, place: Stored) -> None:
         )
     if cx.frame.writer:
         cx.meet()
-        cx.charge(max(place.type.scalars, 1))
+        cx.charge(place.type.scalars)
     elif place.mutable and not cx.frame.within:
         raise cx.error("a var is known only at run time, but this is needed at compile time")
-
-
-def _count_access(cx: Context, place: Stored) -> None:
-    is_one = cx.memory.is_shared and not isinstance(cx.raw(place.address), Varying)
-    cx.work((place.type.scalars + VALUES_PER_STEP) * (1 if is_one else cx.pes))
 
 
 def _cell(cx: Context, code: str, place: Stored) -> str:
@@ -121,9 +116,8 @@ def load(cx: Context, place: Value | Place) -> Value:
     type = place.type
     _reach(cx, place)
     if cx.frame.writer is None:
-        found = cx.memory.read(type, cx.raw(place.address))
-        _count_access(cx, place)
-        return _expand(type, found)
+        cx.work(steps=type.scalars)
+        return _expand(type, cx.memory.read(type, cx.raw(place.address)))
     address = cx.code(place.address)
     if type.kind in _AGGREGATES:
         return cx.result_of(type, f"read({cx.constant(type)}, memory, objects, {address})")
@@ -144,7 +138,7 @@ def value_of(cx: Context, node: Node) -> Value:
     outer, cx.site = cx.site, node.site
     value = load(cx, found)
     if isinstance(value, Aggregate):
-        cx.work(max(value.scalars, value.type.scalars))
+        cx.work(value.weight)
     cx.site = outer
     return value
 
@@ -165,7 +159,6 @@ def store(cx: Context, place: Value | Place, value: Value) -> None:
     _reach(cx, place)
     if cx.frame.writer is None:
         cx.memory.write(type, cx.raw(place.address), cx.raw(value))
-        _count_access(cx, place)
         return
     line, address, code = cx.writer.line, cx.code(place.address), cx.code(value)
     if type.kind in _AGGREGATES:

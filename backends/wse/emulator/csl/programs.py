@@ -156,6 +156,11 @@ def _program(cx: Context, source: Source) -> Program:
         frozenset(blocked),
         bindings.input_queues,
         bindings.output_queues,
+        {
+            name: cx.known(place.region)
+            for name, place in cx.modules[0].globals.items()
+            if isinstance(place, Stored)
+        },
     )
 
 

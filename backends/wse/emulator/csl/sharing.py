@@ -11,6 +11,7 @@ from tcompiler.backends.wse.emulator.faults import CompileError, Site, located
 
 Position = tuple[int, int]
 _MAY_VARY = ("int", "float", "bool")
+_FEW_PES = 8
 
 
 def _form(value: Value, site: Site, seen: dict[Value, Hashable]) -> Hashable:
@@ -54,6 +55,13 @@ def _grouped(positions: list[Position], keys: Iterable[Hashable]) -> list[list[P
     return list(groups.values())[::-1]
 
 
+def _compile(layout: Layout, group: list[Position]) -> Compiled:
+    first = layout.tiles[group[0]]
+    merged = _merged([layout.tiles[position].params for position in group])
+    params = dict(zip(merged.names, merged.items, strict=True))
+    return compile_program(layout, first.source, params, len(group), first.site)
+
+
 def compile_tiles(layout: Layout) -> Iterator[tuple[list[Position], Compiled]]:
     tiles = layout.tiles
     seen: dict[Value, Hashable] = {}
@@ -61,11 +69,11 @@ def compile_tiles(layout: Layout) -> Iterator[tuple[list[Position], Compiled]]:
     waiting = _grouped(list(tiles), forms)
     while waiting:
         group = waiting.pop()
-        first = tiles[group[0]]
-        merged = _merged([tiles[position].params for position in group])
-        params = dict(zip(merged.names, merged.items, strict=True))
         try:
-            compiled = compile_program(layout, first.source, params, len(group), first.site)
+            if len(group) > _FEW_PES:
+                # A step takes longer with each PE, and one PE is enough to show an endless loop.
+                _compile(layout, group[:1])
+            compiled = _compile(layout, group)
         except Split as split:
             waiting += _grouped(group, split.keys)
         except CompileError as error:

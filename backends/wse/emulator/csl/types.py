@@ -100,7 +100,7 @@ def array_of(shape: tuple[int, ...], element: Type) -> Type:
         storable=element.storable,
         parts=(element,),
         shape=shape,
-        scalars=math.prod(shape) * max(element.scalars, 1),
+        scalars=math.prod(shape) * element.scalars or 1,
     )
 
 
@@ -136,7 +136,7 @@ def struct_of(fields: dict[str, Type]) -> Type:
         parts=tuple(fields.values()),
         names=tuple(fields),
         numbers=tuple(offsets),
-        scalars=sum(each.scalars for each in fields.values()),
+        scalars=sum(each.scalars for each in fields.values()) or 1,
     )
 
 

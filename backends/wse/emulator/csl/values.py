@@ -3,10 +3,12 @@
 import itertools
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tcompiler.backends.wse.emulator.csl.types import ANONYMOUS, INTEGER, VOID, Type
+
+_OWN_WEIGHT = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -79,8 +81,14 @@ class Aggregate:
     items: list["Value"]
     names: tuple[str, ...] = ()
     all_zero: bool = False
-    # How many values an anonymous one holds, however they are nested.
-    scalars: int = 0
+    # The work of copying it, in values.
+    weight: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_array = self.type.kind == "array"
+        sample = self.items[:1] if is_array else self.items
+        inside = sum(x.weight if type(x) is Aggregate else 1 for x in sample)
+        self.weight = _OWN_WEIGHT + inside * (len(self.items) if is_array else 1)
 
 
 Value = Known | Computed | Aggregate
@@ -136,6 +144,4 @@ def is_known(value: Value) -> bool:
 def copied(value: Value) -> Value:
     if not isinstance(value, Aggregate):
         return value
-    return Aggregate(
-        value.type, [copied(item) for item in value.items], value.names, scalars=value.scalars
-    )
+    return Aggregate(value.type, [copied(item) for item in value.items], value.names)
