@@ -28,6 +28,8 @@ def test_feature(name):
         ("var p: *f32; show(p.*);", "null pointer"),
         ("count(1 % (n - 4));", "integer division by zero"),
         ("count(n << -n);", "a shift by -4"),
+        ("const c = [1]f32{ 1.0 }; var p = @ptrcast([*]f32, &c); p[0] = 2.0;", "c, which is const"),
+        ("const c: f32 = 1.0; var p = @ptrcast(*f32, &c); @fmovs(p, 2.0);", "c, which is const"),
         ("@assert(n < 4);", "@assert failed"),
         ("for (@range(i16, 0, 1, n - 4)) |i| {}", "step of this range is zero"),
         ("count(endless(n));", "recursion is more than 100 calls deep"),

@@ -8,7 +8,10 @@ from emulator_support import DONE, STREAM_IN, STREAM_OUT, Machine, sources
 from tcompiler.emulator import Fault, SdkRuntime, build
 
 FUNCTIONS = {
-    **{name: getattr(np, name) for name in ["abs", "sign", "floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh"]},
+    **{
+        name: getattr(np, name)
+        for name in ["abs", "sign", "floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh"]
+    },
     "inv": lambda x: 1 / x,
     "invsqrt": lambda x: x**-0.5,
 }
@@ -158,7 +161,8 @@ COLLECTIVES = {
               .{ .host = memcpy.get_params(x), .axes = c2d.get_params(x, y, given) }); } }
           @export_name("data", [*]f32, true); @export_name("go", fn(u16, u16, u16, u16) void);
         }""",
-    "axis.csl": """param dim_params; param done: local_task_id; param send: [*]f32; param recv: [*]f32;
+    "axis.csl": """param dim_params; param done: local_task_id;
+        param send: [*]f32; param recv: [*]f32;
         const line = @import_module("<collectives_2d/pe>", .{ .dim_params = dim_params });
         fn start(call: u16, root: u16, n: u16) void {
           const from = @ptrcast([*]u32, send); const to = @ptrcast([*]u32, recv);

@@ -21,6 +21,10 @@ OUTSIDE = {
     "fn f(comptime T: type) void {} const g = f;": "a type as an argument (generics)",
     "fn go() void { outer: while (true) { break :outer; } }": "a label",
     "extern var e: i16;": "extern",
+    "var p: [*]f32 = &a; const q = @ptrcast(*u16, &p);": (
+        "reading the bytes of a pointer or DSD ([*]f32 as u16)"
+    ),
+    "var p: [1]*f32; const d = @set_dsd_base_addr(v, p);": "a DSD over the bytes of a [1]*f32",
     "var h: bf16;": "bf16 (floats other than f16 and f32)",
     "fn f() void {} var p = &f;": "p, a function pointer that is kept in memory,",
     'const m = @import_module("<tile_config>");': "<tile_config>",
@@ -71,6 +75,9 @@ MISTAKES = {
     "fn go() void { @fmacs(v, v, v, v); }": "argument 4 of @fmacs must be a scalar",
     "fn go() void { @fmovs(v, v, .{ .async = true }); }": ".async needs a fabric operand",
     "fn go() void { @fmovs(v, v, .{ .activate = 1, .unblock = 1 }); }": "both .activate and",
+    "const c = @zeros([4]f32); fn go() void { @fmovs(@set_dsd_base_addr(v, &c), v); }": (
+        "this writes to c, which is constant"
+    ),
     "const c = @get_color(24);": "colour 24 is out of range",
     "const q = @get_output_queue(6);": "output queue 6 is out of range: wse2 has 0 to 5",
     "comptime { @initialize_queue(@get_output_queue(0)); }": "reserved by memcpy",

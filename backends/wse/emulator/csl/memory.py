@@ -17,6 +17,12 @@ _FLOATS = {
 _WORD = 8
 
 
+class ConstantRegion(Region):
+    """Code has the values of a constant folded into it, so it would miss a write here."""
+
+    __slots__ = ()
+
+
 def blank(type: Type) -> Any:
     """The scalar that zeroed memory holds."""
     if type.code:

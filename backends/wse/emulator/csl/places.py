@@ -5,7 +5,7 @@ from typing import Any
 from tcompiler.backends.wse.emulator.csl import types
 from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, settled
-from tcompiler.backends.wse.emulator.csl.memory import blank
+from tcompiler.backends.wse.emulator.csl.memory import ConstantRegion, blank
 from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
 from tcompiler.backends.wse.emulator.csl.types import F16, F32, INTEGER, Type
 from tcompiler.backends.wse.emulator.csl.values import (
@@ -25,6 +25,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
 )
 
 _AGGREGATES = ("array", "struct")
+_CONSTANT_REGION = Known(types.ANONYMOUS, ConstantRegion)
 
 
 def check_budget(cx: Context, stack_bytes: int = 0) -> None:
@@ -70,7 +71,14 @@ def in_memory(cx: Context, value: Value, name: str) -> Stored:
     else:
         store(cx, place, typed)
     place.mutable = False
+    place.region = Known(types.ANONYMOUS, ConstantRegion(*cx.known(place.region)))
     return place
+
+
+def require_writable(cx: Context, holder: Value, part: str = "") -> None:
+    """For a write through a pointer or a DSD. `part` finds the region in `holder`."""
+    cause = f"this writes to {{0{part}.name}}, which is constant; declare it with var"
+    cx.require(f"not isinstance({{0}}{part}, {{1}})", cause, holder, _CONSTANT_REGION)
 
 
 def _expand(type: Type, raw: Any) -> Value:
@@ -156,6 +164,8 @@ def store(cx: Context, place: Value | Place, value: Value) -> None:
     if isinstance(place, Register):
         cx.writer.line(f"{place.code} = {cx.code(value)}")
         return
+    if not place.inside:
+        require_writable(cx, place.region)
     _reach(cx, place)
     if cx.frame.writer is None:
         cx.memory.write(type, cx.raw(place.address), cx.raw(value))

@@ -39,6 +39,18 @@ class Type:
         return self.parts[0]
 
     @property
+    def innermost(self) -> "Type":
+        """Itself, or the element of an array."""
+        return self.element.innermost if self.kind == "array" else self
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes are all that there is to it."""
+        if self.kind in ("array", "struct"):
+            return all(part.is_plain for part in set(self.parts))
+        return bool(self.code)
+
+    @property
     def count(self) -> int:
         return math.prod(self.shape)
 

@@ -9,7 +9,7 @@ from tcompiler.backends.wse.emulator.csl.context import Context, rule
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, coerce_count
 from tcompiler.backends.wse.emulator.csl.modules import fields_of, look_up
 from tcompiler.backends.wse.emulator.csl.places import value_of
-from tcompiler.backends.wse.emulator.csl.syntax import Node, walk
+from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset, walk
 from tcompiler.backends.wse.emulator.csl.types import (
     FABIN,
     FABOUT,
@@ -44,14 +44,9 @@ def _base(cx: Context, found: Value | Place, name: str) -> Value:
         raise cx.error(f"the base of a DSD is an array or a pointer, not {found.type}")
     if isinstance(pointer, Known) and isinstance(pointer.raw, Box):
         raise cx.error("the base of a DSD must be in memory, not a compile-time variable")
+    if not pointer.type.element.is_plain:
+        raise cx.error(outside_subset(f"a DSD over the bytes of a {pointer.type.element}"))
     return pointer
-
-
-def _element_size(pointer: Value) -> int:
-    type = pointer.type.element
-    while type.kind == "array":
-        type = type.element
-    return type.size
 
 
 def _affine(cx: Context, node: Node, variables: list[str]) -> list[Value]:
@@ -129,7 +124,7 @@ def _from_base(cx: Context, config: Value) -> Value:
         raise cx.error(f".base_address is a pointer, as in &a, not a {base.type}")
     return cx.compute(
         MEM1D,
-        f"({{0}}[0] + {{3}} * {_element_size(base)}, {{1}}, {{2}}, {{0}}[1])",
+        f"({{0}}[0] + {{3}} * {base.type.element.innermost.size}, {{1}}, {{2}}, {{0}}[1])",
         _base(cx, base, ".base_address"),
         coerce_count(cx, fields["extent"], U16, "the extent"),
         coerce_count(cx, fields.get("stride", integer(1)), I8, "the stride"),

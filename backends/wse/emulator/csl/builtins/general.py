@@ -6,7 +6,7 @@ from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, coerce_count, retyped
 from tcompiler.backends.wse.emulator.csl.modules import fields_of
 from tcompiler.backends.wse.emulator.csl.places import value_of
-from tcompiler.backends.wse.emulator.csl.syntax import Node
+from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
 from tcompiler.backends.wse.emulator.csl.types import BOOL, STRING, Type
 from tcompiler.backends.wse.emulator.csl.values import Aggregate, Box, Known, Value, integer, record
 
@@ -61,6 +61,9 @@ def _ptrcast(cx: Context, written: Value, pointer: Value) -> Value:
         return coerce(cx, pointer, type, "this pointer to a compile-time variable")
     if not type.element.storable:
         raise cx.error(f"memory cannot hold a {type.element}")
+    old, new = pointer.type.element.innermost, type.element.innermost
+    if old is not new and not (old.is_plain and new.is_plain):
+        raise cx.error(outside_subset(f"reading the bytes of a pointer or DSD ({old} as {new})"))
     if (alignment := type.element.alignment) > pointer.type.element.alignment:
         cause = f"this pointer into {{0[1].name}} is not aligned to {alignment} bytes"
         cx.require(f"{{0}}[0] % {alignment} == 0", cause, pointer)

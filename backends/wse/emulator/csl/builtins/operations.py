@@ -118,6 +118,8 @@ def _operate(name: str, cx: Context, destination: Value, *rest: Value) -> None:
         raise cx.error(f"a fold takes a scalar and then a DSD, as in @{name}(&s, s, a)")
     if kinds.count("fabin") > 1 and cx.layout.arch == "wse3":
         raise cx.error("an operation has at most one fabric input on wse3")
+    if first != "fabout":
+        places.require_writable(cx, destination, "[1]" if first == "pointer" else "[3]")
     is_async, extras = _completion(cx, rest[count] if len(rest) > count else None)
     operation = cx.constant(Operation(name, kinds, cx.site, is_async))
     operands = ", ".join(map(cx.code, (destination, *(value for _, value in sources))))
