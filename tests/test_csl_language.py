@@ -64,6 +64,14 @@ def test_each_import_is_a_fresh_copy_found_from_its_importer():
     assert out.tolist() == [102, 104, 105, 105]
 
 
+def test_a_program_says_where_its_symbols_and_variables_are():
+    (tile,) = compiled(sources("\nfn go() void {}\nvar a: [3]f32;")).tiles
+    assert tile.program.symbols["go"].line == 2
+    assert "@export_symbol" in tile.program.symbols["a"].text
+    _, start, end = tile.program.variables["a"]
+    assert end - start == 12
+
+
 def test_launch_arguments_take_their_types():
     code = "fn go_with(a: i16, b: f16, c: u32) void { count(a); show(@as(f32, b));"
     machine = Machine(showing(code + f"show(@as(f32, c)); {DONE} }}", ""))

@@ -182,7 +182,7 @@ def test_a_deadlock_says_who_waits_for_what():
         "PE (2, 0), pe.csl:5: @fmovs waits to receive on colour 1 (from PE (0, 0)), "
         "with 3 of 8 elements remaining",
         "PE (1, 0), pe.csl:1: task t (id 9) is active but blocked",
-        "PE (1, 0) is idle and never called unblock_cmd_stream(); it last ran go",
+        "PE (1, 0) is idle and never called unblock_cmd_stream(); it last ran go (pe.csl:2)",
         "PE (2, 0) has wavelets on colour 2 that nothing reads",
     ]
 

@@ -132,6 +132,12 @@ def _evaluate(cx: Context, module: Module) -> None:
     run_blocks(cx, module, "comptime")
 
 
+def _defined_at(symbol: Value | Place, exported_at: Site) -> Site:
+    if isinstance(symbol, Known) and isinstance(symbol.raw, Function):
+        return symbol.raw.node.site
+    return exported_at
+
+
 def _program(cx: Context, source: Source) -> Program:
     bindings = cx.bindings
     activated, blocked = set(), set()
@@ -156,6 +162,7 @@ def _program(cx: Context, source: Source) -> Program:
         frozenset(blocked),
         bindings.input_queues,
         bindings.output_queues,
+        {name: _defined_at(*export) for name, export in bindings.symbols.items()},
         {
             name: cx.known(place.region)
             for name, place in cx.modules[0].globals.items()

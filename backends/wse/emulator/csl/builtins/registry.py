@@ -21,7 +21,7 @@ _FEATURES = {
     "control": "control tasks",
     "switch": "router switches",
     "pop_mode": "router switches",
-    "swap": "router switches",
+    "swap": "colour swaps",
     "filter": "router filters",
     "type_of": "generics",
 }
