@@ -1,6 +1,5 @@
 """A run as a timeline and as a heat map."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +8,10 @@ import numpy as np
 from tcompiler.backends.wse.emulator.machine.clock import MOST_SLICES, Slice
 from tcompiler.backends.wse.emulator.machine.records import MAIN
 from tcompiler.backends.wse.emulator.report import LINKS, Report
-from tcompiler.errors import Error
-from tcompiler.forking import no_fork
+from tcompiler.libraries import imported
 
 _HOST = 1
 _LANES = MAIN + 2
-
-
-class MissingLibrary(Error, ImportError):
-    """matplotlib, which is optional."""
 
 
 def timeline(report: Report, slices: Sequence[Slice]) -> dict[str, Any]:
@@ -57,12 +51,7 @@ def _span(
 
 def heat_map(report: Report) -> Any:
     """A matplotlib figure of the mesh: each PE's work, its traffic and its memory."""
-    try:
-        with no_fork():
-            figures = importlib.import_module("matplotlib.figure")
-    except ImportError as error:
-        message = f"a heat map needs matplotlib ({error}); pip install matplotlib"
-        raise MissingLibrary(message) from None
+    figures = imported("matplotlib.figure", "a heat map")
     panels = {
         "Cycles in tasks": report.busy,
         "Elements of fabric operations": report.steps,

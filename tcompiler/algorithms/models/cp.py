@@ -9,10 +9,10 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.arguments import checked_factors, checked_flag
 from tcompiler.algorithms.models import columns
-from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.saved import CP, Saved
+from tcompiler.libraries import imported
 from tcompiler.native.memory import Array, DType
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.arguments import checked_count
-from tcompiler.algorithms.models.libraries import imported
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName, file_name, naming
 from tcompiler.io.writing import replacing, try_folder
+from tcompiler.libraries import imported
 from tcompiler.native.memory import Array
 
 _DEFAULT_COMPONENTS, _MOST_COMPONENTS = 10, 100

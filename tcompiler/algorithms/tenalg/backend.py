@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tcompiler.algorithms.models.libraries import imported
 from tcompiler.algorithms.targets import refuse_ranks
 from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
@@ -14,6 +13,7 @@ from tcompiler.algorithms.tenalg.runner import lent_runner
 from tcompiler.errors import InvalidType
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.libraries import imported
 
 NAME = "tcompiler"
 _LIBRARIES = ("numpy", "numpy.sparse", "pytorch")

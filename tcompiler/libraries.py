@@ -1,4 +1,4 @@
-"""Other libraries, which are imported only when a model is handed to them."""
+"""Optional libraries, which are imported only when they are needed."""
 
 import importlib
 from typing import Any
