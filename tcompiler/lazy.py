@@ -1,10 +1,11 @@
-"""Attributes that are computed when first read, and classes that are not yet imported."""
+"""Values that are computed once, when first wanted, and classes that are not yet imported."""
 
 import sys
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class lazy(Generic[T]):
@@ -18,6 +19,22 @@ class lazy(Generic[T]):
             raise AttributeError(self._compute.__name__)
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value
+
+
+def remembered(method: F) -> F:
+    """Each object keeps the method's results, by its arguments. Callers must not change them."""
+    name = f"{method.__name__} results"
+
+    def recall(self: Any, *arguments: Any) -> Any:
+        try:
+            known = self.__dict__[name]
+        except KeyError:
+            known = self.__dict__[name] = {}
+        if (found := known.get(arguments)) is None:
+            found = known[arguments] = method(self, *arguments)
+        return found
+
+    return cast(F, recall)
 
 
 def imported(module: str, name: str) -> Any:

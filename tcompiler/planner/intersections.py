@@ -27,6 +27,8 @@ def scalar_loop(
 ) -> Loop:
     """The loop over `unit` around `expr`. `around` has every loop that encloses it, and more."""
     cells = count_cells(problem.extents[index] for index in unit)
+    if not cursors.formats:
+        return Loop(unit, trips=cells)
     # A sum that does not use an inner loop's indices is taken outside that loop.
     used = expr.free | problem.destination.target.free
     around = {other: loop for other, loop in around.items() if not used.isdisjoint(other)}

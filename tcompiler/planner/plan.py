@@ -10,6 +10,7 @@ from typing import TypeAlias
 from tcompiler.ir.absence import Absence, absence
 from tcompiler.ir.expr import Access, Expr, accesses
 from tcompiler.ir.symmetry import Groups
+from tcompiler.lazy import lazy
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import DType
 from tcompiler.planner.axes import axes_of, stored_shape
@@ -73,6 +74,13 @@ class Tensor:
     @property
     def stored_strides(self) -> tuple[int, ...]:
         return tuple(self.strides[axis[0]] for axis in self.axes) if self.packed else self.strides
+
+    @lazy
+    def dense_bytes(self) -> int:
+        """From its first element to its last."""
+        axes = zip(self.stored_strides, self.stored_shape, strict=True)
+        span = 1 + sum(abs(stride) * (extent - 1) for stride, extent in axes)
+        return span * self.dtype.itemsize if 0 not in self.shape else 0
 
     @property
     def mask_shape(self) -> tuple[int, ...]:

@@ -1,9 +1,11 @@
 """One assignment to plan as a single nest, and the choices that make it one."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import field
+from typing import Any
 
-from tcompiler.ir.expr import Access, Expr, Reduce, accesses, walk
+from tcompiler.ir.expr import Access, Expr, Reduce, accesses, type_of, walk
 from tcompiler.ir.rewrites import as_product, is_product
 from tcompiler.ir.symmetry import Groups
 from tcompiler.lazy import lazy
@@ -45,6 +47,8 @@ class Setting:
     never_expanded: frozenset[str] = frozenset()
     # How many calls share the cost of compiling, if that is known.
     lifetime: int | None = None
+    # The searches done so far for this program, in any of the ways that it is planned.
+    searched: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @record
@@ -87,6 +91,14 @@ class Problem:
 
     def tensor(self, access: Access) -> Tensor:
         return self.setting.tensors[access.name]
+
+    def identity(self) -> Hashable:
+        """All that the search for its nest depends on, and that can vary within a program."""
+        setting, target = self.setting, self.destination.target
+        read = (*map(self.tensor, self.accesses), setting.tensors.get(target.name))
+        shape = (self.destination, self.expr, *self.extents.items(), self.folds, self.flat)
+        prices = (setting.machine, setting.byte_price, setting.calls, setting.lifetime)
+        return shape, read, prices, setting.budget, setting.symmetric_cells
 
     def symmetry_of(self, name: str) -> Groups:
         return self.setting.tensors[name].symmetry
@@ -138,6 +150,10 @@ class Problem:
             return None
         groups = (group for group in self.destination.packed if set(group) & set(modes))
         return tuple(sorted(set(modes).union(*groups)))
+
+    @lazy
+    def dense_result(self) -> Tensor:
+        return self.destination.dense(type_of(self.expr), self.mask)
 
     @lazy
     def can_be_absent(self) -> tuple[Access, ...]:

@@ -23,8 +23,7 @@ def with_result(
     """`nest` with its way of writing settled, and its result; None if it cannot write one."""
     destination = problem.destination
     if not destination.sparse:
-        dense = destination.dense(type_of(problem.expr), problem.mask)
-        return replace(nest, continues=destination.continues), dense
+        return replace(nest, continues=destination.continues), problem.dense_result
     if not destination.packed and (shared := _shared_pattern(problem, nest, formats)):
         return replace(nest, pattern=problem.sparse[0]), shared
     return _new_pattern(problem, nest)

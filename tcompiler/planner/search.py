@@ -19,7 +19,7 @@ from tcompiler.planner.compiling import (
 )
 from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
-from tcompiler.planner.dense.choice import best_mapping
+from tcompiler.planner.dense.choice import best_mapping, least_price
 from tcompiler.planner.lanes import lane_widths
 from tcompiler.planner.nest import draft
 from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor
@@ -38,6 +38,8 @@ _MARGIN = 0.98
 _TILING_MARGIN = 0.8
 # A mapping whose price is this many times its running is as quick to compile as any nest.
 _COMPILING_OUTWEIGHS = 2
+# A first nest within this factor of any mapping's price may well be refined to beat them all.
+_NEAR_FLOOR = 3
 
 
 @record
@@ -51,14 +53,25 @@ class Found:
 
 def best_nest(problem: Problem, *, may_pack: bool = True) -> Found:
     if longer := joining.joined(problem):
-        return _Search(longer, may_pack=False).run()
-    found = _Search(chains.flattened(problem), may_pack).run()
+        return _searched(longer, may_pack=False)
+    found = _searched(chains.flattened(problem), may_pack)
     if folded := chains.folded(problem):
         with contextlib.suppress(InvalidValue):
-            rival = _Search(chains.flattened(folded), may_pack).run()
+            rival = _searched(chains.flattened(folded), may_pack)
             best = rival if _better(found.best, rival.best) is rival.best else found
             return replace(best, nests_priced=found.nests_priced + rival.nests_priced)
     return found
+
+
+def _searched(problem: Problem, may_pack: bool) -> Found:
+    """A part is searched to price it, again to use it, and again in each rival plan."""
+    known, key = problem.setting.searched, (problem.identity(), may_pack)
+    if key not in known:
+        known[key] = _Search(problem, may_pack).run()
+    found: Found = known[key]
+    return replace(
+        found, best=replace(found.best, draft=replace(found.best.draft, problem=problem))
+    )
 
 
 def _better(a: Priced | None, b: Priced | None) -> Priced | None:
@@ -79,12 +92,18 @@ class _Search:
         joined = self.best_joined() if self.counts_compiling else None
         if joined and is_brief(joined):
             return Found(joined, {}, len(self.priced))
-        if mapped := _better(joined, self.charged(best_mapping(problem))):
-            self.cheapest = mapped.total
+        floor = least_price(problem)
+        if floor < math.inf and not joined:
+            # Loops can factor a product that a mapping must multiply out.
+            first = self.evaluate(start := self.start(None, None))
+            best = self.refined(start) if first and first.total < _NEAR_FLOOR * floor else None
+        mapped = None if best and best.total < floor else self.charged(best_mapping(problem))
+        if mapped := _better(joined, mapped):
+            self.cheapest = min(self.cheapest, mapped.total)
             if (
                 problem.setting.lifetime
                 and mapped.total > _COMPILING_OUTWEIGHS * mapped.cost.seconds
-                and not mapped.copies
+                and not (mapped.copies or best)
             ):
                 return Found(mapped, {}, len(self.priced))
         leads = sorted(problem.sparse, key=lambda a: -traffic.tensor_bytes(problem.tensor(a)))

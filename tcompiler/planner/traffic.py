@@ -58,11 +58,7 @@ def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
     """The size of a tensor, or of its copy in another sparse format."""
     format = format or tensor.format
     if format is None:
-        spans = (
-            abs(s) * (n - 1)
-            for s, n in zip(tensor.stored_strides, tensor.stored_shape, strict=True)
-        )
-        return (1 + sum(spans)) * tensor.dtype.itemsize if 0 not in tensor.shape else 0
+        return tensor.dense_bytes
     assert tensor.statistics is not None
     if format.blocks:
         each = math.prod(format.blocks) * (tensor.dtype.itemsize + 1) + POSITION.itemsize

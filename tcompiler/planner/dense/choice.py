@@ -1,5 +1,6 @@
 """The cheapest mapping of a dense contraction, as a nest."""
 
+import math
 from collections.abc import Iterator
 
 from tcompiler.ir.expr import type_of
@@ -7,7 +8,7 @@ from tcompiler.native import blas
 from tcompiler.planner import traffic
 from tcompiler.planner.compiling import share_of_compiling
 from tcompiler.planner.cost import STEP_START, Priced
-from tcompiler.planner.dense.candidate import Candidate, shared_out
+from tcompiler.planner.dense.candidate import Candidate, fused_steps, shared_out
 from tcompiler.planner.dense.forms import forms
 from tcompiler.planner.dense.gemms import gemms
 from tcompiler.planner.dense.mapping import Blas
@@ -40,6 +41,14 @@ def best_mapping(problem: Problem) -> Priced | None:
     # The library is looked for only once it is wanted.
     usable = (c for c in ranked if not isinstance(c.product.method, Blas) or _has_blas(problem))
     return next(map(_as_nest, usable), None)
+
+
+def least_price(problem: Problem) -> float:
+    """No mapping is cheaper than its multiply-adds at the peak rate; infinite if there is none."""
+    if (form := next(forms(problem), None)) is None:
+        return math.inf
+    peak = fused_steps(form, form.size(tuple(problem.owners))) / problem.setting.machine.threads
+    return _total(Candidate(form, form.product, peak * _LEAD_OF_BLAS, ()))
 
 
 def _has_blas(problem: Problem) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Apply, Const, Expr, Reduce, accesses, type_of, walk
 from tcompiler.ir.rewrites import Factor, as_product, multiply, operands, reduces
-from tcompiler.lazy import lazy
+from tcompiler.lazy import lazy, remembered
 from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.dense.strides import Steps, size, steps_of
 from tcompiler.planner.plan import Tensor
@@ -50,9 +50,11 @@ class Form:
                 steps[index] *= math.comb(self.problem.extents[index] // 2 + rank, rank)
         return steps
 
+    @remembered
     def steps(self, access: Access) -> Steps:
         return steps_of(access, self.problem.tensor(access))
 
+    @remembered
     def size(self, group: tuple[str, ...]) -> int:
         return self.product.cells(group, self.problem.extents)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tcompiler.ir.expr import Access, Apply, Expr, accesses, type_of, walk
 from tcompiler.ir.operators import OPERATORS
+from tcompiler.lazy import remembered
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.candidate import Candidate, Cut, fused_steps
@@ -60,6 +61,7 @@ class Prices:
             for tensor, count in tensors
         )
 
+    @remembered
     def in_lanes(self, factor: Expr, group: Group) -> bool:
         return _in_lanes(walk(factor), group)
 
@@ -98,6 +100,7 @@ class Prices:
         down, across = -(-self.m // height), -(-self.n // width)
         return down * min(across * self.filled + self.form.product.has_stairs, across)
 
+    @remembered
     def arithmetic(self, height: int, width: int) -> float:
         across = width // self.lanes
         tiles, sums = self.tiles(height, width), height * across
@@ -120,15 +123,18 @@ class Prices:
         vector = sum(_VECTOR_MOVE * registers if unit else _STRIDED_MOVE for unit in units)
         return whole * vector + (1 - whole) * _SCALAR_MOVE * len(tensors)
 
+    @remembered
     def _storing(self, columns: Axis) -> float:
         steps = self.form.result_steps
         slower = 1 if steps[columns.group[-1]] == 1 else 1.5
         return slower * self._move(columns, [steps], self.finishes_in_lanes)
 
+    @remembered
     def _computing(self, factor: Expr, side: Axis, in_lanes: bool) -> float:
         work = _operations(walk(factor)) / (min(self.lanes, side.panel) if in_lanes else 1)
         return self._move(side, self._steps[factor], in_lanes) + work
 
+    @remembered
     def _fetching(self, access: Access | None, *parts: tuple[Axis, float]) -> float:
         """One element of an operand, or of the result, when it is read in these blocks."""
         form, block = self.form, self.block(*parts)
