@@ -1,16 +1,21 @@
 """What a new process imports, which is most of the time to its first result."""
 
+import ctypes
 import json
+import platform
+import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from support import MTTKRP, random_dense, random_sparse, run_python
 
 import tcompiler as tc
 from tcompiler.backends.cpu.compile import translate
-from tcompiler.native import objects
+from tcompiler.native import elf, functions, host, objects
 from tcompiler.native.host import processor
 
+ON_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
 LIST_MODULES = "\nimport sys; print(*sys.modules)"
 FIRST_RESULT = f"""
 import numpy as np, tcompiler as tc
@@ -48,6 +53,7 @@ def test_a_first_result_from_an_empty_cache_and_from_a_filled_one(tmp_path):
     no_tables = "import lark; del lark.parsers.lalr_analysis.LALR_Analyzer.compute_lalr"
     cached = imported_by(no_tables + FIRST_RESULT, TCOMPILER_CACHE_DIR=tmp_path)
     assert "tcompiler.planner.search" in cached
+    assert "llvmlite" not in cached or not ON_X86_LINUX
     assert not among(cached, "numba", "scipy", "numpy.ma", "opt_einsum", "fractions", "json")
     ours = ("algorithms", "io", "backends.mpi", "backends.wse", "planner.ranks", "planner.explain")
     assert not among(cached, *(f"tcompiler.{name}" for name in ours))
@@ -83,3 +89,46 @@ def test_code_is_the_same_however_much_of_numba_is_loaded():
     assert lines[1::2] == ["False", "False", "False", "True"]
     translate(sources[-1], "f")
     assert lines[::2] == [objects.emit(translate(s, "f"), "f", processor()).hex() for s in sources]
+
+
+@pytest.mark.skipif(not ON_X86_LINUX, reason="LLVM links all code here")
+@pytest.mark.parametrize(
+    ("outside", "body", "expected", "without_llvm"),
+    [
+        ("", "%y = fmul double %x, 1.25", 10, True),
+        ("declare double @cbrt(double)", "%y = call double @cbrt(double %x)", 2, True),
+        (
+            "define double @g(double %x) noinline { %y = fadd double %x, 0.5 ret double %y }",
+            "%y = call double @g(double %x)",
+            8.5,
+            True,
+        ),
+        (
+            "@kept = global double 3.0",
+            "%y = load volatile double, ptr @kept store volatile double %x, ptr @kept",
+            3,
+            False,
+        ),
+    ],
+    ids=["constant", "C library", "own function", "variable"],
+)
+def test_mapping_object_code(outside, body, expected, without_llvm):
+    text = f"""{outside}
+    define void @SYMBOL(ptr %p) {{
+        %x = load double, ptr %p {body} store double %y, ptr %p ret void
+    }}
+    """
+    code = objects.emit(llvm.parse_assembly(text), "SYMBOL", processor())
+    assert bool(elf.mapped(code, "SYMBOL")) == without_llvm
+    assert elf.mapped(code, "another") is None
+    functions.assembled(text).call(ctypes.addressof(value := ctypes.c_double(8)))
+    assert value.value == expected
+
+
+@pytest.mark.skipif(not ON_X86_LINUX, reason="LLVM is asked each time here")
+def test_a_shared_cache_keeps_processors_apart(monkeypatch):
+    own = host._fingerprint()
+    assert own == host._fingerprint() is not None
+    features = np._core._multiarray_umath.__cpu_features__
+    monkeypatch.setitem(features, "AVX2", not features["AVX2"])
+    assert host._fingerprint() != own

@@ -1,11 +1,13 @@
-"""The disk cache of object code and parser tables. Any failure is a miss."""
+"""The disk cache of object code and other bytes that are slow to make. Any failure is a miss."""
 
 import contextlib
 import fcntl
 import hashlib
+import importlib.util
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from tcompiler.native.cache_folder import cap, discard, folder, make_room, path_of
 
@@ -19,6 +21,13 @@ _RECENT_SECONDS = 3600
 
 def key_of(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:32]
+
+
+def version_of(package: str) -> str:
+    """A key for the installed numba or llvmlite, found without importing it."""
+    spec = importlib.util.find_spec(package)
+    origin = spec and spec.origin
+    return key_of(Path(origin).with_name("_version.py").read_text("utf-8")) if origin else ""
 
 
 def _digest(key: str, code: bytes) -> bytes:

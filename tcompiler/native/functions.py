@@ -11,7 +11,7 @@ from typing import Any
 
 from tcompiler.collecting import without_collecting
 from tcompiler.forking import no_fork
-from tcompiler.native import cache
+from tcompiler.native import cache, elf
 from tcompiler.native.host import processor
 from tcompiler.records import record
 
@@ -43,11 +43,15 @@ def _toolchain() -> str:
     """All that shapes object code besides its source, found without importing numba."""
     here, cpu = Path(__file__).parent, processor()
     files = [here / f"{name}.py" for name in ("compiler", "objects", "pipeline", "registries")]
-    for package in ("numba", "llvmlite"):
-        spec = importlib.util.find_spec(package)
-        if spec is not None and spec.origin is not None:
-            files.append(Path(spec.origin).with_name("_version.py"))
-    return f"{file_digest(*files)} {cpu.triple} {cpu.name} {cpu.features}"
+    versions = [*map(cache.version_of, ("numba", "llvmlite"))]
+    return f"{file_digest(*files)} {versions} {cpu.triple} {cpu.name} {cpu.features}"
+
+
+def _llvm() -> Any:
+    with no_fork():
+        from tcompiler.native import objects
+
+    return objects
 
 
 def obtain(source: str, translate: Callable[[str], Any]) -> Function:
@@ -59,12 +63,10 @@ def obtain(source: str, translate: Callable[[str], Any]) -> Function:
         return found
     with no_fork(), _lock, without_collecting():
         if source not in _loaded:
-            from tcompiler.native import objects
-
             key = cache.key_of(f"{_toolchain()}\n{source}")
             symbol = f"tcompiler_{key}"
-            code = cache.entry(key, lambda: objects.emit(translate(symbol), symbol, processor()))
-            address = objects.link(code, symbol)
+            code = cache.entry(key, lambda: _llvm().emit(translate(symbol), symbol, processor()))
+            address = elf.mapped(code, symbol) or _llvm().link(code, symbol)
             _loaded[source] = Function(address, _SIGNATURE(address))
         return _loaded[source]
 

@@ -1,15 +1,19 @@
 """What the processor offers: instruction set, vector registers, caches and cores."""
 
 import functools
+import itertools
 import os
 import platform
+import sys
 from pathlib import Path
 
 from tcompiler.errors import InvalidValue
 from tcompiler.forking import no_fork
+from tcompiler.native import cache
 from tcompiler.records import record
 
 _X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
+_IDENTIFYING = ("vendor_id", "cpu family", "model", "stepping", "flags")
 _HAS_AFFINITY = hasattr(os, "sched_getaffinity")
 _TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
@@ -46,10 +50,8 @@ def processor() -> Processor:
     """This machine's processor, or the older x86 level that `TCOMPILER_CPU` names."""
     # llvmlite holds a lock of its own in every call.
     with no_fork():
-        import llvmlite.binding as llvm
-
-        triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
-        features = llvm.get_host_cpu_features().flatten()
+        key = _fingerprint()
+        triple, name, features = (cache.entry(key, _ask) if key else _ask()).decode().split("\n")
     level = os.environ.get("TCOMPILER_CPU") or "native"
     if level == "native":
         return describe(triple, name, features)
@@ -60,6 +62,31 @@ def processor() -> Processor:
             f"TCOMPILER_CPU is {level!r}; this {platform.machine()} machine runs: {choices}"
         )
     return describe(triple, level, _X86_LEVELS[level])
+
+
+def _ask() -> bytes:
+    with no_fork():
+        import llvmlite.binding as llvm
+
+    names = (llvm.get_process_triple(), llvm.get_host_cpu_name())
+    return "\n".join([*names, llvm.get_host_cpu_features().flatten()]).encode()
+
+
+def _fingerprint() -> str | None:
+    """A key for what LLVM would say of an x86 processor, so that it need not be loaded to say it.
+
+    NumPy has asked the processor itself, which under an emulator is not the one that Linux lists.
+    """
+    seen = getattr(sys.modules.get("numpy._core._multiarray_umath"), "__cpu_features__", None)
+    try:
+        with open("/proc/cpuinfo", encoding="ascii") as file:
+            lines = [*itertools.takewhile(str.strip, file)]
+    except (OSError, ValueError):
+        return None
+    listed = [line for line in lines if line.partition(":")[0].strip() in _IDENTIFYING]
+    if not seen or len(listed) != len(_IDENTIFYING):
+        return None
+    return cache.key_of(f"{listed} {seen} {platform.machine()} {cache.version_of('llvmlite')}")
 
 
 def _cache_bytes() -> tuple[int, ...]:
