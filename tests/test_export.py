@@ -12,6 +12,7 @@ import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import c_programs
 import numpy as np
@@ -23,6 +24,7 @@ from support import MTTKRP, dense, mttkrp_by_entries, random_dense, random_spars
 import tcompiler as tc
 from tcompiler.backends.cpu.export import interface
 from tcompiler.cli import main
+from tcompiler.planner.dense import choice
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="these export for x86 Linux"
@@ -61,7 +63,9 @@ def exported(tmp_path_factory):
     def folder(case):
         source, specs, cpus, _ = CASES[case]
         if not (home / case).exists():
-            tc.compile(source).plan(specs).export(home / case, cpu=cpus)
+            # Whatever this machine's caches, a product is to have a plan with BLAS and one without.
+            with mock.patch.object(choice, "_LEAD_OF_BLAS", 0.1):
+                tc.compile(source).plan(specs).export(home / case, cpu=cpus)
         return home / case
 
     return folder
@@ -219,6 +223,14 @@ def test_the_kept_sample_of_version_1():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(kernel))(A=A, x=x, a=1), A.to_dense() @ x)
 
 
+def test_text_files_as_windows_saves_them(tmp_path):
+    for path in map(
+        shutil.copytree(SAMPLE, tmp_path / "kernel").joinpath, ["spmv.h", "manifest.json"]
+    ):
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert tc.load(path.parent).cpu == "x86-64-v2"
+
+
 def test_the_best_build_is_picked(exported, monkeypatch):
     folder, (operands, want) = exported("contraction"), expected("contraction")
     best = "x86-64-v4" if "avx512vl" in Path("/proc/cpuinfo").read_text() else "x86-64-v3"
@@ -245,6 +257,7 @@ def edited(**changes):
         ("manifest.json", lambda content: content[:99], "not JSON"),
         ("manifest.json", None, "it has no manifest.json"),
         ("spmv.o", lambda content: content[:-1], "spmv.o is damaged"),
+        ("spmv.h", lambda content: content[:-9], "spmv.h is damaged"),
         ("spmv.o", None, "cannot read .*spmv.o"),
         ("libspmv.so", lambda content: content[:999] + b"?" + content[1000:], "so is damaged"),
     ],

@@ -45,5 +45,8 @@ def test_a_wheel_and_a_git_url(tmp_path):
         return "M: dense 2 x 2 float64; sum 505," in call(*command, *job, cwd=tmp_path)
 
     assert works(next(tmp_path.glob("*.whl")), scripts / "tcompiler")
+    call(scripts / "tcompiler", "build", "s = 2 * a", "a=1.5", "-o", "kernel", cwd=tmp_path)
+    loading = "import tcompiler as tc; print(tc.load('kernel')(a=4))"
+    assert call(scripts / "python", "-c", loading, cwd=tmp_path) == "8.0\n"
     call(*pip, "uninstall", "--yes", "tcompiler", cwd=tmp_path)
     assert works(f"git+{source.as_uri()}", scripts / "python", "-m", "tcompiler")

@@ -1,5 +1,6 @@
 """Reading an exported folder, and mapping the best of its builds into this process."""
 
+import codecs
 import ctypes
 import itertools
 import os
@@ -83,14 +84,16 @@ def _checked_manifest(path: str) -> dict[str, Any]:
 
 
 def _content(folder: str, file: str, digest: str) -> bytes | None:
-    """None for what only C needs, and a package may leave out."""
+    """None for a header or a library that is not there, which a package may leave out."""
     path = os.path.join(folder, file)
-    if file.endswith(".h") or (file.endswith(".so") and not os.path.lexists(path)):
+    if file.endswith((".h", ".so")) and not os.path.lexists(path):
         return None
     if os.path.exists(path) and not os.path.isfile(path):
         raise InvalidValue(f"{path} is damaged: it is not a file")
     with folders.naming(path, "read"), open(path, "rb") as opened:
         content = opened.read()
+    if file.endswith(".h"):
+        content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     if folders.digest(content) != digest:
         raise InvalidValue(f"{path} is damaged: it is not the file that was exported")
     return content
