@@ -119,16 +119,18 @@ def test_the_script_sets_the_status(ending, status, said, scripted, capsys):
     assert importlib.util.find_spec("cerebras") is importlib.util.find_spec("sibling") is None
 
 
-def test_a_script_reads_traces_by_fabric_coordinates(scripted, capsys):
+def test_a_script_reads_traces_and_variables_by_fabric_coordinates(scripted, capsys):
     code = f"""const trace = @import_module("<debug>", .{{ .key = "log", .buffer_size = 20 }});
-        fn go() void {{ trace.trace_string("x is"); trace.trace_i16(px); {DONE} }}"""
+        var n: i16 = -5;
+        fn go() void {{ trace.trace_string("x is"); trace.trace_i16(px); n -= px; {DONE} }}"""
     ending = """runtime.launch("go", nonblock=False); runtime.stop()
 from cerebras.sdk.debug.debug_util import debug_util
 print(debug_util("out", cmaddr=None).read_trace(7, 2, "log"))
+print(debug_util("out").get_symbol(7, 2, "n", "i2"))
 debug_util("out").read_trace(0, 0, "log")"""
     assert main(["emulate", scripted(ending, code, 2), "--fabric-offsets=6,2"]) == 2
     out, err = capsys.readouterr()
-    assert out == "['x is', 1]\n"
+    assert out == "['x is', 1]\n[-6]\n"
     assert "starts at (6, 2)" in err
 
 

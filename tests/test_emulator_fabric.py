@@ -68,7 +68,8 @@ def emulated(routes, work, chip):
         def bind(core, memory):
             return Instance({8: lambda: task(core)}, {}, {}, {})
 
-        program = Program("", 0, {8: Task("", False, SITE)}, frozenset([8]), frozenset(), {}, {})
+        tasks = {8: Task("", False, SITE)}
+        program = Program("", 0, tasks, frozenset([8]), frozenset(), {}, {}, {}, {})
         return Tile(program, routes[pe], first_memory(pe).tobytes(), bind)
 
     image = Image("wse2", WIDTH, HEIGHT, [*map(tile, PES)], [], frozenset(), frozenset(), [])

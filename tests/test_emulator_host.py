@@ -201,7 +201,7 @@ def test_faults_of_the_host():
     runtime.run()
     with pytest.raises(Fault, match="through a, an immutable export"):
         runtime.memcpy_h2d(a, WORDS, 0, 0, 1, 1, 4)
-    with pytest.raises(Fault, match=r"PE \(0, 0\), cycle \d+: .*moves 16 bytes, and h has 8"):
+    with pytest.raises(Fault, match=r"pe.csl:\d+: PE \(0, 0\), cycle .*16 bytes, and h has 8"):
         runtime.memcpy_h2d(h, WORDS, 0, 0, 1, 1, 4)
 
 

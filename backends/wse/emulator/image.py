@@ -4,7 +4,7 @@ Addresses are in bytes. Values that are made at run time are plain tuples, which
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tcompiler.backends.wse.emulator.faults import Fault, Site
@@ -149,8 +149,8 @@ class Program:
     blocked: frozenset[int]
     input_queues: Mapping[int, int]
     output_queues: Mapping[int, int | None]
-    symbols: Mapping[str, Site] = field(default_factory=dict)
-    variables: Mapping[str, Region] = field(default_factory=dict)
+    symbols: Mapping[str, Site]
+    variables: Mapping[str, Region]
 
 
 class Route(NamedTuple):

@@ -1,9 +1,14 @@
 """What the SDK's `debug_util` reads from PEs, at no cost in cycles."""
 
+from typing import Any
+
+import numpy as np
+
 from tcompiler.backends.wse.emulator.host.arguments import whole
 from tcompiler.backends.wse.emulator.machine.core import Core
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
 from tcompiler.errors import InvalidValue
+from tcompiler.native.memory import Array
 
 
 class Debugger:
@@ -19,6 +24,17 @@ class Debugger:
             known = ", ".join(traces) or "none"
             raise InvalidValue(f"the PE at ({px}, {py}) has no trace {name!r}; it has {known}")
         return list(traces[name])
+
+    def get_symbol(self, px: int, py: int, name: str, dtype: Any) -> Array:
+        """A copy of the bytes of a global `var`, which need not be exported."""
+        core, kind = self._core(px, py), np.dtype(dtype)
+        if not isinstance(name, str) or name not in core.program.variables:
+            known = ", ".join(core.program.variables) or "none"
+            raise InvalidValue(f"the PE at ({px}, {py}) has no variable {name!r}; it has {known}")
+        _, start, end = core.program.variables[name]
+        if not kind.itemsize or (end - start) % kind.itemsize:
+            raise InvalidValue(f"the {end - start} bytes of {name} are no whole number of {kind}")
+        return np.frombuffer(core.memory[start:end], kind)
 
     def _core(self, px: int, py: int) -> Core:
         image, (west, north) = self._mesh.image, self._offsets
