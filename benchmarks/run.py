@@ -83,6 +83,7 @@ def describe_machine() -> str:
 
 def main() -> None:
     prepare_environment()
+    import chart
     import workloads
     from timing import Report, Setup
 
@@ -120,6 +121,8 @@ def main() -> None:
                 figure.savefig(arguments.output / name)
         else:
             print(text)
+    if arguments.output:
+        chart.draw(arguments.output)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ and goes to a spare buffer.
 """
 
 import contextlib
+import functools
 from unittest import mock
 
 import numpy as np
@@ -19,33 +20,44 @@ _TABLE = np.zeros(4096, np.int64)
 _SPARE = np.zeros(1 << 16, np.uint8)
 
 
-def _definitions():
+@functools.cache
+def _checker():
+    """A C function. Written into each kernel, it would take minutes to compile."""
+    import numba
+
+    @numba.cfunc(numba.int64(numba.types.CPointer(numba.int64), *[numba.int64] * 5))
+    def check(table, buffer, offset, lanes, step, size):
+        last = offset + (lanes - 1) * step
+        low, high = buffer + min(offset, last) * size, buffer + (max(offset, last) + 1) * size
+        for n in range(table[2]):
+            if table[3 + 2 * n] <= low and high <= table[4 + 2 * n]:
+                return offset
+        table[0] += 1
+        return (table[1] - buffer) // size
+
+    return check
+
+
+@functools.cache
+def _checked():
+    """`checked(buffer, offset, lanes, step, size)`, for generated source: the offset to use."""
     from llvmlite import ir
     from numba import int64
 
-    from tcompiler.backends.cpu.intrinsics import address
-    from tcompiler.native.compiler import callee, intrinsic, pointer
+    from tcompiler.native.compiler import intrinsic
+
+    word = ir.IntType(64)
+    kind = ir.FunctionType(word, [word] * 6).as_pointer()
+
+    def emit(context, builder, signature, args):
+        given = word(_TABLE.ctypes.data), builder.ptrtoint(args[0], word), *args[1:]
+        return builder.call(builder.inttoptr(word(_checker().address), kind), given)
 
     @intrinsic
-    def words_at(typing, number):
-        kind = ir.IntType(64).as_pointer()
-        return pointer(int64)(int64), lambda _, builder, __, args: builder.inttoptr(args[0], kind)
+    def checked(typing, buffer, offset, lanes, step, size):
+        return int64(buffer, int64, int64, int64, int64), emit
 
-    place = _TABLE.ctypes.data
-
-    @callee
-    def checked(buffer, offset, lanes, step, size):
-        table = words_at(place)
-        ends = offset, offset + (lanes - 1) * step
-        low = address(buffer) + min(ends[0], ends[1]) * size
-        high = address(buffer) + (max(ends[0], ends[1]) + 1) * size
-        for n in range(table[2]):
-            if table[3 + 2 * n] <= low and high <= table[4 + 2 * n]:
-                return int64(offset)
-        table[0] += 1
-        return (table[1] - address(buffer)) // size
-
-    return {"checked": checked}
+    return checked
 
 
 class _Printer(source._Printer):
@@ -92,17 +104,17 @@ def _arrays(step, memory, own):
 @contextlib.contextmanager
 def checked_bounds():
     """Plans run step by step, and a step that strays raises an AssertionError."""
-    definitions, call = _definitions(), launch.Launch._call
+    checker, call = _checker(), launch.Launch._call
 
     def printed(function, vector_bytes):
         with mock.patch.object(source, "_Printer", _Printer):
             text = source.print_module(function, vector_bytes)
-        # The table's address is compiled in, so it must be part of the cache's key.
-        return f"{text}# {_TABLE.ctypes.data}\n"
+        # These addresses are compiled in, so they must be part of the cache's key.
+        return f"{text}# {_TABLE.ctypes.data} {checker.address}\n"
 
     def run(text, namespace):
         exec(text, namespace)
-        namespace.update(definitions)
+        namespace["checked"] = _checked()
 
     def checked_call(self, number, tasks, frames, memory, own, given=0):
         # The scratch arrays enter `own` within the call, before its first task.

@@ -73,3 +73,8 @@ def test_the_bounds_example_cuts_the_rank_index_last():
     plans = runpy.run_path(str(ROOT / "examples" / "mttkrp_bounds.py"))["plans"]
     assert all(plan.words >= plan.lower_bound for plan in plans.values())
     assert [plan.grid["r"] for plan in plans.values()] == [1, 1, 4, 8, 16]
+
+
+def test_the_mesh_example_picks_a_quick_strategy():
+    cycles = runpy.run_path(str(ROOT / "examples" / "ttv_on_mesh.py"))["cycles"]
+    assert cycles["auto"] <= 1.1 * min(cycles.values()) < cycles["reduce"]
