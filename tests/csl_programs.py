@@ -69,6 +69,14 @@ PROGRAMS = {
             switch (n) { 1 => continue, 4 => { break; }, else => {} } count(f(n)); }""",
         [10, 20, 30],
     ),
+    "a condition that leaves the function": (
+        """fn f(n: i16) void {
+            if (n > 1 and switch (n) { else => return }) count(-1);
+            if (n == 0) count(0) else if (switch (n) { else => return }) count(-1);
+            count(5); }""",
+        "f(2); f(1); f(0);",
+        [0, 5],
+    ),
     "enums": (
         "const Side = enum(u16) { a, b = 7, c, d = 2, e }; var side = Side.c;",
         """count(switch (side) { Side.a, Side.b => 0, Side.c => 1, Side.d, Side.e => 2 });

@@ -51,7 +51,10 @@ def _choose_at_run_time(
     for test, arm in rest:
         block = cx.open(f"if {undecided}:" if undecided else "else:")
         with writer.inside(block):
-            holds = test()
+            try:
+                holds = test()
+            except Jump:
+                break
             if isinstance(holds, Computed):
                 writer.pending += cx.layout.costs.branch
                 writer.line(f"{undecided} = not {holds.code}")

@@ -1,12 +1,13 @@
 """Evaluates expressions, types among them."""
 
+import contextlib
 import functools
 import itertools
 import re
 from typing import Any
 
 from tcompiler.backends.wse.emulator.csl import functions, operators, places, types
-from tcompiler.backends.wse.emulator.csl.context import Context, rule, suggestion
+from tcompiler.backends.wse.emulator.csl.context import Context, Jump, rule, suggestion
 from tcompiler.backends.wse.emulator.csl.conversions import build, coerce, refuse_wrapped
 from tcompiler.backends.wse.emulator.csl.limits import (
     MAX_ARRAY_ELEMENTS,
@@ -74,7 +75,10 @@ def _logical(cx: Context, left: Node, symbol: str, right: Node) -> Value:
         return operand(right) if cx.known(first) == (symbol == "and") else first
     cx.charge()
     result = cx.writer.assign(first.code)
-    with cx.writer.inside(cx.open(f"if {'not ' * (symbol == 'or')}{result}:")):
+    with (
+        cx.writer.inside(cx.open(f"if {'not ' * (symbol == 'or')}{result}:")),
+        contextlib.suppress(Jump),
+    ):
         cx.writer.line(f"{result} = {cx.code(operand(right))}")
     return Computed(BOOL, result)
 
