@@ -22,7 +22,7 @@ class lazy(Generic[T]):
 
 
 def remembered(method: F) -> F:
-    """Each object keeps the method's results, by its arguments. Callers must not change them."""
+    """The first argument keeps the results, by the others. Callers must not change them."""
     name = f"{method.__name__} results"
 
     def recall(self: Any, *arguments: Any) -> Any:

@@ -14,6 +14,7 @@ import tcompiler as tc
 from tcompiler.backends.cpu.compile import translate
 from tcompiler.native import elf, functions, host, objects
 from tcompiler.native.host import processor
+from tcompiler.planner import search
 
 ON_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
 LIST_MODULES = "\nimport sys; print(*sys.modules)"
@@ -132,3 +133,38 @@ def test_a_shared_cache_keeps_processors_apart(monkeypatch):
     features = np._core._multiarray_umath.__cpu_features__
     monkeypatch.setitem(features, "AVX2", not features["AVX2"])
     assert host._fingerprint() != own
+
+
+def test_a_program_searches_each_nest_once_and_gets_the_same_plan(monkeypatch):
+    source = "M[i,j] = G[p,q] * A[i,p] * B[j,q]; loss = sum[i,j]((X[i,j] - M[i,j])^2)"
+    shapes = {"G": (16, 16), "A": (900, 16), "B": (700, 16), "X": (900, 700)}
+    operands, runs = {name: tc.Spec(shape) for name, shape in shapes.items()}, []
+    run = search._Search.run
+    monkeypatch.setattr(search._Search, "run", lambda self: runs.append(self) or run(self))
+
+    def planned():
+        runs.clear()
+        return str(tc.grad(source, ["A", "B"]).plan(operands)), len(runs)
+
+    plan, searches = planned()
+    monkeypatch.setattr(search, "_searched", lambda *args, **kw: search._Search(*args, **kw).run())
+    monkeypatch.setattr(search, "_NEAR_FLOOR", 0)
+    thorough, all_searches = planned()
+    assert plan == thorough
+    assert searches < all_searches
+
+
+def test_garbage_collection_is_left_as_it_was():
+    code = """
+import gc, os, tcompiler as tc
+from tcompiler.collecting import without_collecting
+with without_collecting():
+    assert not gc.isenabled()
+    if not os.fork():
+        os._exit(gc.isenabled())
+assert os.waitstatus_to_exitcode(os.wait()[1]) == gc.isenabled() == True
+gc.disable()
+tc.Error
+assert not gc.isenabled()
+"""
+    run_python(code)

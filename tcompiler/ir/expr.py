@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from typing import Any, TypeAlias
 
+from tcompiler.lazy import remembered
 from tcompiler.native.memory import DType
 from tcompiler.records import record
 
@@ -94,6 +95,10 @@ class Access(_Node):
 
     def along(self, modes: Iterable[int]) -> "Access":
         """This access with the subscripts of `modes` alone."""
+        return self._along(*modes)
+
+    @remembered
+    def _along(self, *modes: int) -> "Access":
         return Access(self.name, tuple(self.subscripts[mode] for mode in modes))
 
     @property

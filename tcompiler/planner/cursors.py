@@ -1,10 +1,12 @@
 """How a nest reads its sparse operands: the format of each, and which of them drive each loop."""
 
+import bisect
 import itertools
 from collections.abc import Iterable, Mapping
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
+from tcompiler.lazy import remembered
 from tcompiler.planner.arrange import Arrangement, depth_of
 from tcompiler.planner.plan import Loop, Tensor
 from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Unit
@@ -13,6 +15,7 @@ from tcompiler.storage.formats import Format, Level, csf
 from tcompiler.storage.statistics import count_cells, occupied
 
 
+@remembered
 def level_counts(tensor: Tensor, format: Format) -> list[float]:
     """One, for the whole tensor, then about how many nodes each level of `format` has."""
     assert tensor.statistics is not None
@@ -79,11 +82,15 @@ class Cursors:
     def known_levels(self, access: Access, unit: Unit) -> tuple[range, range]:
         """The levels whose nodes are known outside the loop over `unit`, and only within it."""
         depth = self._arrangement.depths[unit[0]]
+        times = self._levels_known_at(access)
+        before, after = bisect.bisect_left(times, depth), bisect.bisect_left(times, depth + 1)
+        return range(before), range(before, after)
+
+    @remembered
+    def _levels_known_at(self, access: Access) -> list[float]:
         spine = self.formats[access].spine
         own = (max(self._known_at(access.subscripts[m]) for m in level.modes) for level in spine)
-        times = list(itertools.accumulate(own, max))
-        before, after = (sum(time < limit for time in times) for limit in (depth, depth + 1))
-        return range(before), range(before, after)
+        return list(itertools.accumulate(own, max))
 
     def offer(self, access: Access, unit: Unit) -> Cursor | None:
         return self._offers.get((access, unit))
@@ -103,7 +110,7 @@ class Cursors:
             return 0.0
         for loop in (loop for loop in around if len(loop.drivers) == 1):
             (driver,) = loop.drivers
-            reached = driver.along(self.formats[driver].order).subscripts
+            reached = [driver.subscripts[mode] for mode in self.formats[driver].order]
             reached = reached[: reached.index(loop.indices[-1]) + 1]
             if index in reached and len(reached) > 1:
                 mode = driver.subscripts.index(index)

@@ -1,6 +1,7 @@
 """The time that a drafted nest would take on one thread, loop by loop and access by access."""
 
 import math
+import operator
 from dataclasses import field
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ _CHAINED_EXITS = 0.3
 # Rows that straddle cache lines are this much dearer.
 _MISALIGNED = 1.5
 _MISSES_TO_PREFETCH = 0.15
+
+_DEPTH = operator.attrgetter("depth")
 
 
 class _Scope(NamedTuple):
@@ -91,7 +94,7 @@ class Estimate:
             self.serial += scope.runs * nanoseconds
 
     def home(self, indices: frozenset[str]) -> _Scope:
-        return max([self.scopes[i] for i in indices], key=lambda s: s.depth, default=self.top)
+        return max(map(self.scopes.__getitem__, indices), key=_DEPTH, default=self.top)
 
     def enter(self, loop: Loop, scope: _Scope) -> _Scope:
         if loop.whole:

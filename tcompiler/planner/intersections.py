@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, walk
+from tcompiler.lazy import remembered
 from tcompiler.planner import traffic
 from tcompiler.planner.cursors import Cursor, Cursors
 from tcompiler.planner.plan import Find, Loop, Required
 from tcompiler.planner.problem import Problem, Unit
 from tcompiler.planner.results import suits_dense_scratch
-from tcompiler.records import replace
 from tcompiler.storage.statistics import count_cells
 
 # A map pays if it is asked this often for each coordinate that is put in it.
@@ -33,8 +33,7 @@ def scalar_loop(
     used = expr.free | problem.destination.target.free
     around = {other: loop for other, loop in around.items() if not used.isdisjoint(other)}
     cover = cursors.cover(expr, unit, problem.extents) or []
-    terms: dict[Access, Needs] = {}
-    needed = [access for access in _needed(problem, expr, terms) if access in cursors.formats]
+    needed, terms = _sparse_needs(problem, expr)
     if not cover:
         in_block = any(unit == a.along(f.block).subscripts[:1] for a, f in cursors.formats.items())
         unrolled = in_block and 0 < cells <= _MOST_UNROLLED and _is_innermost(cursors, unit, expr)
@@ -63,8 +62,8 @@ def scalar_loop(
         *_searched(cursors, unit, needed, [driver, *others]),
     )
     offered = _length(cursors, driver, around)
-    loop = Loop(unit, (driver.access,), trips=trips, required=required, offered=offered)
-    return replace(loop, fetches=_far_rows(problem, cursors, unit, needed, driver))
+    fetches, drivers = _far_rows(problem, cursors, unit, needed, driver), (driver.access,)
+    return Loop(unit, drivers, trips=trips, required=required, fetches=fetches, offered=offered)
 
 
 def _far_rows(
@@ -75,8 +74,8 @@ def _far_rows(
     for access in needed if driver.depth or len(unit) > 1 else ():
         format, counts = cursors.formats[access], cursors.counts[access]
         selected = format.levels[0].dense and access.subscripts[format.order[0]] == unit[-1]
-        large = traffic.tensor_bytes(problem.tensor(access), format) > cache
-        if selected and large and not format.levels[1].dense:
+        large = selected and traffic.tensor_bytes(problem.tensor(access), format) > cache
+        if large and not format.levels[1].dense:
             found.append(Required(access, 1, length=counts[2] / max(counts[1], 1)))
     return tuple(found)
 
@@ -114,6 +113,12 @@ def _length(cursors: Cursors, cursor: Cursor, around: Mapping[Unit, Loop]) -> fl
     return max(cursor.fan_out * found, cursors.busy_fan_out(cursor, around.values()))
 
 
+@remembered
+def _sparse_needs(problem: Problem, expr: Expr) -> tuple[list[Access], dict[Access, Needs]]:
+    terms: dict[Access, Needs] = {}
+    return [access for access in _needed(problem, expr, terms) if access in problem.sparse], terms
+
+
 def _needed(problem: Problem, expr: Expr, terms: dict[Access, Needs]) -> Needs:
     """The accesses without any one of which `expr` is absent.
 
@@ -143,9 +148,11 @@ def _searched(
     cursors: Cursors, unit: Unit, needed: list[Access], walked: list[Cursor]
 ) -> tuple[Required, ...]:
     """The needed levels that this loop's index selects, and that it does not walk."""
-    known = {Required(cursor.access, cursor.depth) for cursor in walked}
+    known = [(cursor.access, cursor.depth) for cursor in walked]
     levels = (_deepest_compressed(cursors, a, cursors.known_levels(a, unit)[1]) for a in needed)
-    return tuple(level for found in levels for level in found if level not in known)
+    return tuple(
+        level for found in levels for level in found if (level.access, level.depth) not in known
+    )
 
 
 def _fellows(cursors: Cursors, unit: Unit, driver: Access, term: Needs) -> tuple[Required, ...]:

@@ -2,6 +2,7 @@
 
 from tcompiler.ir.expr import Access
 from tcompiler.ir.open_extents import Open
+from tcompiler.lazy import remembered
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.planner.problem import Problem
@@ -15,6 +16,7 @@ def padded_row(extent: int, itemsize: int) -> int:
     return -(-size // CACHE_LINE) * CACHE_LINE // itemsize
 
 
+@remembered
 def packed(tensor: Tensor, mode: int) -> Tensor:
     """A dense tensor with `mode` last in memory, in aligned and padded rows."""
     others = [m for m in range(len(tensor.shape)) if m != mode]

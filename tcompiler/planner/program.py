@@ -4,6 +4,7 @@ from collections import ChainMap, Counter
 from collections.abc import Collection, Mapping
 from dataclasses import field
 
+from tcompiler.collecting import without_collecting
 from tcompiler.errors import InvalidType
 from tcompiler.ir.canonical import Key
 from tcompiler.ir.expr import Access, Expr, Program, accesses, type_of
@@ -96,6 +97,7 @@ class Request:
     symmetry: Groups = ()
 
 
+@without_collecting()
 def plan_program(request: Request, operands: Mapping[str, Tensor | Type], machine: Machine) -> Plan:
     """The plan for these operands. A Python number is given as a sample of its type."""
     tensors = {name: t for name, t in operands.items() if isinstance(t, Tensor)}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from tcompiler.ir.symmetry import Groups
+from tcompiler.lazy import remembered
 from tcompiler.native.host import Processor
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.axes import stored_shape
@@ -59,6 +60,11 @@ def tensor_bytes(tensor: Tensor, format: Format | None = None) -> float:
     format = format or tensor.format
     if format is None:
         return tensor.dense_bytes
+    return _sparse_bytes(tensor, format)
+
+
+@remembered
+def _sparse_bytes(tensor: Tensor, format: Format) -> float:
     assert tensor.statistics is not None
     if format.blocks:
         each = math.prod(format.blocks) * (tensor.dtype.itemsize + 1) + POSITION.itemsize
@@ -103,6 +109,7 @@ def keeps_leaves(source: Format, target: Format) -> bool:
     return plain and source.order == target.order
 
 
+@remembered
 def conversion(tensor: Tensor, format: Format) -> tuple[float, float]:
     """The time to put a sparse tensor in `format`, and the bytes that the copy adds."""
     assert tensor.format is not None

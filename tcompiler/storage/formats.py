@@ -48,6 +48,14 @@ class Format:
     blocks: tuple[int, ...] = ()
     crosswise: bool = False
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @lazy
+    def _hash(self) -> int:
+        # Of integers alone, so that it holds in any process that unpickles it.
+        return hash((self.levels, self.tiling or (), self.blocks, self.crosswise))
+
     @lazy
     def order(self) -> tuple[int, ...]:
         return tuple(mode for level in self.levels for mode in level.modes)

@@ -147,8 +147,10 @@ class Prices:
 
     def _line_again(self, steps: Steps, block: dict[str, float]) -> float:
         """A line that is read again after a block of the same tensor."""
-        caches = self.processor.cache_bytes[:2]
-        return _LINE_AGAIN[sum(not strides.fits(steps, block, self.itemsize, c) for c in caches)]
+        first, second = self.processor.cache_bytes[:2]
+        if strides.fits(steps, block, self.itemsize, first):
+            return _LINE_AGAIN[0]
+        return _LINE_AGAIN[2 - strides.fits(steps, block, self.itemsize, second)]
 
     def _scattering(self, steps: Steps, inner: tuple[Axis, int], outer: tuple[Axis, int]) -> float:
         """An element that has a line to itself in the innermost loops, over so many cells.
