@@ -62,9 +62,10 @@ def arbitrary_layouts(seed):
         yield
 
 
-def checked(source, operands, target, **options):
+def checked(source, operands, target, kernel=None, **options):
     """The profile of a call whose values and patterns are the reference's."""
-    profile = tc.compile(source, target=target, **options).profile(operands)
+    kernel = kernel or tc.compile(source, target=target, **options)
+    profile = kernel.profile(operands)
     results = profile.result if isinstance(profile.result, tc.Results) else [profile.result]
     for got, want in zip(results, reference_values(source, operands).values(), strict=True):
         data = np.asarray(want.data)
@@ -90,6 +91,10 @@ def in_float32(source, operands):
     return {name: v if name in indexes else converted(v) for name, v in operands.items()}
 
 
+def is_real_array(value):
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
 targets = st.builds(
     tc.WSE, st.sampled_from(MESHES), st.sampled_from(STRATEGIES), st.sampled_from(["wse2", "wse3"])
 )
@@ -100,7 +105,10 @@ targets = st.builds(
 def test_every_layout_of_a_program(case, target, seed):
     source, operands = case[0], in_float32(*case)
     with arbitrary_layouts(seed):
-        found = checked(source, operands, target).result
+        kernel = tc.compile(source, target=target)
+        kernel({name: np.ones_like(v) if is_real_array(v) else v for name, v in operands.items()})
+        # This call finds what the first left on the mesh.
+        found = checked(source, operands, target, kernel).result
     kernel = tc.compile(source)
     kinds, results = kernel.plan(operands), found if isinstance(found, tc.Results) else [found]
     for name, result in zip(kernel._request.results, results, strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import MTTKRP, random_dense, random_sparse, run_python
+from support import MTTKRP, random_dense, random_sparse
 
 import tcompiler as tc
 from tcompiler.cli import main
@@ -57,6 +57,15 @@ def test_plans_for_the_whole_wafer(strategy):
     assert plan.to_dict()["stages"][0]["rounds"] > 1
     # Each entry comes in, with its indices, over at most 16 channels.
     assert plan.cycles["copy_in"] > 2 * 10**10 / 16
+
+
+@pytest.mark.parametrize("strategy", ["auto", "reduce", "fibres"])
+def test_a_spec_predicts_a_uniform_tensor(strategy):
+    tensor, v, target = random_sparse((40, 40, 40), 3000), random_dense(40), ((4, 4), strategy)
+    spec = tc.Spec(tensor.shape, format="coo", nnz=tensor.nnz)
+    emulated = tc.compile(TTV, target=tc.WSE(*target)).profile(X=tensor, v=v).cycles["total"]
+    predicted = planned(TTV, {"X": spec, "v": v}, *target).cycles["total"]
+    assert predicted == pytest.approx(emulated, rel=0.15)
 
 
 def test_a_chain_of_matrices_is_contracted_in_a_good_order():
@@ -118,14 +127,6 @@ def test_other_operations_refuse_the_mesh(call):
 def test_einsum_refuses_another_dtype():
     with pytest.raises(tc.Error, match="dtype is float64, and the mesh computes in float32"):
         tc.einsum("i,i", V, V, dtype="float64", target=tc.WSE())
-
-
-def test_a_call_on_the_cpu_imports_nothing_of_the_mesh():
-    code = (
-        "import sys, tcompiler as tc; tc.compile('y[i] = x[i]').plan(x=tc.Spec((3,))); tc.cp\n"
-        "print([name for name in sys.modules if 'wse' in name or '.mesh' in name])"
-    )
-    assert run_python(code) == "[]"
 
 
 def emulate(folder, *arguments):

@@ -237,6 +237,8 @@ def _notes(operands: Mapping[str, Any]) -> list[str]:
         + f"; rounded to it: {', '.join(rounded)}" * bool(rounded)
         + "."
     ]
+    if any(hasattr(value, "dtype") and value.dtype.kind in "iu" for value in operands.values()):
+        notes.append("Integers are exact up to 2^24, and do not wrap.")
     for name, value in operands.items():
         if isinstance(value, SymmetricTensor):
             notes.append(f"{name} is symmetric, and the host expands it.")

@@ -69,13 +69,19 @@ def estimated_partition(
     """`shared` gives the axes along which each table is the same."""
     each, results = entries.count / parts.count, entries.rows.get(stage.target, 1)
     length = entries.count / max(results, 1)
-    most = math.ceil(each)
+    most, most_rows = math.ceil(each), results
     if whole_rows and parts.count > 1 and length > 1:
-        most = min(math.ceil(max(each + math.sqrt(length) + length / 2, length)), entries.count)
+        # A cut moves by up to half a row, and the lengths of rows vary by about their square root.
+        share = results / parts.count
+        most_rows = min(math.ceil(share + math.sqrt(share / length)), most)
+        filled = most_rows * length + 2 * math.sqrt(most_rows * (length - 1))
+        moved = max(each + length / 2, length) + math.sqrt(length)
+        most = math.ceil(min(filled, moved, entries.count))
 
     def rows(access: Access, axes: int) -> int:
-        held = most * parts.count / parts.merged(axes).count
-        in_result = min(math.ceil(held / length) + (length > 1), results, math.ceil(held))
+        pes = parts.count // parts.merged(axes).count
+        held = most * pes
+        in_result = min(math.ceil(held / length) + (length > 1), most_rows * pes, results, held)
         if access == stage.target:
             return in_result
         if access.free.intersection(stage.spine).issubset(stage.target.subscripts):
