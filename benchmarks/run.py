@@ -39,6 +39,8 @@ SUITES = {
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
     "emulator": ("emulator", "run"),
+    "mesh": ("mesh", "run"),
+    "mesh-large": ("mesh", "run_large"),
 }
 _PACKAGES = (
     *("numba", "numpy", "scipy", "mkl", "torch", "sparse"),
