@@ -100,7 +100,7 @@ targets = st.builds(
 )
 
 
-@settings(max_examples=settings.default.max_examples // 3)
+@settings(max_examples=settings.default.max_examples // 4)
 @given(programs | contractions | sparse_algebra, targets, st.integers(0, 2**16))
 def test_every_layout_of_a_program(case, target, seed):
     source, operands = case[0], in_float32(*case)

@@ -90,8 +90,8 @@ def flat_values(staged: Staged, values: Mapping[str, Any]) -> dict[str, Array]:
 def _flat(name: str, value: Any) -> Array:
     if isinstance(value, complex):
         raise InvalidValue(f"{name} is {value}, and the mesh has no complex numbers")
-    array = value.primary.entries()[1] if isinstance(value, Copies) else value
-    array = np.float64(array) if is_number(array) else array
+    array: Any = value.primary.entries()[1] if isinstance(value, Copies) else value
+    array = np.asarray(float(array) if is_number(array) else array)
     require(4 * array.size, f"a float32 copy of {name}")
     try:
         with np.errstate(all="ignore", over="ignore" if is_number(value) else "raise"):
