@@ -124,6 +124,12 @@ PROGRAMS = {
         const t = .{ pairs[1].k, .{ .deep = 4 } }; count(t[0] + t[1].deep);""",
         [7, 3, 0, 11],
     ),
+    "a pointer to an item sees an assignment to the whole": (
+        """fn f() i16 { var a = [2]i16{ 1, 2 }; const p = &a[1]; a = [2]i16{ 7, 8 }; return p.*; }
+        var pair = .{ f(), @as(f32, 2.0) };""",
+        "count(pair[0]); pair = .{ f() + 1, 3.0 }; count(pair[0]); show(pair[1]);",
+        [8, 9, 3],
+    ),
     "joined structs": (
         "const both: comptime_struct = @concat_structs(.{ .a = 1 }, .{ .b = 2 });",
         "count(both.a * 10 + both.b);",

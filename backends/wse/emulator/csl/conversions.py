@@ -86,6 +86,11 @@ def refuse_wrapped(cx: Context, value: Value, what: str) -> None:
         raise cx.error(f"{what} does not fit in {value.type}: the arithmetic for it overflows")
 
 
+def _names(value: Aggregate) -> tuple[str, ...]:
+    """A tuple in memory is a struct whose fields are named by their positions."""
+    return value.names or tuple(map(str, range(len(value.items))))
+
+
 def build(cx: Context, type: Type, given: Aggregate) -> Aggregate:
     """The array or named struct with the items of an anonymous one."""
     if type.kind == "array":
@@ -95,10 +100,11 @@ def build(cx: Context, type: Type, given: Aggregate) -> Aggregate:
         return Aggregate(type, [coerce(cx, x, type.element, "an element") for x in given.items])
     if type.kind != "struct":
         raise cx.error(f"only an array or a struct is written with braces, not {type}")
-    if set(given.names) != set(type.names) or len(given.items) != len(type.names):
+    names = _names(given)
+    if set(names) != set(type.names):
         found = ", ".join(given.names) or "unnamed items"
         raise cx.error(f"this struct has the fields {', '.join(type.names)}, not {found}")
-    fields = dict(zip(given.names, given.items, strict=True))
+    fields = dict(zip(names, given.items, strict=True))
     parts = zip(type.names, type.parts, strict=True)
     return Aggregate(type, [coerce(cx, fields[n], part, f".{n}") for n, part in parts], type.names)
 
@@ -108,7 +114,7 @@ def settled(cx: Context, value: Value) -> Value:
     if not (isinstance(value, Aggregate) and value.type is ANONYMOUS):
         return value
     items = [settled(cx, item) for item in value.items]
-    names = value.names or tuple(map(str, range(len(items))))
+    names = _names(value)
     type = types.struct_of({name: item.type for name, item in zip(names, items, strict=True)})
     return Aggregate(type, items, names)
 

@@ -151,6 +151,20 @@ def value_of(cx: Context, node: Node) -> Value:
     return value
 
 
+def _overwrite(items: list[Value], index: int, new: Value) -> None:
+    """Item by item, so that pointers to the items see the new values."""
+    old = items[index]
+    if (
+        isinstance(old, Aggregate)
+        and isinstance(new, Aggregate)
+        and (old.type, old.names, len(old.items)) == (new.type, new.names, len(new.items))
+    ):
+        for n, item in enumerate(new.items):
+            _overwrite(old.items, n, item)
+        new.items = old.items
+    items[index] = new
+
+
 def store(cx: Context, place: Value | Place, value: Value) -> None:
     if not (isinstance(place, Register) or (isinstance(place, Stored | Box) and place.mutable)):
         raise cx.error("this is constant, and cannot be assigned to")
@@ -159,7 +173,7 @@ def store(cx: Context, place: Value | Place, value: Value) -> None:
     if isinstance(place, Box):
         if cx.frame.writer:
             raise cx.error("a compile-time variable cannot be assigned to at run time")
-        place.items[place.index] = copied(value)
+        _overwrite(place.items, place.index, copied(value))
         return
     if isinstance(place, Register):
         cx.writer.line(f"{place.code} = {cx.code(value)}")

@@ -34,8 +34,8 @@ _EXPECTATIONS = {
     "STRUCT": "a type",
     "NAME": "a name",
     "LAYOUT": "a declaration",
-    "COLON": "':'",
     "LBRACE": "'{'",
+    "COLON": "':'",
     "LPAR": "'('",
     "VBAR": "'|'",
 }
