@@ -71,7 +71,7 @@ for source in json.loads(sys.argv[1]):
     print("numba.np.arraymath" in sys.modules)
 
 import numba, numpy as np
-assert numba.njit(lambda n: np.median(np.arange(n)))(5) == 2
+assert numba.njit(lambda x: np.sinc(x))(0.0) == 1
 """
 
 
