@@ -135,7 +135,8 @@ def _from_library(content: bytes, symbols: list[str]) -> list[int] | None:
 
 def _from_object(code: bytes, symbols: list[str]) -> list[int]:
     try:
-        from tcompiler.native import objects
+        with no_fork():
+            from tcompiler.native import objects
     except ImportError:
         raise InvalidValue(
             "this kernel has no shared library that loads here, and its object file needs llvmlite"
