@@ -9,12 +9,18 @@ are private.
 """
 
 from importlib import import_module
+from os import path as _path
 from typing import TYPE_CHECKING, Any
 
 from tcompiler.collecting import without_collecting as _without_collecting
 from tcompiler.forking import no_fork as _no_fork
 
 __version__ = "0.1.0"
+
+# From the root of a clone, Python imports this folder even if a wheel is installed. There,
+# `backends` and `frontends` stand beside it.
+if not _path.isdir(_path.join(__path__[0], "backends")):
+    __path__.append(_path.dirname(__path__[0]))
 
 # Imported on first use, so that `import tcompiler` and `tcompiler --help` cost nothing.
 _HOMES = {

@@ -48,5 +48,7 @@ def test_a_wheel_and_a_git_url(tmp_path):
     call(scripts / "tcompiler", "build", "s = 2 * a", "a=1.5", "-o", "kernel", cwd=tmp_path)
     loading = "import tcompiler as tc; print(tc.load('kernel')(a=4))"
     assert call(scripts / "python", "-c", loading, cwd=tmp_path) == "8.0\n"
+    in_the_clone = "import tcompiler as tc; print(tc.evaluate('s = 2 * a', a=4.0))"
+    assert call(scripts / "python", "-c", in_the_clone, cwd=source) == "8.0\n"
     call(*pip, "uninstall", "--yes", "tcompiler", cwd=tmp_path)
     assert works(f"git+{source.as_uri()}", scripts / "python", "-m", "tcompiler")
