@@ -33,7 +33,10 @@ _this = _ThisThread()
 
 
 def no_fork() -> "threading.RLock":
-    """A context that other threads' forks wait for. It nests, and Ctrl-C cannot leave it held."""
+    """A context that other threads' forks wait for. It nests.
+
+    Ctrl-C cannot leave it held, but for one instruction after `__enter__` from Python 3.14 on.
+    """
     lock = _this.lock
     # Locks are not fair: a busy thread must queue behind a waiting fork, or would starve it.
     if not lock._is_owned():  # type: ignore[attr-defined]

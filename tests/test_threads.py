@@ -241,6 +241,9 @@ def interrupted_everywhere(call):
             sys.setprofile(None)
 
 
+@pytest.mark.xfail(
+    sys.version_info >= (3, 14), reason="a signal can strike between `__enter__` and the block"
+)
 def test_ctrl_c_gives_blas_its_threads_back_and_lets_a_fork_through():
     limits = [4]
     # In Python, so that the profiler sees them. It is told of the files under `native` alone.
