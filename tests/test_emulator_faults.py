@@ -99,6 +99,25 @@ FAULTS = {
         "",
         "extents of @fadds differ: 8, 8, 7",
     ),
+    **{
+        f"no index for {kind}": (
+            f"var d = @get_dsd({kind}_dsd, .{{ {fields}, .wavelet_index_offset = true }});",
+            "@fmovh(d, 0.0);",
+            "",
+            "this operation has no .index",
+        )
+        for kind, fields in {
+            "mem1d": ".base_address = &a, .extent = 2",
+            "mem4d": ".base_address = &a, .extent = .{2, 2}",
+            "fabout": ".extent = 2",
+        }.items()
+    },
+    "index beside 32 bits": (
+        "var d = @get_dsd(fabout_dsd, .{ .extent = 2, .wavelet_index_offset = true });",
+        "@fmovs(d, 0.0, .{ .index = 1 });",
+        "",
+        "no room for .index",
+    ),
     "index": ("", "a[n + 7] = 1.0;", "", "8"),
     "division": ("", "a[1 / (n - 1)] = 1.0;", "", "by zero"),
     "assertion": ("", "@assert(n == 0);", "", "assert"),

@@ -190,3 +190,36 @@ def test_a_scalar_that_is_no_number_keeps_its_bits(kind, suffix, bits):
     machine = Machine(code, eastward(0), 2)
     machine.launch("go", bits)
     assert machine.get("a", 2, x=1).tolist() == [bits, bits]
+
+
+def test_an_index_moves_marked_operands_and_rides_in_wavelets():
+    marked = ".wavelet_index_offset = true"
+    code = f"""var a: [8]f32; var b: [4]f32; var h: [8]u16; var got: [2]u32;
+        var A = @get_dsd(mem1d_dsd, .{{ .tensor_access = |i|{{1}} -> b[i], {marked} }});
+        const H = @get_dsd(mem4d_dsd, .{{ .tensor_access = |i, j|{{2, 1}} -> h[3 * i], {marked} }});
+        const out = @get_dsd(fabout_dsd, .{{
+          .extent = 9, .fabric_color = @get_color(1), {marked} }});
+        fn go(k: u16) void {{
+          A = @set_dsd_stride(@set_dsd_length(@set_dsd_base_addr(A, &a), 3), 2);
+          @fmovs({memory("b", 3)}, @increment_dsd_offset(A, 1, f32), .{{ .index = 2 * k }});
+          if (px == 0) @mov16(@set_dsd_length(out, 2), H, .{{ .index = k }})
+          else @mov32({memory("got", 2)}, {fabric("in", 2, 1)});
+          {DONE} }}"""
+    machine = Machine(code, eastward(1), 2)
+    machine.put("a", np.arange(8))
+    machine.put("h", 10 + np.arange(8))
+    machine.launch("go", 2)
+    assert machine.get("b", 4).tolist() == [3, 5, 7, 0]
+    assert machine.get("got", 2, x=1).tolist() == [2 << 16 | 12, 2 << 16 | 15]
+
+
+def test_the_strides_of_a_mem4d_dsd_count_from_the_last_element():
+    wanted = [1 + 9 * i + j + 2 * k for i in range(2) for j in range(3) for k in range(4)]
+    fields = ".base_address = &a, .offset = 1, .extent = .{2, 3, 4}, .stride = .{2, -5, 1}"
+    code = f"""var a: [32]f32; var b: [24]f32;
+        fn go() void {{ @fmovs({memory("b", 24)}, @get_dsd(mem4d_dsd, .{{ {fields} }})); {DONE} }}
+        """
+    machine = Machine(code)
+    machine.put("a", np.arange(32))
+    machine.launch("go")
+    assert machine.get("b", 24).tolist() == wanted

@@ -43,6 +43,8 @@ Memory1d = tuple[int, int, int, Region]
 Memory4d = tuple[int, tuple[int, ...], tuple[int, ...], Region]
 # Extent, `.fabric_color` and queue, either of which may be missing.
 Fabric = tuple[int, int | None, int | None]
+# A DSD with `.wavelet_index_offset` has one more item, None. An operation's `.index` takes that
+# from a memory DSD as it moves the address, and puts itself there in a fabric output.
 
 # A "scalar" is a Python number of the operation's element type: a float that is exact in f32 or
 # f16, or for the integer operations the raw bits, unsigned. A "pointer" is only ever a destination.

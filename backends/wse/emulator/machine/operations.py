@@ -33,6 +33,7 @@ _OPERATIONS = {
 }
 _WITHOUT_SIMD = ("fmacs", "fmuls")
 _OPERAND_BYTES = 8 * at.OPERAND_WORDS
+NO_INDEX = "a DSD has .wavelet_index_offset, and this operation has no .index"
 
 
 class Misuse(Exception):
@@ -49,7 +50,8 @@ def _writer(kinds: tuple[OperandKind, ...], size: int, folds: bool) -> types.Cod
         extents += [extent] * (kind not in ("scalar", "pointer"))
         if kind == "mem1d":
             lines += [
-                f"{first}, {extent}, {stride}, region = {operand}",
+                f"try: {first}, {extent}, {stride}, region = {operand}",
+                f"except ValueError: raise Misuse({NO_INDEX!r})",
                 f"start, end, {stride} = region[1], region[2] - {size}, {stride} * {size}",
                 f"last = {first} + ({extent} - 1) * {stride}",
                 f"if not (start <= {first} <= end and start <= last <= end) and {extent}:",
@@ -72,8 +74,8 @@ def _writer(kinds: tuple[OperandKind, ...], size: int, folds: bool) -> types.Cod
             value = at.DESTINATION + n * at.OPERAND_WORDS + at.VALUE
             payloads.append(f"if {operand} != {operand}: words[record + {value}] = bits({operand})")
         else:
-            lines.append(f"{extent}, {first} = {operand}")
-            fields.append(f"{at.FABRIC}, {first}, 0")
+            lines.append(f"{extent}, {first}, {stride} = {operand}")
+            fields.append(f"{at.FABRIC}, {first}, {stride}")
     extents = extents or ["1"]
     lines += [
         f"count = {extents[0]} if {' == '.join([*extents, extents[0]])} else reconciled(operands)",
@@ -91,7 +93,7 @@ class Encoder:
     """Writes the record of one operation in the source, each time that it runs.
 
     `write(record, base, operands, origin)` gives the number of elements. `base` is where the PE's
-    memory lies, and a fabric operand is its extent and its buffer.
+    memory lies, and a fabric operand is its extent, its buffer, and bits to set in each wavelet.
     """
 
     def __init__(self, operation: Operation, chip: Settings, words: memoryview) -> None:
@@ -126,6 +128,8 @@ class Encoder:
             self.lanes, self.beat = chip.peak_32bit if self._size == 4 else chip.peak_16bit, 1
 
     def _nested(self, operand: Memory4d, base: int) -> list[int]:
+        if operand[4:]:
+            raise Misuse(NO_INDEX)
         first, extents, strides, region = operand
         levels = [(n, stride * self._size) for n, stride in zip(extents, strides, strict=True)]
         reaches = [(extent - 1) * stride for extent, stride in levels]
@@ -156,5 +160,8 @@ class Encoder:
         if self._kinds == ("fabout", "mem1d") and extents[0] == 1 < extents[1]:
             return extents[1]
         if self._equal_extents:
-            raise Misuse(f"the extents of @{self._name} differ: {', '.join(map(str, extents))}")
+            raise Misuse(
+                f"the extents of @{self._name} differ: {', '.join(map(str, extents))}; "
+                "to take the shortest, set equal_extents to false"
+            )
         return min(extents)

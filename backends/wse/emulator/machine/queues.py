@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tcompiler.backends.wse.emulator.image import Image, Transfer
 from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.machine.fabric import Fabric
-from tcompiler.backends.wse.emulator.machine.operations import Misuse
+from tcompiler.backends.wse.emulator.machine.operations import NO_INDEX, Misuse
 from tcompiler.backends.wse.emulator.machine.wiring import Stage
 from tcompiler.backends.wse.emulator.settings import Settings
 
@@ -50,10 +50,12 @@ class Queues:
         operation, ports, operands = transfer.operation, list[Port](), list(transfer.operands)
         for position, kind in enumerate(operation.kinds):
             if kind == "fabin" or kind == "fabout":
-                extent, colour, queue = operands[position]
+                extent, colour, queue, *index = operands[position]
+                if None in index:
+                    raise Misuse(NO_INDEX)
                 port = self._port("in" if kind == "fabin" else "out", colour, queue, ports, now)
                 ports.append(port)
-                operands[position] = extent, port.buffer
+                operands[position] = extent, port.buffer, index[0] << 16 if index else 0
         if not operation.asynchronous:
             return at.MAIN, ports, operands
         queues = [port.queue for port in ports if port.queue is not None]

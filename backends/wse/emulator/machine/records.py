@@ -80,6 +80,7 @@ STREAM_LEFT, STREAM_PLACE, STREAM_DUE, STREAM_PERIOD, STREAM_COST, STREAM_INWARD
 )
 
 # An operand, whose place is a buffer or an address. A shape is four pairs of extent and stride.
+# In place of a stride, a fabric output has bits to set in each wavelet.
 MODE, PLACE, STRIDE, VALUE, SHAPE = range(5)
 OPERAND_WORDS = SHAPE + 8
 SCALAR, STRIDED, NESTED, FOLDED, FABRIC = range(5)

@@ -183,6 +183,7 @@ def _step(state: Any, ram: Any, pe: int, now: int) -> Any:
     wavelet = next_element(state, ram, operation) | state[operation + at.ORIGIN] << 32
     if state[operation + at.DESTINATION + at.MODE] == at.FABRIC:
         buffer = state[operation + at.DESTINATION + at.PLACE]
+        wavelet |= state[operation + at.DESTINATION + at.STRIDE]
         _push(state, operation, buffer, wavelet, now, now + state[buffer + at.DELAY])
     if state[operation + at.DONE] == state[operation + at.EXTENT]:
         state[pe + at.LIVE] ^= 1 << slot

@@ -4,7 +4,12 @@ import math
 
 from tcompiler.backends.wse.emulator.csl import operators, places, types
 from tcompiler.backends.wse.emulator.csl.builtins.handles import usable
-from tcompiler.backends.wse.emulator.csl.builtins.registry import builtin, known_type, options
+from tcompiler.backends.wse.emulator.csl.builtins.registry import (
+    builtin,
+    known,
+    known_type,
+    options,
+)
 from tcompiler.backends.wse.emulator.csl.context import Context, rule
 from tcompiler.backends.wse.emulator.csl.conversions import POINTERS, coerce, coerce_count
 from tcompiler.backends.wse.emulator.csl.modules import fields_of, look_up
@@ -29,6 +34,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     Place,
     Value,
     integer,
+    record,
 )
 
 _MOST_VARIABLES = 4
@@ -117,17 +123,42 @@ def _from_access(cx: Context, type: Type, access: Value) -> Value:
     return cx.compute(type, "({0}[0], {1}, {2}, {0}[1])", start, extent, stride, cost=1)
 
 
-def _from_base(cx: Context, config: Value) -> Value:
-    fields = options(cx, config, "a mem1d_dsd", ("base_address", "extent"), ("stride", "offset"))
+def _counts(cx: Context, given: Value, type: Type, what: str) -> list[Value]:
+    items = given.items if isinstance(given, Aggregate) else [given]
+    return [coerce_count(cx, item, type, what) for item in items]
+
+
+def _strides(cx: Context, jumps: list[Value], extents: list[Value]) -> list[Value]:
+    """CSL lists the fastest variable first, and counts from where the faster ones have ended."""
+    strides: list[Value] = []
+    reach: Value = integer(0)
+    for jump, extent in zip(jumps, reversed(extents), strict=True):
+        strides.insert(0, cx.compute(INTEGER, "{0} + {1}", reach, jump))
+        reach = cx.compute(INTEGER, "{0} + ({1} - 1) * {2}", reach, extent, strides[0])
+    return strides
+
+
+def _from_base(cx: Context, type: Type, config: Value) -> Value:
+    fields = options(cx, config, f"a {type}", ("base_address", "extent"), ("stride", "offset"))
     base = fields["base_address"]
     if base.type.kind not in POINTERS:
         raise cx.error(f".base_address is a pointer, as in &a, not a {base.type}")
+    extents = _counts(cx, fields["extent"], U16, "the extent")
+    ones = Aggregate(types.ANONYMOUS, [integer(1)] * len(extents))
+    jumps = _counts(cx, fields.get("stride", ones), I8 if type is MEM1D else I16, "the stride")
+    if not 1 <= len(extents) == len(jumps) <= (1 if type is MEM1D else _MOST_VARIABLES):
+        has = "one extent and one stride" if type is MEM1D else "one to four extents and strides"
+        raise cx.error(f"a {type} has {has}, not {len(extents)} and {len(jumps)}")
+    extent, stride = extents[0], jumps[0]
+    if type is MEM4D:
+        parts = (extents, _strides(cx, jumps, extents))
+        extent, stride = (Aggregate(types.ANONYMOUS, part) for part in parts)
     return cx.compute(
-        MEM1D,
+        type,
         f"({{0}}[0] + {{3}} * {base.type.element.innermost.size}, {{1}}, {{2}}, {{0}}[1])",
         _base(cx, base, ".base_address"),
-        coerce_count(cx, fields["extent"], U16, "the extent"),
-        coerce_count(cx, fields.get("stride", integer(1)), I8, "the stride"),
+        extent,
+        stride,
         coerce_count(cx, fields.get("offset", integer(0)), I16, "the offset"),
         cost=1,
     )
@@ -152,13 +183,32 @@ def _get_dsd(cx: Context, written: Node, properties: Node) -> Value:
         raise cx.error(
             f"@get_dsd makes a mem1d_dsd, mem4d_dsd, fabin_dsd or fabout_dsd, not {type}"
         )
-    config = value_of(cx, properties)
+    fields = fields_of(cx, value_of(cx, properties), f"a {type}")
+    indexed = fields.pop("wavelet_index_offset", None) if type is not FABIN else None
+    config = record(**fields)
     if type in (FABIN, FABOUT):
-        return fabric_dsd(cx, type, config)
-    if type is MEM1D and "tensor_access" not in fields_of(cx, config, f"a {type}"):
-        return _from_base(cx, config)
-    fields = options(cx, config, f"a {type} with .tensor_access", ("tensor_access",))
-    return _from_access(cx, type, fields["tensor_access"])
+        dsd = fabric_dsd(cx, type, config)
+    elif "tensor_access" in fields:
+        options(cx, config, f"a {type} with .tensor_access", ("tensor_access",))
+        dsd = _from_access(cx, type, fields["tensor_access"])
+    else:
+        dsd = _from_base(cx, type, config)
+    if indexed and known(cx, indexed, types.BOOL, ".wavelet_index_offset"):
+        return cx.compute(type, "(*{0}, None)", dsd)
+    return dsd
+
+
+def at_index(cx: Context, operand: Value, index: Value, element: Type) -> Value:
+    """An operand of an operation that has an `.index`, which counts 16-bit words."""
+    if operand.type in (MEM1D, MEM4D):
+        template = "({0}[0] + 2 * {1}, *{0}[1:4]) if {0}[4:] else {0}"
+    elif operand.type is FABOUT:
+        cause = "a wavelet has no room for .index beside an element of 32 bits"
+        cx.require(f"{element.size == 2} or not {{0}}[3:]", cause, operand)
+        template = "(*{0}[:3], {1}) if {0}[3:] else {0}"
+    else:
+        return operand
+    return cx.compute(operand.type, template, operand, index)
 
 
 def _edit(
@@ -174,13 +224,13 @@ def _increment_dsd_offset(cx: Context, dsd: Value, count: Value, written: Value)
     type = known_type(cx, written)
     if not type.code:
         raise cx.error(f"a DSD moves by elements of a numeric type, not {type}")
-    template = f"({{0}}[0] + {{1}} * {type.size}, {{0}}[1], {{0}}[2], {{0}}[3])"
+    template = f"({{0}}[0] + {{1}} * {type.size},) + {{0}}[1:]"
     return _edit(cx, dsd, (MEM1D, MEM4D), template, coerce_count(cx, count, I16, "the offset"))
 
 
 @builtin("set_dsd_length", 2)
 def _set_dsd_length(cx: Context, dsd: Value, length: Value) -> Value:
-    template = "({0}[0], {1}, {0}[2], {0}[3])" if dsd.type is MEM1D else "({1}, {0}[1], {0}[2])"
+    template = "({0}[0], {1}) + {0}[2:]" if dsd.type is MEM1D else "({1},) + {0}[1:]"
     length = coerce_count(cx, length, U16, "the length")
     return _edit(cx, dsd, (MEM1D, FABIN, FABOUT), template, length)
 
@@ -188,10 +238,10 @@ def _set_dsd_length(cx: Context, dsd: Value, length: Value) -> Value:
 @builtin("set_dsd_stride", 2)
 def _set_dsd_stride(cx: Context, dsd: Value, stride: Value) -> Value:
     stride = coerce_count(cx, stride, I8, "the stride")
-    return _edit(cx, dsd, (MEM1D,), "({0}[0], {0}[1], {1}, {0}[3])", stride)
+    return _edit(cx, dsd, (MEM1D,), "({0}[0], {0}[1], {1}) + {0}[3:]", stride)
 
 
 @builtin("set_dsd_base_addr", 2, takes_nodes=True)
 def _set_dsd_base_addr(cx: Context, written: Node, base: Node) -> Value:
     dsd, pointer = value_of(cx, written), _base(cx, cx.evaluate(base), "the base")
-    return _edit(cx, dsd, (MEM1D, MEM4D), "({1}[0], {0}[1], {0}[2], {1}[1])", pointer)
+    return _edit(cx, dsd, (MEM1D, MEM4D), "({1}[0], {0}[1], {0}[2], {1}[1]) + {0}[4:]", pointer)

@@ -4,11 +4,12 @@ import functools
 from typing import NamedTuple
 
 from tcompiler.backends.wse.emulator.csl import places, types
+from tcompiler.backends.wse.emulator.csl.builtins.descriptors import at_index
 from tcompiler.backends.wse.emulator.csl.builtins.handles import usable
 from tcompiler.backends.wse.emulator.csl.builtins.registry import builtin, known, options
 from tcompiler.backends.wse.emulator.csl.builtins.tasks import task_id
 from tcompiler.backends.wse.emulator.csl.context import Context
-from tcompiler.backends.wse.emulator.csl.conversions import NUMBERS, bitcast, coerce
+from tcompiler.backends.wse.emulator.csl.conversions import NUMBERS, bitcast, coerce, coerce_count
 from tcompiler.backends.wse.emulator.csl.types import F16, F32, U16, U32, Type
 from tcompiler.backends.wse.emulator.csl.values import NOTHING, Value
 from tcompiler.backends.wse.emulator.image import OperandKind, Operation, Transfer
@@ -36,6 +37,7 @@ _FORMS = {
     "fmacs": _Form(F32, "dds"),
     "fmach": _Form(F16, "dds"),
 }
+_ASYNC_OPTIONS = ("activate", "unblock", "ut_id")
 _KINDS: dict[Type, OperandKind] = {
     types.MEM1D: "mem1d",
     types.MEM4D: "mem4d",
@@ -86,15 +88,13 @@ def _source(cx: Context, name: str, number: int, value: Value) -> tuple[OperandK
     return "scalar", _scalar(cx, value, form.element, what)
 
 
-def _completion(cx: Context, config: Value | None) -> tuple[bool, list[Value]]:
+def _completion(cx: Context, fields: dict[str, Value]) -> tuple[bool, list[Value]]:
     """Whether it is asynchronous; then its task to activate, task to unblock and microthread."""
-    extras = ("activate", "unblock", "ut_id")
-    fields = options(cx, config, "an operation's options", (), ("async", *extras)) if config else {}
     is_async = "async" in fields and known(cx, fields["async"], types.BOOL, ".async")
     if "activate" in fields and "unblock" in fields:
         raise cx.error("both .activate and .unblock are given; an operation takes one at most")
     values: list[Value] = []
-    for name in extras:
+    for name in _ASYNC_OPTIONS:
         if name not in fields:
             values.append(NOTHING)
         elif not is_async:
@@ -120,9 +120,15 @@ def _operate(name: str, cx: Context, destination: Value, *rest: Value) -> None:
         raise cx.error("an operation has at most one fabric input on wse3")
     if first != "fabout":
         places.require_writable(cx, destination, "[1]" if first == "pointer" else "[3]")
-    is_async, extras = _completion(cx, rest[count] if len(rest) > count else None)
+    allowed = ("async", "index", *_ASYNC_OPTIONS)
+    fields = options(cx, rest[count], "an operation's options", (), allowed) if rest[count:] else {}
+    is_async, extras = _completion(cx, fields)
+    values = [destination, *(value for _, value in sources)]
+    if "index" in fields:
+        index = coerce_count(cx, fields["index"], U16, ".index")
+        values = [at_index(cx, value, index, form.element) for value in values]
     operation = cx.constant(Operation(name, kinds, cx.site, is_async))
-    operands = ", ".join(map(cx.code, (destination, *(value for _, value in sources))))
+    operands = ", ".join(map(cx.code, values))
     if "fabin" in kinds or "fabout" in kinds:
         transfer = f"{operation}, ({operands}), {', '.join(map(cx.code, extras))}"
         cx.suspend(f"{cx.constant(Transfer)}({transfer})")
