@@ -19,6 +19,9 @@ OUTSIDE = {
     "fn go() void { @map(go, a); }": "@map",
     "fn f(x: anytype) void {} const g = f;": "anytype (generics)",
     "fn f(comptime T: type) void {} const g = f;": "a type as an argument (generics)",
+    "fn f(comptime n: u16) [n]f32 {} const g = f;": (
+        "a type that depends on the argument n (generics)"
+    ),
     "fn go() void { outer: while (true) { break :outer; } }": "a label",
     "extern var e: i16;": "extern",
     "var p: [*]f32 = &a; const q = @ptrcast(*u16, &p);": (

@@ -128,6 +128,8 @@ def zero(cx: Context, type: Type) -> Value:
         return whole
     if type in (INTEGER, FLOAT):
         return coerce(cx, integer(0), type)
+    if type is ANONYMOUS:
+        return Aggregate(type, [])
     if not type.storable:
         raise cx.error(f"a {type} has no zero, so this needs a value")
     return Known(type, blank(type))

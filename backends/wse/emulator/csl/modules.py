@@ -7,7 +7,7 @@ from tcompiler.backends.wse.emulator.csl.limits import MAX_IMPORT_DEPTH, MAX_MOD
 from tcompiler.backends.wse.emulator.csl.places import allocate, initialise, value_of
 from tcompiler.backends.wse.emulator.csl.sources import Source
 from tcompiler.backends.wse.emulator.csl.state import Function, Module
-from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset
+from tcompiler.backends.wse.emulator.csl.syntax import Node, outside_subset, walk
 from tcompiler.backends.wse.emulator.csl.types import Type
 from tcompiler.backends.wse.emulator.csl.values import Aggregate, Known, Place, Value
 from tcompiler.backends.wse.emulator.image import Direction
@@ -88,15 +88,24 @@ def _function(cx: Context, module: Module, node: Node) -> Value:
     kind, name, parameters, result, _ = node.parts
     seen: set[str] = set()
     taken = []
+
+    def fixed_type(written: Node) -> Type:
+        for part in walk(written):
+            word = part.parts[0] if part.kind == "name" else ""
+            if word in seen and word not in module.declarations and word not in _PREDEFINED:
+                what = f"a type that depends on the argument {word} (generics)"
+                raise cx.error(outside_subset(what), part.site)
+        return type_of(cx, written)
+
     for parameter in parameters:
         _, word, written = parameter.parts
-        taken.append(type_of(cx, written))
+        taken.append(fixed_type(written))
         if taken[-1] is types.TYPE:
             raise cx.error(outside_subset("a type as an argument (generics)"), parameter.site)
         if word in seen:
             raise cx.error(f"{name} has two arguments called {word}", parameter.site)
         seen.add(word)
-    type = types.function_of(kind, tuple(taken), type_of(cx, result))
+    type = types.function_of(kind, tuple(taken), fixed_type(result))
     return Known(type, Function(name, type, module, node))
 
 
