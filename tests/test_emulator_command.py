@@ -2,12 +2,13 @@
 
 import importlib.util
 import json
+import logging
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from emulator_support import DONE, fabric, sources
+from emulator_support import DONE, STREAM_OUT, fabric, sources
 
 from tcompiler.cli import main
 from tcompiler.emulator import SdkRuntime, build
@@ -64,7 +65,8 @@ def test_the_files_of_a_run(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder, flags = example("chain"), "--report r.json --timeline t.json --heat-map m.png -q"
     assert main(["emulate", *flags.split(), folder]) == 0
-    assert json.loads(Path(folder, "out/out.json").read_text()) == {"params": {"P": "4", "B": "16"}}
+    given = json.loads(Path(folder, "out/out.json").read_text())
+    assert given == {"params": {"P": "4", "B": "16"}, "colors": {}}
     assert Path("m.png").read_bytes().startswith(b"\x89PNG")
     report = json.loads(Path("r.json").read_text())
     sample = json.loads((ROOT / "tests/samples/emulator-report-1.json").read_text())
@@ -132,6 +134,59 @@ debug_util("out").read_trace(0, 0, "log")"""
     out, err = capsys.readouterr()
     assert out == "['x is', 1]\n[-6]\n"
     assert "starts at (6, 2)" in err
+
+
+def test_call_takes_the_bits_of_its_arguments(scripted, capsys):
+    code = f"""var got: [4]f32;
+        fn go(a: f32, b: f16, c: i16, d: u32) void {{
+          got = [4]f32{{ a, @as(f32, b), @as(f32, c), @as(f32, d) }}; {DONE} }}"""
+    ending = """import numpy as np
+runtime.call("go", np.uint32([0x3FC00000, 0xC000, 0xFFFD, 1 << 31]), nonblock=False)
+runtime.memcpy_d2h(got := np.zeros(4, "f4"), runtime.get_id("got"), 0, 0, 1, 1, 4)
+print(got.tolist())
+runtime.call("go", [1.5, 0, 0, 0], nonblock=False)"""
+    assert main(["emulate", scripted(ending, code)]) == 2
+    out, err = capsys.readouterr()
+    assert out == "[1.5, -2.0, -3.0, 2147483648.0]\n"
+    assert "must be an integer, not float" in err
+
+
+def test_a_script_configures_its_own_logging(scripted, capsys, caplog):
+    ending = """import logging
+logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="mine: %(message)s")
+logging.info("begun"); runtime.launch("go"); runtime.stop()"""
+    code = f"fn go() void {{ @fmovs({fabric('out', 1, STREAM_OUT)}, 1.0); {DONE} }}"
+    before = logging.root.level, logging.root.handlers[:]
+    assert main(["emulate", scripted(ending, code)]) == 0
+    assert capsys.readouterr().out == "mine: begun\n"
+    assert "wavelets in flight" in caplog.text
+    assert (logging.root.level, logging.root.handlers) == before
+
+
+def test_colours_and_import_paths_are_flags(tmp_path, capsys):
+    files = {
+        "src/top.csl": """param c: color; var code: comptime_struct;
+            const shape = @import_module("<parts/shape>");
+            layout { @set_rectangle(shape.width, 1); @set_tile_code(0, 0, "<idle.csl>", .{});
+              @comptime_assert(@get_int(c) == 5); }""",
+        "my libs/parts/shape.csl": 'const width = @import_module("one.csl").n;',
+        "my libs/parts/one.csl": "const n = 1;",
+        "idle.csl": "",
+        "run.py": "with open('out/out.json') as file: print(file.read())",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    words = ["emulate", str(tmp_path), "src/top.csl", "--colors=c:5", "--import-path=."]
+    assert main([*words, "--import-path", "my libs"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"params": {}, "colors": {"c": "5"}}
+    assert main(words) == 2
+    assert "<parts/shape>" in capsys.readouterr().err
+    assert main([*words, "--params=c:4"]) == 2
+    assert "both --params and --colors" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main([*words, "--name", "out"])
+    assert "run.py's come after --" in capsys.readouterr().err
 
 
 def test_the_timeline_of_a_deadlock_shows_what_is_unfinished(scripted, tmp_path):

@@ -308,7 +308,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     if argv[:1] == ["emulate"]:
         own = argv.index("--") if "--" in argv else len(argv)
         passed = argparse.Namespace(script_arguments=argv[own + 1 :])
-        return emulate.parse_intermixed_args(argv[1:own], passed)
+        parsed, unknown = emulate.parse_known_intermixed_args(argv[1:own], passed)
+        if unknown:
+            emulate.error(f"unrecognized arguments: {' '.join(unknown)}; run.py's come after --")
+        return parsed
     if argv and argv[0] in commands.choices:
         # Operands may come before, between and after the flags.
         chosen: argparse.ArgumentParser = commands.choices[argv[0]]

@@ -45,7 +45,8 @@ def emulate(arguments: argparse.Namespace) -> int:
             words = [f"--name={output}", *words]
     with naming(str(folder / output), "write"):
         (folder / output).mkdir(parents=True, exist_ok=True)
-    _write_json(str(folder / output / "out.json"), {"params": program.params})
+    given = {"params": program.params, "colors": program._flags.colours}
+    _write_json(str(folder / output / "out.json"), given)
     sdk = Sdk(program, folder / output, timeline=bool(arguments.timeline))
     try:
         status = run_script(path, words, sdk)

@@ -10,6 +10,8 @@ USAGE = "%(prog)s FOLDER [FILE.csl] [FLAGS] [-- ARGUMENTS OF run.py]"
 _SHOWN = {
     "--arch": ("wse2|wse3", "the chip (default wse2)"),
     "--params": ("P:4,N:8", "values for the layout's parameters; may be repeated"),
+    "--colors": ("c:1,d:2", "the same, for parameters that are colours"),
+    "--import-path": ("DIR", "from FOLDER, where <name> is name.csl; may be repeated"),
     "--fabric-dims": ("W,H", "by default, the whole chip"),
     "--fabric-offsets": ("X,Y", "where the program's rectangle lies (default 4,1)"),
     "--channels": ("N", "between the host and the chip, from 1 to 16 (default 1)"),

@@ -67,12 +67,13 @@ def build(
     image = compile_layout(
         str(folder / chosen.layout),
         arch=chip.arch,
-        params=chosen.params,
+        params=chosen.params | chosen.colours,
         fabric=fabric,
         offsets=chosen.offsets,
         costs=core_costs(chip),
         data_bytes=chip.data_bytes,
         sources=texts,
+        import_paths=[folder / each for each in chosen.import_paths],
     )
     for warning in image.warnings:
         _log.warning("warning: %s", warning)

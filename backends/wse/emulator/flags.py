@@ -21,17 +21,22 @@ _IGNORED_COUNTS = (
 )
 VALUED = (
     *("--arch", "--params", "--fabric-dims", "--fabric-offsets", "--channels", "-o"),
-    *("--fp16-format", *_IGNORED_COUNTS),
+    *("--colors", "--import-path", "--fp16-format", *_IGNORED_COUNTS),
 )
 
 
 @dataclass
 class Flags:
-    """A later flag overrules an earlier one, and `--params` does so name by name."""
+    """A later flag overrules an earlier one, and `--params` does so name by name.
+
+    `colours` are params too, which `out.json` lists apart.
+    """
 
     layout: str = "layout.csl"
     arch: str = "wse2"
     params: dict[str, str] = field(default_factory=dict)
+    colours: dict[str, str] = field(default_factory=dict)
+    import_paths: list[str] = field(default_factory=list)
     fabric: tuple[int, int] | None = None
     offsets: tuple[int, int] = (4, 1)
     channels: int = 1
@@ -54,8 +59,11 @@ def parse(words: Iterable[str]) -> Flags:
                 flags.layout = value
             case "--arch":
                 flags.arch = value
-            case "--params":
-                flags.params.update(map(_parameter, value.split(",")))
+            case "--params" | "--colors":
+                given = flags.params if flag == "--params" else flags.colours
+                given.update(_parameter(flag, each) for each in value.split(","))
+            case "--import-path":
+                flags.import_paths.append(value)
             case "--fabric-dims":
                 flags.fabric = _two_counts(flag, value)
             case "--fabric-offsets":
@@ -71,6 +79,8 @@ def parse(words: Iterable[str]) -> Flags:
                     raise InvalidValue(f"--fp16-format={value} is not emulated; only f16 is")
             case _:
                 _count(flag, value)
+    if both := [name for name in flags.colours if name in flags.params]:
+        raise InvalidValue(f"{both[0]} is given by both --params and --colors")
     return flags
 
 
@@ -89,10 +99,10 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
             raise InvalidValue(f"unknown compiler flag {word!r}; the usual ones are {known}")
 
 
-def _parameter(text: str) -> tuple[str, str]:
+def _parameter(flag: str, text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in text.partition(":"))
     if not (name.isidentifier() and value):
-        raise InvalidValue(f"--params takes NAME:VALUE, with commas between, not {text!r}")
+        raise InvalidValue(f"{flag} takes NAME:VALUE, with commas between, not {text!r}")
     return name, value
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tcompiler.backends.wse.emulator.csl import builtins, expressions, statements, types
@@ -125,10 +125,12 @@ def compile_layout(
     costs: CoreCosts = _USUAL_COSTS,
     data_bytes: int = 43_008,
     sources: Mapping[str, str] | None = None,
+    import_paths: Sequence[Path] = (),
 ) -> Image:
     """The image of the layout file at `path`. With `sources`, files are found there by name."""
     path = Path(path)
-    layout = Layout(arch, costs, data_bytes, fabric, offsets, Sources(path.parent, sources))
+    files = Sources(path.parent, sources, import_paths)
+    layout = Layout(arch, costs, data_bytes, fabric, offsets, files)
     given = {name: _from_flag(name, value) for name, value in (params or {}).items()}
     try:
         with stack_room():

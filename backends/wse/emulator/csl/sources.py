@@ -1,7 +1,7 @@
 """Finds and reads the files of a program."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,13 +20,17 @@ class Source(NamedTuple):
 class Sources:
     """The files under a folder or, if `texts` is given, those alone."""
 
-    def __init__(self, folder: Path, texts: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, folder: Path, texts: Mapping[str, str] | None, import_paths: Sequence[Path]
+    ) -> None:
         self._folder, self._texts = folder, texts
+        self._import_paths = [os.path.relpath(each, folder) for each in import_paths]
         self._found: dict[tuple[str, str], Source] = {}
 
     def find(self, path: str, importer: str, site: Site | None) -> Source:
         if (importer, path) not in self._found:
-            name = os.path.normpath(os.path.join(os.path.dirname(importer), path))
+            beside = os.path.normpath(os.path.join(os.path.dirname(importer), path))
+            name = self.on_import_path(path) or beside
             try:
                 text = self._read(name)
             except (OSError, ValueError) as error:
@@ -35,6 +39,14 @@ class Sources:
                 raise CompileError(located(f"cannot read {shown}: {cause}", site)) from None
             self._found[importer, path] = Source(name, parse(name, text))
         return self._found[importer, path]
+
+    def on_import_path(self, path: str) -> str | None:
+        """The file that `<name>` or `<name.csl>` stands for, if there is one."""
+        for folder in self._import_paths if path[:1] + path[-1:] == "<>" else ():
+            name = os.path.normpath(os.path.join(folder, path[1:-1].removesuffix(".csl") + ".csl"))
+            if os.path.isfile(self._folder / name) if self._texts is None else name in self._texts:
+                return name
+        return None
 
     def _read(self, name: str) -> str:
         if self._texts is not None:

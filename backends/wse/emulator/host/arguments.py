@@ -80,6 +80,21 @@ def layout_of(call: str, data_type: Any, order: Any) -> tuple[bool, Literal["C",
     return data_type is MemcpyDataType.MEMCPY_32BIT, "C" if order is MemcpyOrder.ROW_MAJOR else "F"
 
 
+def from_words(function: Export, words: Any) -> list[Any]:
+    """Arguments that are given as their bits, with a 32-bit word for each."""
+    kinds, call = function.parameters or (), f"call of {function.name}"
+    if not isinstance(words, Sequence | np.ndarray) or np.ndim(words) != 1:
+        raise InvalidType(f"{call}: the arguments are a list or a flat array of 32-bit words")
+    values: list[Any] = [whole(word, f"{call}: the word for an argument") for word in words]
+    for number, (kind, word) in enumerate(zip(kinds, values, strict=False)):
+        if not -(1 << 31) <= word < 1 << 32:
+            raise InvalidValue(f"{call}: {word} does not fit in a 32-bit word")
+        if kind[1:] in ("8", "16", "32"):
+            bits = word.to_bytes(8, "little", signed=True)
+            values[number] = np.frombuffer(bits, f"<{kind[0]}{int(kind[1:]) // 8}")[0]
+    return values
+
+
 def scalars_for(function: Export, values: Sequence[Any]) -> list[int | float]:
     kinds, call = function.parameters or (), f"launch of {function.name}"
     if len(values) != len(kinds):

@@ -1,6 +1,7 @@
 """Running a host script that was written for the SDK."""
 
 import contextlib
+import logging
 import os
 import runpy
 import sys
@@ -18,7 +19,7 @@ def run_script(script: Path, arguments: Sequence[str], sdk: Sdk) -> int:
     """Give the exit status. A refusal or a fault is raised, with the script's line."""
     path = script.absolute()
     try:
-        with _surroundings(path, arguments, sdk.modules):
+        with _surroundings(path, arguments, sdk.modules), _fresh_logging():
             runpy.run_path(str(path), run_name="__main__")
     except SystemExit as exit:
         if exit.code is None or isinstance(exit.code, int):
@@ -37,6 +38,24 @@ def run_script(script: Path, arguments: Sequence[str], sdk: Sdk) -> int:
         traceback.print_exception(type(error), error, trace)
         return 1
     return 0
+
+
+@contextlib.contextmanager
+def _fresh_logging() -> Iterator[None]:
+    """A script's `basicConfig` needs a root logger without handlers. Ours go on as they were."""
+    root, ours = logging.root, [logging.getLogger(name) for name in ("tcompiler", "numba")]
+    before = [(each, each.handlers, each.level, each.propagate) for each in (root, *ours)]
+    for each in ours:
+        each.handlers = each.handlers + root.handlers * each.propagate
+        each.propagate = False
+        each.setLevel(each.getEffectiveLevel())
+    root.handlers = []
+    try:
+        yield
+    finally:
+        for each, handlers, level, propagate in before:
+            each.handlers, each.propagate = handlers, propagate
+            each.setLevel(level)
 
 
 @contextlib.contextmanager

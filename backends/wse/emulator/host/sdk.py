@@ -6,7 +6,7 @@ from typing import Any
 
 from tcompiler.backends.wse.emulator.build import Build
 from tcompiler.backends.wse.emulator.faults import Fault
-from tcompiler.backends.wse.emulator.host import sdk_utils
+from tcompiler.backends.wse.emulator.host import arguments, sdk_utils
 from tcompiler.backends.wse.emulator.host.commands import Command
 from tcompiler.backends.wse.emulator.host.debugger import Debugger
 from tcompiler.backends.wse.emulator.host.runtime import MemcpyDataType, MemcpyOrder, SdkRuntime
@@ -86,5 +86,10 @@ class Sdk:
             def load(self) -> None:
                 super().load()
                 sdk.runtime = self
+
+            def call(self, name: str, words: Any, *, nonblock: bool = False) -> Command:
+                """The older form of `launch`."""
+                values = arguments.from_words(self._image.exports[self.get_id(name)], words)
+                return self.launch(name, *values, nonblock=nonblock)
 
         return Runtime

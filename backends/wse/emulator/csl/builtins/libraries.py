@@ -154,7 +154,7 @@ def _import_module(cx: Context, file: Value, given: Value | None = None) -> Valu
         raise cx.error("the params of a module must be known at compile time")
     if path in _LIBRARIES:
         return _LIBRARIES[path](cx, params)
-    if path.startswith("<"):
+    if path.startswith("<") and not cx.layout.sources.on_import_path(path):
         raise cx.error(unsupported(path, _LIBRARIES))
     importer = cx.frame.module
     source = cx.layout.sources.find(path, importer.source.name, cx.site)
