@@ -79,16 +79,16 @@ def checked(source, operands, target, kernel=None, **options):
     return profile
 
 
-def in_float32(source, operands):
+def converted(source, operands, convert):
     parts = (part for s in parse(source).statements for part in (s.target, s.expr))
     indexes = {i.name for part in parts for a in accesses(part) for i in accesses(a)[1:]}
 
-    def converted(value):
+    def of(value):
         if isinstance(value, tc.SparseTensor):
-            return tc.sparse(value.coords, converted(value.values), value.shape, value.format)
-        return value.real.astype(np.float32) if hasattr(value, "dtype") else value.real
+            return tc.sparse(value.coords, of(value.values), value.shape, value.format)
+        return convert(value.real) if hasattr(value, "dtype") else value.real
 
-    return {name: v if name in indexes else converted(v) for name, v in operands.items()}
+    return {name: v if name in indexes else of(v) for name, v in operands.items()}
 
 
 def is_real_array(value):
@@ -103,7 +103,7 @@ targets = st.builds(
 @settings(max_examples=settings.default.max_examples // 4)
 @given(programs | contractions | sparse_algebra, targets, st.integers(0, 2**16))
 def test_every_layout_of_a_program(case, target, seed):
-    source, operands = case[0], in_float32(*case)
+    source, operands = case[0], converted(*case, lambda array: array.astype(np.float32))
     with arbitrary_layouts(seed):
         kernel = tc.compile(source, target=target)
         kernel({name: np.ones_like(v) if is_real_array(v) else v for name, v in operands.items()})
@@ -113,6 +113,40 @@ def test_every_layout_of_a_program(case, target, seed):
     kinds, results = kernel.plan(operands), found if isinstance(found, tc.Results) else [found]
     for name, result in zip(kernel._request.results, results, strict=True):
         assert isinstance(result, tc.SparseTensor) == kinds._is_sparse(name)
+
+
+@settings(max_examples=settings.default.max_examples // 12)
+@given(programs | contractions, st.sampled_from([("i8", 1), ("i8", 201), ("i1", 5), ("u1", 1)]))
+def test_integers_are_exact_or_refused(case, kind):
+    source, (dtype, scale) = case[0], kind
+    operands = converted(*case, lambda a: (np.nan_to_num(a).astype(int) * scale).astype(dtype))
+    try:
+        found = tc.compile(source, target=tc.WSE((1, 1)))(operands)
+    except tc.Error as error:
+        refusal = str(error)
+    else:
+        results = found if isinstance(found, tc.Results) else [found]
+        for got, want in zip(results, reference_values(source, operands).values(), strict=True):
+            if (data := np.asarray(want.data)).dtype.kind != "f":
+                np.testing.assert_array_equal(dense(got).astype(float), data)
+        return
+    assert "could" in refusal or "does not fit" in refusal
+
+
+COUNTS = tc.sparse(([0, 5, 99_999], [7, 7, 3]), [2**23, 2**23 - 1, 1], (10**5, 10**5))
+
+
+@pytest.mark.parametrize(
+    ("source", "operands", "right"),
+    [
+        ("s = A[i,j]", {"A": COUNTS}, 2**24),
+        ("s = sum[i,j](A[i,j] > 1)", {"A": COUNTS}, 2),
+        ("s = sum[i](x[i]) / size(i)", {"x": np.array([2**40, 2**41])}, 3 * 2**39),
+        ("s = 1 / (a * b)", {"a": np.array(0), "b": np.array(-1)}, np.inf),
+    ],
+)
+def test_integers_that_float32_gets_right(source, operands, right):
+    assert tc.compile(source, target=tc.WSE((1, 1)))(operands) == right
 
 
 X, V = random_sparse((9, 8, 7), 120), random_dense(7)

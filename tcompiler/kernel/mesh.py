@@ -238,7 +238,7 @@ def _notes(operands: Mapping[str, Any]) -> list[str]:
         + "."
     ]
     if any(hasattr(value, "dtype") and value.dtype.kind in "iu" for value in operands.values()):
-        notes.append("Integers are exact up to 2^24, and do not wrap.")
+        notes.append("Integers stay exact: a call is refused if one could wrap, or pass 2^24.")
     for name, value in operands.items():
         if isinstance(value, SymmetricTensor):
             notes.append(f"{name} is symmetric, and the host expands it.")

@@ -9,14 +9,16 @@ import numpy as np
 from tcompiler.backends.wse.emitter.results import coordinates_of
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.numbers import evaluate_number, is_number
+from tcompiler.ir.printing import show
 from tcompiler.kernel.door import refuse_distributed
+from tcompiler.kernel.mesh_integers import check_integers
 from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, allocate, require
 from tcompiler.planner.mesh.entries import Pattern
 from tcompiler.planner.mesh.plan import Known, MeshPlan
-from tcompiler.planner.mesh.staging import F32, Staged
+from tcompiler.planner.mesh.staging import F32, Staged, past_float32
 from tcompiler.planner.program import Request, require_packed
 from tcompiler.storage import convert, packing
 from tcompiler.storage.copies import Borrowed, Copies
@@ -83,8 +85,10 @@ def flat_values(staged: Staged, values: Mapping[str, Any]) -> dict[str, Array]:
     found = dict(values)
     for scalar in staged.numbers:
         found[scalar.name] = evaluate_number(scalar.expr, found, {})
+    check_integers(staged, found)
     read = dict.fromkeys(access.name for stage in staged.stages for access in stage.reads)
-    return {name: _flat(name, found[name]) for name in read if name in found}
+    written = {scalar.name: show(scalar.expr) for scalar in staged.numbers}
+    return {name: _flat(written.get(name, name), found[name]) for name in read if name in found}
 
 
 def _flat(name: str, value: Any) -> Array:
@@ -94,14 +98,16 @@ def _flat(name: str, value: Any) -> Array:
     array = np.asarray(float(array) if is_number(array) else array)
     require(4 * array.size, f"a float32 copy of {name}")
     try:
-        with np.errstate(all="ignore", over="ignore" if is_number(value) else "raise"):
-            return np.ascontiguousarray(array, F32).reshape(-1)
+        with np.errstate(all="ignore", over="raise"):
+            flat = np.ascontiguousarray(array, F32).reshape(-1)
     except FloatingPointError:
-        largest = np.abs(array[np.isfinite(array)]).max()
-        raise InvalidValue(
-            f"{name} has a value of magnitude {largest:.3g}, and the mesh computes in float32, "
-            f"which ends at {np.finfo(F32).max:.3g}; scale {name} first"
-        ) from None
+        raise past_float32(name, np.abs(array[np.isfinite(array)]).max()) from None
+    # A tiny scalar is as a rule a guard against zero, and tiny entries among others are noise.
+    if array.ndim and array.dtype == np.float64:
+        largest = max(array.max(initial=0), -array.min(initial=0))
+        if 0 < largest < np.finfo(F32).smallest_normal:
+            raise past_float32(name, largest)
+    return flat
 
 
 def result_of(name: str, plan: MeshPlan, tensors: Mapping[str, Array], request: Request) -> Any:

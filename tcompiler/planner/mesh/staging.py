@@ -1,12 +1,13 @@
 """A whole program as stages. Each inner reduction has a stage of its own."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import field
 
 import numpy as np
 
-from tcompiler.errors import InvalidType
+from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import (
     Access,
@@ -53,12 +54,16 @@ class Result:
 
 @record
 class Staged:
-    """`numbers` is the arithmetic on Python numbers, which the host does first."""
+    """`numbers` is the arithmetic on Python numbers, which the host does first.
+
+    `typed` is the program in the language's own types.
+    """
 
     numbers: tuple[Scalar, ...]
     checks: tuple[CheckRange, ...]
     stages: tuple[Stage, ...]
     results: Mapping[str, Result]
+    typed: tuple[Assignment, ...]
 
 
 def stage_program(
@@ -103,7 +108,7 @@ def stage_program(
         name: Result(to, steps[to].shape, steps[to].sparse, type_of(steps[to].expr).kind == "b")
         for name, to in stored_as.items()
     }
-    return Staged(tuple(numbers), checks, tuple(staging.stages), results)
+    return Staged(tuple(numbers), checks, tuple(staging.stages), results, tuple(steps.values()))
 
 
 def _listed(tensor: Tensor) -> Tensor:
@@ -124,6 +129,16 @@ def _refuse_types(step: Assignment) -> None:
             )
         if isinstance(node, Cast) and node.dtype.kind in "iu" and type_of(node.arg).kind == "f":
             raise InvalidType(f"{name} truncates to {node.dtype}, and the mesh computes in float32")
+        if isinstance(node, Const) and float(np.finfo(F32).max) < abs(node.value) < math.inf:
+            raise past_float32(f"the statement for {name}", abs(node.value))
+
+
+def past_float32(name: str, largest: float) -> InvalidValue:
+    limits = np.finfo(F32)
+    return InvalidValue(
+        f"{name} has a largest magnitude of {largest:.3g}, and the mesh computes in float32, "
+        f"which holds {limits.smallest_normal:.3g} to {limits.max:.3g}; scale it first"
+    )
 
 
 def _checks(
@@ -155,6 +170,11 @@ def _in_float32(expr: Expr) -> Expr:
         plain = plain.arg
     elif isinstance(plain, Apply):
         plain = Apply(plain.op, plain.args, F32)
+        match expr:
+            case Apply("div", (_, Cast(arg))) if type_of(arg).kind == "i":
+                # An integer zero has no sign to give an infinity.
+                unsigned = apply("add", plain.args[1], literal(0, F32))
+                plain = Apply("div", (plain.args[0], unsigned), F32)
     adds = isinstance(expr, Apply | Reduce) and expr.op in ("add", "sum")
     if type_of(expr).kind == "b" and (adds or isinstance(expr, Cast)):
         return apply("ne", plain, literal(0, F32))
