@@ -46,6 +46,8 @@ ROW, ENTRY = Var("row", SHORT), Var("entry", SHORT)
 
 _ZERO, _ONE = Literal(0.0, REAL), Literal(1.0, REAL)
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+# These are products, as the device's `pow` is slow and promises nothing for a negative base.
+_WHOLE_POWERS = (-2, -1, *range(1, 9))
 
 
 class _Placed(NamedTuple):
@@ -242,6 +244,11 @@ class _Nest:
                 return self._apply("select", REAL, self._test(args[0]), *args[1:])
             case "square":
                 return self._apply("mul", type, *[self._named(args[0])] * 2)
+            case "pow" if isinstance(n := args[1].value, Literal) and n.value in _WHOLE_POWERS:
+                power = base = self._named(args[0])
+                for _ in range(int(abs(n.value)) - 1):
+                    power = self._apply("mul", type, power, base)
+                return power if n.value.real > 0 else self._apply("div", type, _Placed(_ONE), power)
             case "conj" | "real":
                 return args[0]
             case "imag":

@@ -18,18 +18,17 @@ from tcompiler.planner.mesh.plan import MeshPlan, Step
 
 @dataclass(frozen=True)
 class _Axis:
-    """Its colours are the broadcast's and the chain's two from `color`, and two for leaders."""
+    """Its colours are the broadcast's, which is `color`, and the next three for sums."""
 
     bit: int
     name: str
     back: str
     forward: str
     color: int
-    leaders: int
     queues: tuple[int, int]
 
 
-_AXES = (_Axis(X, "x", "WEST", "EAST", 0, 6, (2, 2)), _Axis(Y, "y", "NORTH", "SOUTH", 3, 8, (5, 4)))
+_AXES = (_Axis(X, "x", "WEST", "EAST", 0, (2, 2)), _Axis(Y, "y", "NORTH", "SOUTH", 4, (5, 4)))
 
 
 @dataclass(frozen=True)
@@ -110,22 +109,26 @@ def _layout(plan: MeshPlan, networks: list[_Network]) -> Iterator[str]:
     yield "}"
 
 
-def _colors(network: _Network) -> list[str]:
-    """The parameters of `axis.csl`. Colours that are not used are the same on every PE."""
-    axis, at = network.axis, network.axis.name
-    chain = [f"{axis.color + 1}", f"{axis.color + 2}"]
-    if network.chains:
-        chain = [f"{axis.color + 1} + {at} % 2", f"{axis.color + 1} + ({at} + 1) % 2"]
-    leader_in, far_out = f"{axis.leaders}", f"{axis.color}"
+def _sum_colors(network: _Network) -> dict[str, str]:
+    """Those of a PE. Each group turns the three by one, so that a leader's reaches the next."""
+    first, at = network.axis.color + 1, network.axis.name
     if group := network.group:
-        leads = f"{at} > 0 and {at} % {group} == 0"
-        leader_in = f"if ({leads}) {axis.leaders} + {at} / {group} % 2 else {leader_in}"
-        far_out = f"if ({leads}) {axis.leaders} + ({at} / {group} + 1) % 2 else {far_out}"
-    colors = {"broadcast_color": axis.color, "chain_in": chain[0], "chain_out": chain[1]}
-    colors |= {"leader_in": leader_in, "far_out": far_out}
+        turns = [f"{at} / {group} + 1 + ({at} % {group}{more}) % 2" for more in ("", " + 1")]
+        colors = [f"{first} + ({turn}) % 3" for turn in (*turns, f"{at} / {group}")]
+    elif network.chains:
+        colors = [f"{first} + {at} % 2", f"{first} + ({at} + 1) % 2", f"{first + 2}"]
+    else:
+        colors = [f"{first + n}" for n in range(3)]
+    return dict(zip(("chain_in", "chain_out", "leader_in"), colors, strict=True))
+
+
+def _colors(network: _Network) -> list[str]:
+    """The parameters of `axis.csl`."""
+    axis = network.axis
+    colors = {"broadcast_color": axis.color, **_sum_colors(network)}
     fields = [f".{name} = @get_color({color})," for name, color in colors.items()]
     fields.append(".first_input = {}, .first_output = {},".format(*axis.queues))
-    return [f".{at}_params = .{{", *indented(fields), "},"]
+    return [f".{axis.name}_params = .{{", *indented(fields), "},"]
 
 
 def _routes(network: _Network) -> Iterator[str]:
@@ -143,17 +146,15 @@ def _routes(network: _Network) -> Iterator[str]:
         yield from route(f"{at} == 0", axis.color, "RAMP", forward)
         yield from route(f"{at} > 0 and {at} + 1 < {length}", axis.color, back, f"RAMP, {forward}")
         yield from route(f"{at} + 1 == {length}", axis.color, back, "RAMP")
+    colors, more = _sum_colors(network), f"{at} + 1 < {length}"
     if network.chains:
         yield f"// Sums along {at}, from each PE to its neighbour."
-        yield from route(f"{at} + 1 < {length}", f"{axis.color + 1} + {at} % 2", forward, "RAMP")
-        yield from route(f"{at} > 0", f"{axis.color + 1} + ({at} + 1) % 2", "RAMP", back)
+        yield from route(more, colors["chain_in"], forward, "RAMP")
+        yield from route(f"{at} > 0", colors["chain_out"], "RAMP", back)
     if group := network.group:
-        yield f"// Sums along {at}, from the first PE of each {group} to that of the group before."
-        inward, more = f"{axis.leaders} + {at} / {group} % 2", f"{at} + 1 < {length}"
-        yield from route(f"{at} % {group} == 0 and {more}", inward, forward, "RAMP")
-        yield from route(f"{at} % {group} != 0 and {more}", inward, forward, back)
-        outward = f"{axis.leaders} + ({at} / {group} + 1) % 2"
-        yield from route(f"{at} > 0 and {at} % {group} == 0", outward, "RAMP", back)
+        yield f"// But the first PE of each {group} sends to that of the group before."
+        yield from route(f"{at} % {group} == 0 and {more}", colors["leader_in"], forward, "RAMP")
+        yield from route(f"{at} % {group} != 0 and {more}", colors["leader_in"], forward, back)
 
 
 def _pe(plan: MeshPlan, networks: list[_Network]) -> Iterator[str]:
@@ -199,12 +200,13 @@ def _stage(plan: MeshPlan, step: Step, name: str, functions: dict[str, int]) -> 
         if piece.kind is Kind.VALUES and isinstance(piece.of, Access):
             what = show(piece.of)
         shape = " x ".join(map(str, piece.shape)) or "1"
-        yield _comment(f"  {prefix}{buffer.name}: {what} ({shape})")
+        yield _comment(f"  {buffer.name}: {what} ({shape})")
     yield from (f"const {key} = {value};" for key, value in printer.declarations.items())
     for number, pointer in copy_starts(step, name).items():
         yield f"var {pointer}: [*]f32 = @ptrcast([*]f32, &memory[{offsets[number]}]);"
     yield from ("", f"fn {name}() void {{")
-    body = [*spread, *work, "sys.unblock_cmd_stream();"]
+    pointers = (f"const {key} = {value};" for key, value in printer.pointers.items())
+    body = [*pointers, *spread, *work, "sys.unblock_cmd_stream();"]
     for at in "xy":
         if any(re.search(rf"\b{at}\b", line) for line in body):
             yield f"  const {at} = layout_lib.get_{at}_coord();"

@@ -23,12 +23,14 @@ def indented(lines: Iterator[str] | list[str]) -> list[str]:
 class Printer:
     """`offsets` has each buffer's first word. Global names start with `prefix`.
 
-    Printing collects the `declarations` and the `functions` that the text needs.
+    Printing collects the global `declarations`, the local `pointers` and the `functions` that the
+    text needs.
     """
 
     prefix: str
     offsets: Mapping[Var, int]
     declarations: dict[str, str] = field(default_factory=dict)
+    pointers: dict[str, str] = field(default_factory=dict)
     functions: dict[str, int] = field(default_factory=dict)
     _assigned: Counter[Var] = field(default_factory=Counter)
     _declared: set[Var] = field(default_factory=set)
@@ -104,8 +106,8 @@ class Printer:
                 )
                 return f"@increment_dsd_offset({first}, {self._value(offset)}, f32)"
             case Load(buffer, offset):
-                name, kind = self.prefix + buffer.name, _TYPES[buffer.type.dtype.kind]
-                self.declarations[name] = f"@ptrcast([*]{kind}, &memory[{self.offsets[buffer]}])"
+                name, kind = buffer.name, _TYPES[buffer.type.dtype.kind]
+                self.pointers[name] = f"@ptrcast([*]{kind}, &memory[{self.offsets[buffer]}])"
                 return f"{name}[{self._value(offset)}]"
         assert isinstance(value, Op)
         return self._operation(value)

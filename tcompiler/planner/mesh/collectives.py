@@ -1,6 +1,7 @@
 """Broadcasts and reductions along one axis of the mesh, and the cycles of each pattern."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tcompiler.planner.mesh.chips import RAMPS, Chip
@@ -20,23 +21,29 @@ class Reduction(NamedTuple):
     group: int = 0
 
 
-def group_size(pes: int) -> int:
-    """The size that makes both phases equally deep. It is fixed for a program, as routes are."""
-    return max(math.isqrt(pes - 1) + 1, 2)
-
-
 def crossing_cycles(pes: int, chip: Chip) -> int:
     """Routers copy for free, so broadcasts take a cycle a word, and this once for them all."""
     return RAMPS + chip.hop_cycles * (pes - 1)
 
 
-def best_reduction(words: int, pes: int, group: int, chip: Chip) -> Reduction:
+def reduction(words: int, pes: int, group: int, chip: Chip) -> Reduction:
     """A chain passes the words once, through every PE; two phases pass them twice, through few."""
-    chain = Reduction(_CHAIN_CALL, words + (RAMPS + chip.hop_cycles) * (pes - 1))
-    if pes <= 2 * group:
-        return chain
+    if not 0 < group < pes:
+        return Reduction(_CHAIN_CALL, words + (RAMPS + chip.hop_cycles) * (pes - 1))
     leaders = -(-pes // group)
     within = (RAMPS + chip.hop_cycles) * (group - 1)
     between = (leaders - 2) * (RAMPS + chip.hop_cycles * group)
-    in_groups = Reduction(_GROUPS_CALL, 2 * words + within + between, group)
-    return min(chain, in_groups, key=lambda pattern: pattern.call + pattern.transit)
+    return Reduction(_GROUPS_CALL, 2 * words + within + between, group)
+
+
+def best_group(sums: Sequence[tuple[int, int, int]], length: int, chip: Chip) -> int:
+    """For all the sums along an axis, which share its routes. Each has rounds, words and PEs.
+
+    Zero is one chain. The other choice makes both phases equally deep.
+    """
+
+    def cycles(group: int) -> int:
+        patterns = ((rounds, reduction(words, pes, group, chip)) for rounds, words, pes in sums)
+        return sum(rounds * (pattern.call + pattern.transit) for rounds, pattern in patterns)
+
+    return min(0, math.isqrt(length - 1) + 1, key=cycles) if sums else 0

@@ -1,16 +1,16 @@
 """The cycle model: host copies, the fabric and the PEs' own work, which do not overlap."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tcompiler.planner.mesh.chips import LAUNCH, TASK, Chip, copy_cycles
 from tcompiler.planner.mesh.collectives import (
     BROADCAST_CALL,
     Reduction,
-    best_reduction,
+    best_group,
     crossing_cycles,
-    group_size,
+    reduction,
 )
 from tcompiler.planner.mesh.layout import Layout
 from tcompiler.planner.mesh.partition import AXES
@@ -42,19 +42,34 @@ def added(parts: Iterable[Cycles]) -> Cycles:
     return Cycles(*map(sum, zip(Cycles(), *parts, strict=True)))
 
 
-def reductions(layout: Layout, rectangle: tuple[int, int], chip: Chip) -> dict[int, Reduction]:
-    """The pattern along each axis that the result is reduced over, in a program of this size."""
-    result, along = layout.result, zip(AXES, layout.grid.size, rectangle, strict=True)
+class Fabric(NamedTuple):
+    """What a program's stages share: its PEs, and the groups in which sums go along each axis."""
+
+    rectangle: tuple[int, int]
+    groups: tuple[int, ...]
+
+
+def fabric_for(layouts: Sequence[Layout], chip: Chip) -> Fabric:
+    width, height = (max((x.grid.size[n] for x in layouts), default=1) for n in (0, 1))
+    groups = []
+    for n, (axis, length) in enumerate(zip(AXES, (width, height), strict=True)):
+        summing = (layout for layout in layouts if layout.result.shared & axis)
+        sums = [(x.grid.rounds, x.result.words, x.grid.size[n]) for x in summing]
+        groups.append(best_group(sums, length, chip))
+    return Fabric((width, height), tuple(groups))
+
+
+def reductions(layout: Layout, fabric: Fabric, chip: Chip) -> dict[int, Reduction]:
+    """The pattern along each axis that the result is reduced over."""
+    result, along = layout.result, zip(AXES, layout.grid.size, fabric.groups, strict=True)
     return {
-        axis: best_reduction(result.words, pes, group_size(whole), chip)
-        for axis, pes, whole in along
+        axis: reduction(result.words, pes, group, chip)
+        for axis, pes, group in along
         if result.shared & axis
     }
 
 
-def stage_cycles(
-    layout: Layout, work: Work, rectangle: tuple[int, int], chip: Chip, stale: int
-) -> Cycles:
+def stage_cycles(layout: Layout, work: Work, fabric: Fabric, chip: Chip, stale: int) -> Cycles:
     """A call that must copy in the pieces from level `stale` up."""
     grid, copy_in = layout.grid, 0
     for level, times in _changes(layout, stale):
@@ -63,16 +78,16 @@ def stage_cycles(
                 copy_in += times * copy_cycles(words, layout.block(axes), inward=True)
     entries, rows = layout.partition.loads
     busiest = float((entries * work.entry + rows * work.row).max(axis=1).mean())
-    sums = reductions(layout, rectangle, chip).values()
-    calls, fabric = sum(s.call for s in sums), LAUNCH + sum(s.transit for s in sums)
-    for axis, pes in zip(AXES, rectangle, strict=True):
+    sums = reductions(layout, fabric, chip).values()
+    calls, transit = sum(s.call for s in sums), LAUNCH + sum(s.transit for s in sums)
+    for axis, pes in zip(AXES, fabric.rectangle, strict=True):
         spread = [pieces for axes, pieces in layout.regions.items() if axes & axis]
         calls += BROADCAST_CALL * len(spread)
-        fabric += sum(piece.words for pieces in spread for piece in pieces)
-        fabric += crossing_cycles(pes, chip) * bool(spread)
+        transit += sum(piece.words for pieces in spread for piece in pieces)
+        transit += crossing_cycles(pes, chip) * bool(spread)
     copy_out = copy_cycles(layout.result.words, layout.block(layout.result.shared), inward=False)
     compute = math.ceil((TASK + calls + work.fixed + busiest) * grid.rounds)
-    return Cycles(copy_in, compute, fabric * grid.rounds, copy_out * grid.rounds)
+    return Cycles(copy_in, compute, transit * grid.rounds, copy_out * grid.rounds)
 
 
 def _changes(layout: Layout, stale: int) -> Iterator[tuple[int, int]]:

@@ -7,7 +7,7 @@ from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array
 from tcompiler.planner.mesh.chips import CHIPS, DATA_BYTES, Chip
 from tcompiler.planner.mesh.collectives import Reduction
-from tcompiler.planner.mesh.cycles import Cycles, Work, added, reductions, stage_cycles
+from tcompiler.planner.mesh.cycles import Cycles, Work, added, fabric_for, reductions, stage_cycles
 from tcompiler.planner.mesh.entries import Entries, Pattern, estimated_entries, listed_entries
 from tcompiler.planner.mesh.layout import EACH_CALL, LASTING, Layout
 from tcompiler.planner.mesh.search import Room, best_layout
@@ -92,7 +92,8 @@ def plan_mesh(staged: Staged, known: Known, wafer: Wafer, count_work: CountWork)
     room, chip = Room(wafer.mesh, _data_words(staged), known.lasting), wafer.chip
 
     def price(layout: Layout) -> float:
-        return stage_cycles(layout, count_work(layout, chip), layout.grid.size, chip, LASTING).total
+        alone = fabric_for([layout], chip)
+        return stage_cycles(layout, count_work(layout, chip), alone, chip, LASTING).total
 
     patterns, entries, chosen = dict(known.patterns), {}, {}
     for stage in staged.stages:
@@ -102,17 +103,17 @@ def plan_mesh(staged: Staged, known: Known, wafer: Wafer, count_work: CountWork)
         if found.count and all(stage.extents[index] for index in stage.indices):
             chosen[stage] = best_layout(stage, found, wafer.strategy, room, price)
     layouts = [layout for layout, _ in chosen.values()]
-    width, height = (max((x.grid.size[n] for x in layouts), default=1) for n in (0, 1))
+    fabric = fabric_for(layouts, chip)
     steps = {}
     for (stage, (layout, others)), (base, stays) in zip(
         chosen.items(), _places(layouts, room.words), strict=True
     ):
         work, stale = count_work(layout, chip), (LASTING, EACH_CALL if stays else LASTING)
-        first, again = (stage_cycles(layout, work, (width, height), chip, s) for s in stale)
-        patterns_of_sums = reductions(layout, (width, height), chip)
+        first, again = (stage_cycles(layout, work, fabric, chip, s) for s in stale)
+        patterns_of_sums = reductions(layout, fabric, chip)
         steps[stage] = Step(layout, base, stays, patterns_of_sums, first, again, others)
     words = max((step.base + step.layout.words for step in steps.values()), default=1)
-    return MeshPlan(wafer, staged, entries, steps, patterns, (width, height), words)
+    return MeshPlan(wafer, staged, entries, steps, patterns, fabric.rectangle, words)
 
 
 def _data_words(staged: Staged) -> int:
