@@ -180,6 +180,16 @@ class Layout:
     def words(self) -> int:
         return sum(piece.words for piece in (*self.pieces, self.result)) + self.scratch_words
 
+    @lazy
+    def counts(self) -> list[int]:
+        """The most turns of each of a PE's loops, and about the most terms of one of its sums."""
+        grid, (entries, rows) = self.grid, self.partition.loads
+        counts = [self.partition.entries, *grid.tiles.values()]
+        summed = [grid.tiles[index] for index in grid.stage.summed if index in grid.tiles]
+        if grid.stage.fold == "sum" and summed:
+            counts.append(math.prod(summed) * int((entries // rows.clip(1)).max()))
+        return counts
+
     def block(self, axes: int) -> tuple[int, int]:
         """The PEs that the host copies to or from, of those that are the same along `axes`."""
         width, height = self.grid.size

@@ -35,6 +35,8 @@ _SUMMED_ROUND = 0.5
 _SWEEPS, _MOST_DIMENSIONS = 4, 6
 # Of dense indices, in a PE. The host loops over any others, as rounds.
 _MOST_LOOPS = 14
+# A PE counts in 16 bits. Past as many terms, the host adds too, in double precision.
+_MOST_COUNT = 32_767
 
 
 @record
@@ -144,16 +146,16 @@ class _Search:
         if choice.strategy == "fibres":
             # Half of what a PE would hold, so that a row and an even share both fit.
             density = estimated.partition.entries / estimated.words
-            longest = max(int(self.room.words * density / 2), 1)
+            longest = max(int(min(self.room.words * density, _MOST_COUNT) / 2), 1)
             longest = self.entries.count if self.stage.fold == "prod" else longest
         while True:
             grid = self._grid(choice, rounds)
             parts = grid.parts[ENTRIES]
             partition = exact_partition(self.stage, self.entries, parts, grid.tables, longest)
             layout = Layout(grid, partition, self.room.lasting)
-            if layout.words <= self.room.words:
+            if (fullness := self._fullness(layout)) <= 1:
                 return layout
-            if not (more := self._more_rounds(self._estimated(choice, rounds), layout.words)):
+            if not (more := self._more_rounds(self._estimated(choice, rounds), fullness)):
                 return None
             rounds, longest = more, longest if self.stage.fold == "prod" else longest * 3 // 4
 
@@ -208,15 +210,20 @@ class _Search:
     def _fitted(self, choice: Choice) -> Layout | None:
         """The choice with about the fewest rounds that fit in a PE."""
         layout = self._estimated(choice, self.least_rounds)
-        while layout.words > self.room.words:
-            if not (rounds := self._more_rounds(layout, layout.words)):
+        while (fullness := self._fullness(layout)) > 1:
+            if not (rounds := self._more_rounds(layout, fullness)):
                 return None
             layout = self._estimated(choice, rounds)
         return layout
 
-    def _more_rounds(self, layout: Layout, words: int) -> dict[str, int] | None:
-        """More rounds of the dimension that frees most memory, for a layout that takes `words`."""
-        rounds, excess = _rounds_of(layout.grid), words / self.room.words
+    def _fullness(self, layout: Layout) -> float:
+        """Above one, the layout outgrows a PE's memory or its counters."""
+        too_many = sum(count for count in layout.counts if count > _MOST_COUNT)
+        return max(layout.words / self.room.words, too_many / _MOST_COUNT)
+
+    def _more_rounds(self, layout: Layout, excess: float) -> dict[str, int] | None:
+        """More rounds of the dimension that frees most room, for a layout that is this full."""
+        rounds = _rounds_of(layout.grid)
         # Far from fitting, longer steps keep a plan for a vast tensor quick.
         factor = max(min(excess, 2), excess**0.25) * 1.01
         options = []
@@ -229,7 +236,8 @@ class _Search:
 
         def worth(dim: str, weight: float) -> tuple[float, float]:
             doubled = rounds | {dim: min(2 * rounds[dim], self.extents[dim])}
-            saved = layout.words - self._estimated(layout.grid.choice, doubled).words
+            smaller = self._estimated(layout.grid.choice, doubled)
+            saved = self._fullness(layout) - self._fullness(smaller)
             return saved * weight, self.extents[dim] / rounds[dim]
 
         return max(options, key=lambda option: worth(option[0], option[2]))[1]
