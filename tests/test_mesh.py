@@ -21,6 +21,7 @@ from tcompiler.ir.expr import accesses
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.loops.ir import verify
 from tcompiler.planner.mesh import plan as planning
+from tcompiler.planner.mesh import search
 
 TTV, GEMM = "Y[i,j] = X[i,j,k] * v[k]", "C[i,j] = A[i,k] * B[k,j]"
 STRATEGIES = ["auto", "reduce", "segments", "fibres"]
@@ -58,7 +59,8 @@ def arbitrary_layouts(seed):
         return best_layout(*arguments[:-1], lambda layout: rng.random() * layout.grid.rounds**0.5)
 
     words = rng.choice([150, 400, 10_000])
-    with mock.patch.object(planning, "best_layout", by_chance), small_pes(words):
+    counters = mock.patch.object(search, "_MOST_COUNT", rng.choice([100, 32_767]))
+    with mock.patch.object(planning, "best_layout", by_chance), small_pes(words), counters:
         yield
 
 
@@ -186,7 +188,7 @@ HOLES = tc.sparse(([0, 0, 2, 3], [2, 3, 2, 0]), [1.0, -2.0, -4.0, 0.0], (5, 4))
         "Y[i,j] = A[i,j] * x[j] + 1",
         "y[i] = max[j](A[i,j] * x[j]); z[j] = min[i](A[i,j]); p[j] = prod[i](A[i,j] + x[j])",
         "t[i] = A[i,j] * x[j]; Y[i,j] = t[i] * x[j]",
-        "Y[i,j] = 1 / -A[i,j] + x[j]",
+        "Y[i,j] = 1 / -A[i,j] + x[j]^3 + x[j]^-1",
         "s = sum[i,j](A[i,j] * tanh(sum[k](A[i,k] * x[k]) + 2)); d[j] = A[0,j] * x[j]",
         "y[j] = softplus(x[j]) + sigmoid(x[j]) + log1p(x[j] / 9) + sign(x[j]) + max(x[j], 0)\n"
         "B[i,j] = A[i,j] < 0",
@@ -250,6 +252,22 @@ def test_extents_past_sixteen_bits(strategy):
     np.testing.assert_allclose(result.values, tensor.values * v[tensor.coords[2]], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("source", "operands", "right"),
+    [
+        ("H[I[s]] += 1", {"H": np.zeros(2), "I": np.arange(40_000) % 2}, [20_000, 20_000]),
+        ("y = sum[j](x[j]) / sum[j](1)", {"x": np.full(40_000, 3.0)}, 3),
+    ],
+)
+def test_loops_past_sixteen_bits_that_take_no_memory(source, operands, right):
+    assert tc.compile(source, target=tc.WSE((1, 1)))(operands).tolist() == right
+
+
+def test_no_pe_adds_more_terms_than_float32_can():
+    kernel = tc.compile("s = sum[i,j](abs(a[i] - a[j]))", target=tc.WSE((1, 1)))
+    assert kernel.plan(a=tc.Spec((5000,))).to_dict()["stages"][0]["rounds"] >= 5000**2 / 2**15
+
+
 def test_one_fibre_and_its_vector_outgrow_a_pe():
     length = 12_000
     fibre = tc.sparse((np.zeros(length, int), np.arange(length)), 2.0, (3, length))
@@ -271,13 +289,21 @@ def test_rounds(strategy):
             assert plan.cycles["copy_in"] == cycles["copy_in"]
 
 
-@pytest.mark.parametrize("mesh", [(37, 1), (1, 41), (40, 2)])
+@pytest.mark.parametrize("mesh", [(37, 1), (1, 43), (2, 40)])
 @pytest.mark.parametrize("arch", ["wse2", "wse3"])
 def test_long_sums_take_two_phases(mesh, arch):
     source, target = "s = X[i,j,k] * v[k]", tc.WSE(mesh, "reduce", arch)
     assert "two phases" in str(plan := tc.compile(source, target=target).plan(X=X, v=V))
     cycles = checked(source, {"X": X, "v": V}, target).cycles
     assert plan.cycles["total"] == pytest.approx(cycles["total"], rel=0.15)
+
+
+def test_stages_share_the_routes_of_two_phases():
+    source = "s = a[i] * a[i]; t = b[j] * b[j]; u = c[k] * c[k]"
+    operands = {"a": random_dense(64), "b": random_dense(9), "c": random_dense(5)}
+    checked(source, operands, target := tc.WSE((1, 64), "reduce"))
+    plan = tc.compile(source, target=target).plan(operands)
+    assert str(plan).count("two phases") == 2
 
 
 def test_a_sparse_tensor_stays_on_the_mesh():
@@ -351,10 +377,18 @@ def calls():
         yield run
 
 
-def test_cp(calls):
+def stayed(calls):
+    """For each mesh that was used, whether the data stayed on it."""
+    runners = {call.args[0] for call in calls.call_args_list}
+    pieces = ([p for s in r._stages for c in s.inputs for p in c.pieces] for r in runners)
+    return [all(p.level == -2 for p in some if p.tensor == "X") for some in pieces]
+
+
+@pytest.mark.parametrize("data", [X, X.to_dense()], ids=["sparse", "dense"])
+def test_cp(calls, data):
     start = [random_dense(extent, 2) for extent in X.shape]
-    model = tc.cp(X, 2, init=start, max_iters=3, tol=0, target=tc.WSE((2, 1)))
-    assert calls.call_count == 9
+    model = tc.cp(data, 2, init=start, max_iters=3, tol=0, target=tc.WSE((2, 1)))
+    assert (calls.call_count, stayed(calls)) == (9, [True] * 3)
     tensor, factors = X.to_dense(), start
     for mode in [0, 1, 2] * 3:
         others = [factor.T @ factor for n, factor in enumerate(factors) if n != mode]
@@ -363,11 +397,12 @@ def test_cp(calls):
     assert model.fit == pytest.approx(1 - np.linalg.norm(error) / np.linalg.norm(tensor), abs=1e-5)
 
 
-@pytest.mark.parametrize("scale", [1, 1e200])
-def test_power_method(calls, scale):
+@pytest.mark.parametrize(("scale", "format"), [(1, "symmetric"), (1e200, "coo")])
+def test_power_method(calls, scale, format):
     vector = np.array([3.0, 0, 4]) / 5
-    tensor = tc.asarray(7 * scale * np.einsum("i,j,k->ijk", vector, vector, vector), "coo")
+    tensor = tc.asarray(7 * scale * np.einsum("i,j,k->ijk", vector, vector, vector), format)
     model = tc.power_method(tensor, starts=2, seed=0, target=tc.WSE((2, 1)))
-    assert calls.call_count > 1
+    assert calls.call_count > len(stayed(calls))
+    assert all(stayed(calls))
     assert model.weights == pytest.approx([7 * scale], rel=1e-5)
     np.testing.assert_allclose(model.factors[0][:, 0], vector, atol=1e-5)

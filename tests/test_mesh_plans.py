@@ -41,12 +41,13 @@ def test_a_plan_explains_itself():
 
 def test_auto_is_no_worse_than_any_strategy():
     operands = {"X": random_sparse((64, 64, 64), 512), "v": random_dense(64)}
-    named = [
-        planned(TTV, operands, (8, 8), s).cycles["total"] for s in ("reduce", "segments", "fibres")
-    ]
-    auto = planned(TTV, operands, (8, 8)).cycles["total"]
-    assert auto <= 1.02 * min(named)
-    assert 3 * auto < planned(TTV, operands, (64, 1), "reduce").cycles["total"]
+
+    def emulated(*target):
+        return tc.compile(TTV, target=tc.WSE(*target)).profile(operands).cycles["total"]
+
+    auto = emulated((4, 4))
+    assert auto <= 1.02 * min(emulated((4, 4), s) for s in ("reduce", "segments", "fibres"))
+    assert 3 * auto < emulated((16, 1), "reduce")
 
 
 @pytest.mark.parametrize("strategy", ["auto", "reduce"])
@@ -145,16 +146,18 @@ def emulate(folder, *arguments):
 
 def test_an_exported_folder_runs_as_it_is(tmp_path):
     source, folder = f"{TTV}; größe[j] = tanh(max[i](Y[i,j]) / 9) + 1", tmp_path / "a folder"
-    planned(source, {"X": X, "v": V}, (3, 2), "reduce", outputs=["Y", "größe"]).export(folder)
+    operands = {"X": X.to_format("csf(2,0,1)"), "v": V}
+    planned(source, operands, (3, 2), "reduce", outputs=["Y", "größe"]).export(folder)
     assert "cslc layout.csl" in (folder / "commands.sh").read_text()
     assert (folder / "pe.csl").read_text().isascii()
     done = emulate(folder)
     assert (done.returncode, "SUCCESS" in done.stdout) == (0, True), done.stderr
 
     np.save(tmp_path / "v.npy", 2 * V)
-    assert emulate(folder, f"v={tmp_path / 'v.npy'}").returncode == 0
+    np.save(tmp_path / "X.npy", X.values / 4)
+    assert emulate(folder, *(f"{name}={tmp_path / name}.npy" for name in "Xv")).returncode == 0
     with np.load(folder / "results.npz") as results:
-        product = X.to_dense() @ (2 * V)
+        product = X.to_dense() @ (V / 2)
         np.testing.assert_allclose(results["Y.values"], product[*results["Y.coords"]], rtol=1e-5)
         np.testing.assert_allclose(results["größe"], np.tanh(product.max(0) / 9) + 1, rtol=1e-5)
 
@@ -162,6 +165,12 @@ def test_an_exported_folder_runs_as_it_is(tmp_path):
     (folder / "pe.csl").write_text(text.replace("math.tanh_f32", "math.exp_f32"))
     done = emulate(folder)
     assert (done.returncode, "differs from the result on the CPU" in done.stderr) == (1, True)
+
+
+def test_a_spec_is_exported_with_all_its_entries(tmp_path):
+    operands = {"A": tc.Spec((30, 30), format="csr", nnz=400), "x": tc.Spec((30,))}
+    planned("y[i] = A[i,j] * x[j]", operands).export(tmp_path / "a")
+    assert "entries   400," in (tmp_path / "a" / "plan.txt").read_text()
 
 
 def test_a_kept_folder_runs(tmp_path):

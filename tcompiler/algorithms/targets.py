@@ -9,7 +9,7 @@ import numpy as np
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidValue
-from tcompiler.kernel.devices import Device
+from tcompiler.kernel.devices import Device, token_of
 from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import MPI, Target, running
@@ -54,3 +54,11 @@ def own_cores(target: Target | None) -> CPU:
 def host_and_device(target: Target | Device | None) -> tuple[Target | None, Device | None]:
     """A device takes a decomposition's passes over its data, and the host's cores the rest."""
     return (None, target) if isinstance(target, Device) else (target, None)
+
+
+def kept_on(device: Device | None, tensor: Any) -> Any:
+    """A decomposition's data, which cannot change while it runs, and so may stay on a device."""
+    if device and isinstance(tensor, np.ndarray):
+        # A view, as the promise ends with the run.
+        token_of(tensor := tensor.view(), lasts=True)
+    return tensor

@@ -1,6 +1,7 @@
 """What a kernel needs of a target other than the CPU."""
 
 import abc
+import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -30,3 +31,17 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def _calls(self, request: "Request", request_for: RequestFor) -> Calls: ...
+
+
+_TOKENS: dict[int, object] = {}
+
+
+def token_of(value: Any, *, lasts: bool = False) -> object | None:
+    """What stands for `value` alone, once a caller has promised that it `lasts` unchanged.
+
+    A device may keep such an operand between calls.
+    """
+    if lasts and id(value) not in _TOKENS:
+        weakref.finalize(value, _TOKENS.pop, id(value), None)
+        _TOKENS[id(value)] = object()
+    return _TOKENS.get(id(value))

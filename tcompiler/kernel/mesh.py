@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from tcompiler.kernel import mesh_operands
 from tcompiler.kernel.devices import RequestFor
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.kernel import Kernel, run_admitted
-from tcompiler.kernel.operands import describe, refuse_specs
+from tcompiler.kernel.operands import refuse_specs
 from tcompiler.kernel.out import checked_out
 from tcompiler.kernel.results import Profile, Results, returned
 from tcompiler.kernel.spec import Spec
@@ -60,12 +60,13 @@ class OnMesh:
 
     def plan(self, operands: Mapping[str, Any]) -> "PlanOnMesh":
         values = mesh_operands.held(operands, self._request)
-        return PlanOnMesh(self, self._entry(values), values, _notes(operands))
+        entry = self._entry(values, mesh_operands.tokens_of(operands))
+        return PlanOnMesh(self, entry, values, _notes(operands))
 
     def profile(self, admit: Callable[[], Mapping[str, Any]], out: Any) -> Profile:
         refuse_specs(operands := admit())
         start, values = time.perf_counter(), mesh_operands.held(operands, self._request)
-        entry = self._entry(values)
+        entry = self._entry(values, mesh_operands.tokens_of(operands))
         plan, request, planned = entry.plan, entry.request, time.perf_counter()
         arrays = {} if out is None else checked_out(out, _results(entry), request.symmetric)
         if entry.runner is None:
@@ -84,21 +85,24 @@ class OnMesh:
     def call(self, admit: Callable[[], Mapping[str, Any]], out: Any) -> Any:
         return self.profile(admit, out).result
 
-    def _entry(self, values: Mapping[str, Any]) -> _Entry:
-        key = tuple(mesh_operands.identity_of(v, n in self._indexes) for n, v in values.items())
+    def _entry(self, values: Mapping[str, Any], tokens: Mapping[str, object]) -> _Entry:
+        key = tuple(
+            tokens.get(name) or mesh_operands.identity_of(value, name in self._indexes)
+            for name, value in values.items()
+        )
         if (entry := self._entries.get(key)) is None:
             with stack_room():
-                entry = self._planned(values)
+                entry = self._planned(values, tokens)
             for oldest in list(self._entries)[: 1 - _KEPT_PLANS]:
                 self._entries.pop(oldest, None)
             self._entries[key] = entry
         return entry
 
-    def _planned(self, values: Mapping[str, Any]) -> _Entry:
-        kinds = {name: describe(value, None, True) for name, value in values.items()}
+    def _planned(self, values: Mapping[str, Any], kept: Collection[str]) -> _Entry:
+        kinds = {name: mesh_operands.kind_of(value) for name, value in values.items()}
         request = self._request_for(kinds)
         staged = stage_program(request, kinds, factored=False)
-        known = mesh_operands.known_of(values, self._indexes.intersection(values))
+        known = mesh_operands.known_of(values, self._indexes.intersection(values), kept)
         for check in staged.checks:
             if all(access.name in known.indexes for access in accesses(check.entries)):
                 check_range(check, values)
@@ -191,7 +195,9 @@ class PlanOnMesh(Plan):
                 values[operand] = mesh_operands.drawn(
                     operand, value, min(bounds, default=None), rng
                 )
-        entry = self._owner._entry(values)
+        values = {name: mesh_operands.in_row_order(value) for name, value in values.items()}
+        with stack_room():
+            entry = self._owner._planned(values, ())
         plan, request = entry.plan, entry.request
         tensors = mesh_operands.flat_values(plan.staged, values)
         shapes = {

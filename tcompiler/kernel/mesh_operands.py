@@ -1,6 +1,7 @@
 """Operands and results as the mesh's host holds them: flat float32, with patterns apart."""
 
 import hashlib
+import math
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -10,16 +11,20 @@ from tcompiler.backends.wse.emitter.results import coordinates_of
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.numbers import evaluate_number, is_number
 from tcompiler.ir.printing import show
+from tcompiler.ir.promotion import Type
+from tcompiler.kernel.devices import token_of
 from tcompiler.kernel.door import refuse_distributed
 from tcompiler.kernel.mesh_integers import check_integers
 from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
-from tcompiler.native.memory import Array, allocate, require
+from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.planner.mesh.entries import Pattern
 from tcompiler.planner.mesh.plan import Known, MeshPlan
 from tcompiler.planner.mesh.staging import F32, Staged, past_float32
+from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request, require_packed
+from tcompiler.records import replace
 from tcompiler.storage import convert, packing
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.formats import coo, is_symmetric, parse_format
@@ -46,10 +51,26 @@ def held(operands: Mapping[str, Any], request: Request) -> dict[str, Any]:
     return values
 
 
+def tokens_of(operands: Mapping[str, Any]) -> dict[str, object]:
+    """Of the operands, other than sparse ones, that cannot change between calls."""
+    tokens = {n: token_of(v, lasts=isinstance(v, SymmetricTensor)) for n, v in operands.items()}
+    return {name: token for name, token in tokens.items() if token}
+
+
+def kind_of(value: Any) -> Tensor | Type:
+    """Both kinds of float get one plan, as they become float32."""
+    kind = describe(value, None, True)
+    return replace(kind, dtype=_planned_type(kind.dtype)) if isinstance(kind, Tensor) else kind
+
+
+def _planned_type(dtype: DType) -> DType:
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+
 def identity_of(value: Any, is_index: bool) -> Hashable:
     """What operands that share a plan, and so its lists of entries, have in common."""
     if isinstance(value, np.ndarray):
-        return value.shape, value.dtype, is_index and _digest([value])
+        return value.shape, _planned_type(value.dtype), is_index and _digest([value])
     if isinstance(value, Borrowed):
         return value.shape, value.dtype, _digest(value.primary.entries()[0])
     if isinstance(value, Copies):
@@ -64,7 +85,7 @@ def _digest(arrays: list[Array]) -> bytes:
     return digest.digest()
 
 
-def known_of(values: Mapping[str, Any], indexes: Collection[str]) -> Known:
+def known_of(values: Mapping[str, Any], indexes: Collection[str], kept: Collection[str]) -> Known:
     patterns = {}
     for name, value in values.items():
         if isinstance(value, Copies):
@@ -77,7 +98,7 @@ def known_of(values: Mapping[str, Any], indexes: Collection[str]) -> Known:
         if type(value) is Copies or (isinstance(value, Spec) and value.format != "dense")
     )
     given = {name: values[name] for name in indexes if isinstance(values[name], np.ndarray)}
-    return Known(patterns, given, frozenset(lasting))
+    return Known(patterns, given, frozenset((*lasting, *kept)))
 
 
 def flat_values(staged: Staged, values: Mapping[str, Any]) -> dict[str, Array]:
@@ -146,6 +167,13 @@ def values_like(name: str, plan: MeshPlan, result: Any) -> Array:
     return dense.reshape(-1) if coordinates is None else dense[*coordinates]
 
 
+def in_row_order(value: Any) -> Any:
+    """With a sparse operand's values in the order in which users see them."""
+    if not isinstance(value, Copies):
+        return value
+    return type(value)(value.get(coo(range(len(value.shape))), usable_cores(), keep=False))
+
+
 def drawn(name: str, spec: Spec, index_below: int | None, rng: np.random.Generator) -> Any:
     """Random values for a `Spec`."""
     tensor = describe(spec, None, True)
@@ -160,5 +188,9 @@ def drawn(name: str, spec: Spec, index_below: int | None, rng: np.random.Generat
         )
         return array
     require(16 * (len(spec.shape) + 1) * count, f"a random {name}")
-    coordinates = [rng.integers(0, max(extent, 1), count) for extent in spec.shape]
+    if 0 < (cells := math.prod(spec.shape)) < 1 << 62:
+        coordinates = [*np.unravel_index(rng.choice(cells, count, replace=False), spec.shape)]
+    else:
+        # Among so many cells, hardly any is drawn twice.
+        coordinates = [rng.integers(0, max(extent, 1), count) for extent in spec.shape]
     return copies_of(sparse(coordinates, rng.random(count).astype(F32), spec.shape))

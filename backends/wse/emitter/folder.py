@@ -17,17 +17,13 @@ from tcompiler.planner.mesh.plan import MeshPlan
 
 KIND, VERSION = "mesh program", 1
 
+_LAST_IMPORT = "import numpy as np\n"
 _SCRIPT_IMPORTS = """import argparse
-import itertools
 import json
 import sys
 import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from cerebras.sdk.runtime.sdkruntimepybind import MemcpyDataType, MemcpyOrder, SdkRuntime
 """
 _COMMANDS = """#!/bin/sh
@@ -65,6 +61,7 @@ def folder_files(
                 "tensor": result.name,
                 "shape": result.shape,
                 "sparse": result.sparse,
+                "dtype": "bool" if result.is_flag else "float32",
                 "coords": None if coordinates is None else stored(coordinates),
                 "expected": stored(expected[name]),
             }
@@ -94,5 +91,4 @@ def _script() -> str:
         resources.files(__package__).joinpath(name).read_text("utf-8")
         for name in ("host.py", "script.txt")
     )
-    docstring, rest = host.split("import itertools\n", 1)
-    return docstring + _SCRIPT_IMPORTS + rest.split("import numpy as np\n", 1)[1] + main
+    return host.replace(_LAST_IMPORT, f"{_LAST_IMPORT}\n{_SCRIPT_IMPORTS}") + main

@@ -9,6 +9,7 @@ from tcompiler.algorithms.cp.programs import Modes
 from tcompiler.algorithms.cp.schedule import cheapest_runs, halves
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.team import Team
+from tcompiler.algorithms.targets import kept_on
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
@@ -38,7 +39,7 @@ class Partials:
         target: Target | None,
         device: Device | None = None,
     ) -> None:
-        self._tensor, self._target = data.tensor, device or target
+        self._tensor, self._target = kept_on(device, data.tensor), device or target
         self._modes, team = tuple(range(len(data.shape))), Team(target)
 
         def price(run: Modes) -> float:

@@ -18,7 +18,7 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
-from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device
+from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device, kept_on
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.errors import InvalidValue
@@ -76,7 +76,7 @@ def power_method(
         tensor, norm = X, math.sqrt(run.once.squared_norm(X))
     else:
         data = checked_data(X, target=target, rescale=True, rounded_to=dtype)
-        tensor, norm = data.tensor, data.norm
+        tensor, norm = kept_on(device, data.tensor), data.norm
     rank = checked_rank(rank, tensor.shape)
     require(4 * starts * sum(tensor.shape) * data.dtype.itemsize, f"{starts:,} starts")
     if symmetric is not False:
