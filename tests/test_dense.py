@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import threadpoolctl
+from checked_bounds import checked_bounds
 from strategies import laid_out
 from support import assert_matches_reference, random_dense, random_sparse, run_python
 
@@ -177,6 +178,14 @@ def test_short_runs_of_columns_and_a_streamed_result():
             room = np.zeros(expected.size + 8)
             kernel(A=A, B=B, out=room[start:][: expected.size].reshape(expected.shape))
             np.testing.assert_allclose(room, np.pad(expected.ravel(), (start, 8 - start)))
+
+
+def test_a_factor_in_place_is_asked_for_ahead():
+    X, A, B = random_dense(13, 31, 23), random_dense(13, 5), random_dense(31, 5)
+    with small_caches(lambda tiles: not tiles.left and tiles.ahead), checked_bounds():
+        kernel = tc.compile("M[k,r] = X[i,j,k] * A[i,r] * B[j,r]", target=tc.CPU(3))
+        assert "wishes" in kernel.plan(X=X, A=A, B=B).source
+        np.testing.assert_allclose(kernel(X=X, A=A, B=B), np.einsum("ijk,ir,jr->kr", X, A, B))
 
 
 def test_short_runs_of_the_depth_and_both_factors_packed():

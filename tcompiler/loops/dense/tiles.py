@@ -90,6 +90,8 @@ class Tiling:
             self.finishes = code.let("finishes", test("eq", op("add", start, depth), high))
             if self.left:
                 self._pack(self.left)
+            elif tiles.ahead and self.side is tiles.rows:
+                self._wish(tiles.ahead)
             with self._blocks(tiles.columns) as first:
                 moved = test("or", test("ne", held[0], start), test("ne", held[1], first))
                 if self.where.widths:

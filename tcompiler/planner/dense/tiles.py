@@ -22,9 +22,11 @@ _MOST_ROWS, _MOST_DEPTH = 2048, 512
 _STREAMS = 8
 # Tiles whose arithmetic is this near the best are priced with their traffic.
 _NEAR_BEST, _REFINED = 1.2, 4
-_LONG_RUN_BYTES = 512
+_LONG_RUN_BYTES, _FORESEEN_BYTES = 512, 1024
 # Beside so many multiplications of each element, the wait for it is nothing.
 _MANY_USES = 400
+# Beside more registers of columns, asking for a factor that is read in place does not pay.
+_FEW_REGISTERS = 4
 
 
 def tilings(form: Form) -> Iterator[Candidate]:
@@ -136,6 +138,7 @@ def _completed(
     # In a Gram matrix of one block, packing the right factor has just read the left one.
     whole = prices.m <= prices.n <= columns.block
     already_near = whole and not packs_left and prices.left.name == prices.right.name
+    already_near |= not packs_left and ahead is not None and ahead.access is not prices.right
     # A line is asked for in so many steps that all are by the end of the block.
     turns = panels = columns.block / columns.panel
     if ahead:
@@ -188,12 +191,22 @@ def _packing(prices: Prices, factor: Expr, side: Axis, depth: Axis) -> Packing:
     return Packing(_STREAMS if across == side.panel and not side.run else chunk, in_lanes)
 
 
+def _waits_in_place(prices: Prices, depth: Axis) -> bool:
+    """Whether the left factor comes from memory for few uses, in runs too short to be foreseen."""
+    run = strides.contiguous_bytes(
+        prices.left_steps, prices.block((depth, depth.block)), prices.itemsize
+    )
+    size = traffic.tensor_bytes(prices.form.problem.tensor(prices.left))
+    far = size > prices.processor.cache_bytes[2] / 2
+    return far and prices.n <= _FEW_REGISTERS * prices.lanes and run < _FORESEEN_BYTES
+
+
 def _ahead(
     prices: Prices, rows: Axis, columns: Axis, depth: Axis, packs_left: bool
 ) -> Ahead | None:
-    """The next block of the larger factor that is packed, unless it waits in a near cache."""
+    """The next block of the larger factor, unless it waits in a near cache."""
     sides = [(prices.right, columns, (columns, depth))]
-    sides += [(prices.left, rows, (depth, rows))] * packs_left
+    sides += [(prices.left, rows, (depth, rows))] * (packs_left or _waits_in_place(prices, depth))
     size, (access, side, loops) = max(
         ((traffic.tensor_bytes(prices.form.problem.tensor(s[0])), s) for s in sides),
         key=lambda pair: pair[0],
