@@ -11,7 +11,7 @@ from tcompiler.errors import Error, FileFailure, InvalidType, InvalidValue, Miss
 from tcompiler.forking import no_fork
 
 MANIFEST = "manifest.json"
-_OURS = "tcompiler "
+_OURS, _DRAFT = "tcompiler ", ".tcompiler-"
 _MOST_MANIFEST_BYTES = 16 << 20
 
 FolderName: TypeAlias = str | os.PathLike[str]
@@ -60,8 +60,10 @@ def check_destination(folder: FolderName) -> list[str]:
     """Refuse a folder that is neither new, empty nor an export. Gives the files to replace."""
     name = folder_name(folder)
     with naming(name, "write"):
-        if not os.path.exists(name) or not (present := os.listdir(name)):
-            return []
+        present = os.listdir(name) if os.path.exists(name) else []
+    # An export that was killed leaves its draft.
+    if all(file.startswith(_DRAFT) for file in present):
+        return []
     try:
         listed = read_manifest(name).get("files")
     except InvalidValue:
@@ -94,7 +96,7 @@ def write_folder(
     with naming(name, "write"):
         exists = os.path.exists(path := os.path.realpath(name))
         os.makedirs(home := path if exists else os.path.dirname(path), exist_ok=True)
-        draft = tempfile.mkdtemp(prefix=".tcompiler-", dir=home)
+        draft = tempfile.mkdtemp(prefix=_DRAFT, dir=home)
         try:
             os.mkdir(new := os.path.join(draft, "new"))
             for file, content in files.items():
