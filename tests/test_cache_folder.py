@@ -110,6 +110,14 @@ def test_only_our_files_are_counted_and_deleted(home, monkeypatch, capsys):
     assert set(home.rglob("*")) == strangers
 
 
+def test_a_tilde_that_no_shell_has_expanded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TCOMPILER_CACHE_DIR", "~/kernels")
+    add(1)
+    assert kept(tmp_path / "home" / "kernels") == [1]
+
+
 def test_a_missing_folder_is_empty_and_stays_missing(home, capsys):
     assert main(["cache", "show"]) == main(["cache", "clear"]) == 0
     assert capsys.readouterr().out.count("0 entries") == 2

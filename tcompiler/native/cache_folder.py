@@ -41,7 +41,7 @@ class File(NamedTuple):
 def folder() -> Path:
     """`TCOMPILER_CACHE_DIR`, or the user's cache folder."""
     if chosen := os.environ.get("TCOMPILER_CACHE_DIR"):
-        return Path(chosen)
+        return Path(chosen).expanduser()
     with no_fork():
         import platformdirs
 
