@@ -26,6 +26,8 @@ def record(kind: Any = None, /, *, frozen: bool = True, eq: bool = True) -> Any:
         return functools.partial(record, frozen=frozen, eq=eq)
     # A class without one would be given its signature, which is slow to find.
     kind.__doc__ = kind.__doc__ or kind.__name__
+    # From Python 3.13, `dataclass` adds a slow `__replace__`, which is not to pass for the class's.
+    written = set(vars(kind))
     dataclasses.dataclass(kind, init=False, repr=False, eq=False)
     methods: dict[str, Any] = {"__repr__": _repr}
     methods["__init__"] = _on_first_call(kind, "__init__", _init_source)
@@ -39,7 +41,7 @@ def record(kind: Any = None, /, *, frozen: bool = True, eq: bool = True) -> Any:
             key(self) == key(other) if type(self) is type(other) else NotImplemented
         )
     for name, method in methods.items():
-        if name not in vars(kind):
+        if name not in written:
             setattr(kind, name, method)
     return kind
 
@@ -69,9 +71,12 @@ def _init_source(kind: type) -> str:
     parameters, lines = ["self"], ["_values = self.__dict__"]
     for field in dataclasses.fields(kind):
         name = value = field.name
-        if not field.init:
+        has_factory = field.default_factory is not dataclasses.MISSING
+        if not (field.init or has_factory):
             continue
-        if field.default_factory is not dataclasses.MISSING:
+        if not field.init:
+            value = f"_{name}_field.default_factory()"
+        elif has_factory:
             parameters.append(f"{name}=_missing")
             value = f"_{name}_field.default_factory() if {name} is _missing else {name}"
         else:

@@ -23,6 +23,7 @@ class Point:
 @record
 class Placed(Point):
     z: int = 3
+    seen: set = dataclasses.field(default_factory=set, init=False, repr=False, compare=False)
 
     def __post_init__(self):
         if self.z < 0:
@@ -33,6 +34,8 @@ def test_making_comparing_and_printing():
     assert Point(1) == Point(y=2, x=1, notes=["ignored"]) != Point(1, 3)
     assert len({Point(1), Point(1), Placed(1)}) == 2
     assert Point(1).notes is not Point(1).notes
+    assert Placed(1).seen == set()
+    assert Placed.__replace__.__module__ != "dataclasses"
     assert repr(pickle.loads(pickle.dumps(Placed(1)))) == "Placed(x=1, y=2, notes=[], z=3)"
     with pytest.raises(TypeError, match="'x'"):
         Point()
