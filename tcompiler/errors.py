@@ -29,5 +29,9 @@ class MissingFile(FileFailure, FileNotFoundError):
     """A file or folder that does not exist."""
 
 
+class NotPermitted(Error, PermissionError):
+    """Something that the system does not allow this process to do."""
+
+
 class UnknownName(Error, KeyError):
     """A result or a method that is looked up under a name that none has."""

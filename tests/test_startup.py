@@ -4,6 +4,7 @@ import ctypes
 import json
 import platform
 import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -110,8 +111,14 @@ def test_code_is_the_same_however_much_of_numba_is_loaded():
             3,
             False,
         ),
+        (
+            "@far = constant double 7.0, align 8192",
+            "%at = load volatile double, ptr @far %y = fadd double %x, %at",
+            15,
+            False,
+        ),
     ],
-    ids=["constant", "C library", "own function", "variable"],
+    ids=["constant", "C library", "own function", "variable", "aligned past a page"],
 )
 def test_mapping_object_code(outside, body, expected, without_llvm):
     text = f"""{outside}
@@ -124,6 +131,31 @@ def test_mapping_object_code(outside, body, expected, without_llvm):
     assert elf.mapped(code, "another") is None
     functions.assembled(text).call(ctypes.addressof(value := ctypes.c_double(8)))
     assert value.value == expected
+
+
+@pytest.mark.skipif(not ON_X86_LINUX, reason="the kept export is for x86 Linux")
+def test_a_system_that_forbids_executable_memory(tmp_path):
+    """As systemd's MemoryDenyWriteExecute does. The first kernel is cached, and the second not."""
+    code = """if True:
+        import ctypes, sys, numpy as np, tcompiler as tc
+        PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+        if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0):
+            sys.exit()
+        for source in ("y[i] = 2 * x[i]", "y[i] = x[i] * x[i]"):
+            try:
+                tc.evaluate(source, x=np.ones(1))
+            except tc.Error as error:
+                print(isinstance(error, PermissionError) and "tcompiler.load" in str(error))
+        print(tc.load(sys.argv[1])(A=tc.sparse(([0], [0]), [2.0]), x=np.ones(1), a=3))
+    """
+    run_python(
+        "import numpy as np, tcompiler as tc; tc.evaluate('y[i] = 2 * x[i]', x=np.ones(1))",
+        TCOMPILER_CACHE_DIR=tmp_path,
+    )
+    sample = Path(__file__).with_name("samples") / "kernel-1"
+    if not (printed := run_python(code, sample, TCOMPILER_CACHE_DIR=tmp_path)):
+        pytest.skip("this needs Linux 6.3")
+    assert printed.split() == ["True", "True", "[6.]"]
 
 
 @pytest.mark.skipif(not ON_X86_LINUX, reason="LLVM is asked each time here")
@@ -152,6 +184,44 @@ def test_a_program_searches_each_nest_once_and_gets_the_same_plan(monkeypatch):
     thorough, all_searches = planned()
     assert plan == thorough
     assert searches < all_searches
+
+
+SPARSE, FACTOR = tc.Spec((500, 500), format="csr", nnz=9000), tc.Spec((500, 16))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "operands"),
+    [
+        (
+            tc.grad("l = sum[i,j]((X[i,j] * sum[r](A[i,r] * B[j,r]))^2)", ["A", "B"]),
+            {"X": SPARSE, "A": FACTOR, "B": FACTOR},
+        ),
+        (
+            tc.compile("C[i,j] = A[i,k] * A[k,j]; t = sum[i,j](C[i,j]^2)", memory_limit=1 << 19),
+            {"A": SPARSE},
+        ),
+        (
+            tc.compile("Y[i,r] = A[i,j] * A[j,k] * B[k,r]; Z[i,r] = A[j,i] * A[j,k] * B[k,r]"),
+            {"A": SPARSE, "B": FACTOR},
+        ),
+    ],
+    ids=["gradient", "memory limit", "copies"],
+)
+def test_a_kept_search_is_what_a_new_one_would_find(kernel, operands, monkeypatch):
+    searched, pairs = search._searched, []
+
+    def both(problem, may_pack):
+        is_kept = (problem.identity(), may_pack) in problem.setting.searched
+        found = searched(problem, may_pack)
+        if is_kept:
+            pair = found.best, search._Search(problem, may_pack).run().best
+            pairs.append([(repr(p.draft.nest), p.draft.formats, p.packs, p.total) for p in pair])
+        return found
+
+    monkeypatch.setattr(search, "_searched", both)
+    kernel.plan(operands)
+    assert pairs
+    assert all(kept == new for kept, new in pairs)
 
 
 def test_garbage_collection_is_left_as_it_was():

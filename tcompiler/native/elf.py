@@ -41,8 +41,10 @@ def mapped(code: bytes, symbol: str) -> int | None:
     if base == -1:
         return None
     ctypes.memmove(base, bytes(image), len(image))
-    refused = libc.mprotect(ctypes.c_void_p(base), size, mmap.PROT_READ | mmap.PROT_EXEC)
-    return None if refused else base + start
+    if libc.mprotect(ctypes.c_void_p(base), size, mmap.PROT_READ | mmap.PROT_EXEC):
+        libc.munmap(ctypes.c_void_p(base), size)
+        return None
+    return base + start
 
 
 def _linked(code: bytes, wanted: bytes) -> tuple[bytearray, int] | None:
@@ -57,7 +59,8 @@ def _linked(code: bytes, wanted: bytes) -> tuple[bytearray, int] | None:
     image, starts = bytearray(), dict[int, int]()
     for number, section in enumerate(sections):
         if section.flags & _LOADED:
-            if section.flags & _WRITTEN or section.kind == _ZEROS:
+            is_variable = section.flags & _WRITTEN or section.kind == _ZEROS
+            if is_variable or section.alignment > mmap.PAGESIZE:
                 return None
             image += bytes(-len(image) % max(section.alignment, 1))
             starts[number] = len(image)
@@ -70,7 +73,9 @@ def _linked(code: bytes, wanted: bytes) -> tuple[bytearray, int] | None:
         if home in starts:
             place = starts[home] + value
         elif name and not home:
-            if (function := getattr(ctypes.CDLL(None), name.decode(), None)) is None:
+            try:
+                function = ctypes.CDLL(None)[name.decode()]
+            except AttributeError:
                 return None
             place = len(image)
             image += _JUMP + struct.pack("<Q", ctypes.cast(function, ctypes.c_void_p).value)

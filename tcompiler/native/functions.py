@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tcompiler.collecting import without_collecting
+from tcompiler.errors import NotPermitted
 from tcompiler.forking import no_fork
 from tcompiler.native import cache, elf
 from tcompiler.native.host import processor
@@ -47,10 +48,20 @@ def _toolchain() -> str:
     return f"{file_digest(*files)} {versions} {cpu.triple} {cpu.name} {cpu.features}"
 
 
+@functools.cache
 def _llvm() -> Any:
     with no_fork():
+        from llvmlite.binding import check_jit_execution
+
         from tcompiler.native import objects
 
+    try:
+        check_jit_execution()
+    except OSError:
+        raise NotPermitted(
+            "this system does not let the process make memory executable, so it cannot compile; "
+            "export the kernel elsewhere, with its shared library, and use tcompiler.load"
+        ) from None
     return objects
 
 

@@ -1,8 +1,9 @@
 """One assignment to plan as a single nest, and the choices that make it one."""
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import field
+from dataclasses import field, fields
 from typing import Any
 
 from tcompiler.ir.expr import Access, Expr, Reduce, accesses, type_of, walk
@@ -93,12 +94,10 @@ class Problem:
         return self.setting.tensors[access.name]
 
     def identity(self) -> Hashable:
-        """All that the search for its nest depends on, and that can vary within a program."""
+        """All that the search for its nest depends on."""
         setting, target = self.setting, self.destination.target
         read = (*map(self.tensor, self.accesses), setting.tensors.get(target.name))
-        shape = (self.destination, self.expr, *self.extents.items(), self.folds, self.flat)
-        prices = (setting.machine, setting.byte_price, setting.calls, setting.lifetime)
-        return shape, read, prices, setting.budget, setting.symmetric_cells
+        return _OF_PROBLEM(self), _OF_SETTING(setting), read, *self.extents.items()
 
     def symmetry_of(self, name: str) -> Groups:
         return self.setting.tensors[name].symmetry
@@ -201,6 +200,14 @@ class Problem:
             pending += [(child, next(numbers)) for child in reversed(children)]
         return owners
 
+
+def _all_fields(kind: Any, *, but: set[str]) -> Callable[[Any], Hashable]:
+    return operator.attrgetter(*(f.name for f in fields(kind) if f.name not in but))
+
+
+# A new field is part of a problem's identity unless it is named here. A search makes no names.
+_OF_PROBLEM = _all_fields(Problem, but={"setting", "extents", "reserved"})
+_OF_SETTING = _all_fields(Setting, but={"tensors", "searched", "slicings"})
 
 # Plans a problem apart from its program, with the tensors that it reads as operands.
 PlanAlone = Callable[[Problem], Plan]
