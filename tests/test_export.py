@@ -1,5 +1,6 @@
 """Exported kernels: from C, on other processors, without numba, and what is refused."""
 
+import copy
 import gc
 import json
 import os
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -25,6 +27,7 @@ import tcompiler as tc
 from tcompiler.backends.cpu.export import interface
 from tcompiler.cli import main
 from tcompiler.planner.dense import choice
+from tcompiler.storage.tensor import copies_of
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="these export for x86 Linux"
@@ -221,6 +224,85 @@ def test_the_kept_sample_of_version_1():
     assert (kernel.source, kernel.cpu) == ("y[i] = a * A[i,j] * x[j]", "x86-64-v2")
     np.testing.assert_allclose(kernel(A=A, x=x, a=0.5), 0.5 * A.to_dense() @ x)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(kernel))(A=A, x=x, a=1), A.to_dense() @ x)
+
+
+def test_the_kept_sample_of_sparse_and_symmetric_results(exported):
+    A, X = random_sparse((3000, 3000), 100_000), random_dense(5, 3)
+    # Kernels of different releases share threads and idle memory.
+    for _ in range(2):
+        C, K = tc.load(f"{SAMPLE}-layouts")(A=A, X=X)
+        assert not (C.to_scipy() != A.to_scipy() + A.to_scipy().T).nnz
+        np.testing.assert_allclose(K.to_dense(), np.einsum("na,nb,nc", X, X, X))
+        column = tc.sparse(([0], [0]), 1.0, (3000, 1))
+        assert tc.load(exported("spgemm"))(A=C, B=column).values.sum() == C.to_scipy()[:, [0]].sum()
+
+
+def test_a_pickle_never_becomes_another_kernel(exported, tmp_path):
+    kernel = tc.load(folder := shutil.copytree(SAMPLE, tmp_path / "kernel"))
+    shutil.copytree(exported("spgemm"), folder, dirs_exist_ok=True)
+    assert copy.deepcopy(kernel).source == copy.copy(kernel).source == kernel.source
+    with pytest.raises(tc.Error, match="another kernel than the one that was pickled"):
+        pickle.loads(pickle.dumps(kernel))
+
+
+def test_a_library_asks_for_no_version_of_the_system(exported):
+    content = linked(exported("spgemm"), "x86-64-v3", "libkernel{}.so").read_bytes()
+    assert b"GLIBC_" not in content
+    assert b"libpthread.so.0" in content
+
+
+def test_two_kernels_of_one_name_do_not_compile_together(exported):
+    needs("gcc")
+
+    def errors(*cases):
+        headers = (f"-include{exported(case) / 'kernel.h'}" for case in cases)
+        return c_programs.run("gcc", "-fsyntax-only", "-xc", *headers, os.devnull).stderr
+
+    assert not errors("mttkrp", "mttkrp")
+    assert "two kernels are named kernel" in errors("mttkrp", "spgemm")
+
+
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+def test_an_iteration_keeps_no_history(format, tmp_path_factory):
+    if not (folder := tmp_path_factory.getbasetemp() / "doubling").exists():
+        with mock.patch.dict(os.environ, CC="gcc 'unclosed"):
+            tc.compile("C[i,j] = 2 * A[i,j]").plan(A=tc.Spec((9, 9), format="csr")).export(folder)
+    kernel, A = tc.load(folder), random_sparse((9, 9), 30).to_format(format)
+    want, history = 16 * A.to_dense(), []
+    for _ in range(4):
+        A = kernel(A=A)
+        history.append(weakref.ref(copies_of(A).primary.values))
+    gc.collect(0)
+    assert [values() is None for values in history] == [True, True, True, False]
+    np.testing.assert_array_equal(A.to_dense(), want)
+
+
+@pytest.mark.parametrize("vast", ["i", "j", "k", "ijk"])
+def test_extents_far_beyond_the_entries(vast, exported):
+    (operands, want), kernel = expected("spgemm"), tc.load(exported("spgemm"))
+
+    def spread(tensor, indices):
+        steps = [70_000_000 if index in vast else 1 for index in indices]
+        coords = [c.astype(int) * step for c, step in zip(tensor.coords, steps, strict=True)]
+        return tc.sparse(coords, tensor.values, np.multiply(tensor.shape, steps))
+
+    got = kernel(A=spread(operands["A"], "ik"), B=spread(operands["B"], "kj"))
+    assert got.format == "coo"
+    np.testing.assert_array_equal(got.coords, spread(want, "ij").coords)
+    np.testing.assert_allclose(got.values, want.values)
+
+
+def test_one_shape_with_few_entries_and_then_many(exported):
+    kernel, A = tc.load(exported("spgemm")), tc.sparse(([0], [0]), 2.0)
+    for entries, format in ((9, "coo"), (70_000, "csr"), (9, "coo")):
+        B = tc.sparse(([0] * entries, np.arange(entries)), 3.0, (1, 1_100_000))
+        assert ((C := kernel(A=A, B=B)).values.sum(), C.format) == (6 * entries, format)
+
+
+def test_any_size_follows_an_index_through_the_program(tmp_path):
+    words = ["build", "y[i] = 2 * x[i]; z[k] = y[k] + w[k]", "x=random", "w=random"]
+    assert main([*words, "--any-size", "i", "--size", "k=9", "-o", str(tmp_path)]) == 0
+    assert tc.load(tmp_path)(x=np.ones(2), w=np.ones(2)).tolist() == [3, 3]
 
 
 def test_text_files_as_windows_saves_them(tmp_path):

@@ -1,12 +1,13 @@
 """What a plan is exported from: its program and operands, which are planned for each processor."""
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tcompiler.backends.checks import check_feasible
 from tcompiler.backends.cpu.export import signature as kinds
-from tcompiler.backends.cpu.export.driver import Plans, gemms_of
+from tcompiler.backends.cpu.export.driver import Plans, gemms_of, sparse_extents
 from tcompiler.backends.cpu.export.processors import Cpu, chosen_cpus
 from tcompiler.backends.cpu.export.signature import Argument, Signature
 from tcompiler.backends.cpu.export.writing import check_name, write_kernel
@@ -57,8 +58,8 @@ class Exporter:
                 plans = {each: self._plans(each, aliases) for each in cpus}
             write_kernel(folder, name, self._signature([*plans.values()], aliases), plans)
 
-    def _operands(self, may_be_zero: bool = False) -> Operands:
-        values = opened(self.request, self.values, may_be_zero)[0]
+    def _operands(self, may_be_zero: bool = False, vast: Collection[str] = ()) -> Operands:
+        values = opened(self.request, self.values, may_be_zero, vast)[0]
         return {name: _shipped(describe(value, None, True)) for name, value in values.items()}
 
     def _plans(self, cpu: Cpu, aliases: Mapping[str, str]) -> Plans:
@@ -75,13 +76,17 @@ class Exporter:
         if not least:
             check_feasible(best, memory=False)
         plans = Plans(planned(operands, blas=False), best) if gemms_of(best) else Plans(best)
-        if all(least.values()):
-            return plans
-        try:
-            return plans._replace(for_empty=planned(self._operands(may_be_zero=True), blas=False))
-        except Error:
-            # The symmetry that `formats` asks for was found only inside a sum that has terms.
-            return plans
+        signature = self._signature([plans], aliases)
+        if vast := sparse_extents(signature.operands, signature.results):
+            # A format that was asked for may not hold so many rows.
+            with contextlib.suppress(Error):
+                plans = plans._replace(for_vast=planned(self._operands(vast=vast), blas=False))
+        if not all(least.values()):
+            # The symmetry that `formats` asks for may be found only inside a sum that has terms.
+            with contextlib.suppress(Error):
+                empty = planned(self._operands(may_be_zero=True), blas=False)
+                plans = plans._replace(for_empty=empty)
+        return plans
 
     def _signature(self, plans: list[Plans], aliases: Mapping[str, str]) -> Signature:
         operands, plan = self._operands(), plans[0].plain

@@ -1,6 +1,5 @@
 """`load`, and the kernels that it gives."""
 
-import functools
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -177,13 +176,24 @@ class LoadedKernel:
         return f"LoadedKernel({self.source.strip()!r}, cpu={self.cpu!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(load, target=self._target), (self._folder,)
+        return _load_again, (self._folder, self._loaded.digest, self._target)
+
+    def __deepcopy__(self, _: object = None) -> "LoadedKernel":
+        return self
+
+    __copy__ = __deepcopy__
+
+
+def _load_again(folder: str, digest: str, target: CPU) -> LoadedKernel:
+    if (loaded := load_folder(folder)).digest != digest:
+        raise InvalidValue(f"{folder} now holds another kernel than the one that was pickled")
+    return LoadedKernel(loaded, folder, target)
 
 
 def _admitted(argument: Argument, value: Any) -> Any:
     """A tensor of the kind and the element type that were exported for."""
     name, wanted = argument.name, argument.dtype
-    if not argument.shape and type(value) in (int, float, complex):
+    if not argument.shape and type(value) in (bool, int, float, complex):
         return _number(argument, value)
     value = admit_tensor(name, value)
     kind = (

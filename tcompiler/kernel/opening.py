@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from tcompiler.storage.formats import is_symmetric, parse_format
 # What is planned for: the elements of the largest dense operand, and a sparse one's extents and
 # entries. A typical row fills several registers.
 _DENSE_CELLS, _SHORTEST, _SPARSE_EXTENT, _ENTRIES = 1 << 22, 67, 20_000, 500_000
+_VAST_EXTENT = 1 << 30
 
 
 def is_open(operand: object) -> bool:
@@ -82,6 +83,11 @@ class _Extents:
         return max((n for member, n in self._least if self.root(member) == root), default=0)
 
 
+def extent_classes(program: Program) -> Callable[[tuple[str, int]], Hashable]:
+    """What a tensor's name and mode have in common with all others that must have their extent."""
+    return _Extents(program, {}).root
+
+
 def _is_sparse(operand: Any) -> bool:
     if not isinstance(operand, Spec):
         return hasattr(operand, "primary")
@@ -108,10 +114,22 @@ def _typical(users: list[Any], beside_sparse: bool, order: int) -> int:
     return _SHORTEST if is_rank else max(min(wanted), _SHORTEST)
 
 
+def _without_offsets(spec: Spec) -> Spec:
+    """A kernel takes any format but one that ends in dense levels, so it may plan for COO."""
+    format = parse_format(spec.format, len(spec.shape))
+    return spec if not format or format.block else Spec(spec.shape, spec.dtype, "coo", spec.nnz)
+
+
 def opened(
-    request: Request, operands: Mapping[str, Any], may_be_zero: bool = False
+    request: Request,
+    operands: Mapping[str, Any],
+    may_be_zero: bool = False,
+    vast: Collection[str] = (),
 ) -> tuple[dict[str, Any], dict[Symbol, int]]:
-    """The operands with an extent for each None, and the least value of each one that is open."""
+    """The operands with an extent for each None, and the least value of each one that is open.
+
+    The extents that `vast` names are planned for as far larger than the number of entries.
+    """
     if not any(map(is_open, operands.values())):
         return dict(operands), {}
     extents, uses = _Extents(request.program, operands), operands_of(request.program)
@@ -135,9 +153,10 @@ def opened(
         index = next((s for s in written if isinstance(s, str)), f"{modes[0][0]}{modes[0][1]}")
         names, least = [symbol.name for symbol in symbols], extents.least(root)
         users, order = [operands[name] for name, _ in modes], orders.get(root, 1)
-        start = max(_typical(users, beside_sparse, order), min(least, 1 << 31))
-        typical = next(n for n in _primes(start) if all(n != s.typical for s in symbols))
         name = fresh_name(index, names) if index in names else index
+        start = _VAST_EXTENT if name in vast else _typical(users, beside_sparse, order)
+        primes = _primes(max(start, min(least, 1 << 31)))
+        typical = next(n for n in primes if all(n != s.typical for s in symbols))
         symbols[symbol := Symbol(name, typical, may_be_zero and not least)] = least
         known[root] = extent_of(symbol)
     if symbols and request.memory_limit is not None:
@@ -146,6 +165,8 @@ def opened(
     def closed(name: str, spec: Spec) -> Spec:
         modes = enumerate(spec.shape)
         shape = tuple(known[extents.root((name, m))] if n is None else n for m, n in modes)
+        if any(isinstance(n, Open) and repr(n) in vast for n in shape):
+            spec = _without_offsets(spec)
         if spec.nnz is None and _is_sparse(spec) and any(isinstance(n, Open) for n in shape):
             return with_shape(spec, shape, min(_ENTRIES, int(math.prod(shape)) // 4))
         return with_shape(spec, shape, spec.nnz)

@@ -59,6 +59,7 @@ class Prepared:
         report = address(words) + 8 * _OPTIONS
         if status := self._entries.prepare(self._place, made.address, address(words), report):
             raise _refusal(status, report)
+        made.note_copies()
         return self._kept.setdefault(operand, made)
 
 
@@ -151,8 +152,22 @@ class Call:
         options = (first := ctypes.addressof(words)) + 8 * self._options
         given = first, first + 8 * self._results, options, options + 8 * _OPTIONS
         run, library = self._entries.run, self._library
-        if status := library.serially(run, *given) if library else run(*given):
-            raise _refusal(status, given[-1])
-        for place, at, shape, dtype in self._sparse:
-            made = Held(words[at : at + TENSOR], sparse, self._entries.release)
-            results[place] = layout_of(made, shape, dtype)
+        while status := library.serially(run, *given) if library else run(*given):
+            if status != interface.SMALL_WORKSPACE:
+                raise _refusal(status, given[-1])
+            # It was measured for another number of entries, which chose another plan.
+            words[self._options + _WORKSPACE] = 0
+        if self._sparse:
+            lent = self._lent(operands, sparse or [])
+            for place, at, shape, dtype in self._sparse:
+                made = Held(words[at : at + TENSOR], None, self._entries.release)
+                results[place] = layout_of(made, shape, dtype, lent)
+
+    def _lent(self, operands: Sequence[Any], records: Sequence[Held]) -> dict[int, Array | Held]:
+        """A result keeps alive only what it shares, so that an iteration keeps no history."""
+        lent: dict[int, Array | Held] = {at: own for own in records for at in own.copied}
+        for place, _ in self._prepared:
+            layout = operands[place].primary
+            arrays = zip(layout.addresses, layout.arrays(), strict=True)
+            lent |= {at: array for at, array in arrays if array.size}
+        return lent

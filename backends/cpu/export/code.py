@@ -22,9 +22,9 @@ from tcompiler.storage.formats import Format
 Word: TypeAlias = int | str
 
 
-def message(text: str) -> str:
+def message(text: str, unsigned: bool = False) -> str:
     """A format for `fail`, in which each NUL stands for one of its numbers."""
-    return repr("%.0s" + text.replace("%", "%%").replace("\0", "%lld"))
+    return repr("%.0s" + text.replace("%", "%%").replace("\0", "%llu" if unsigned else "%lld"))
 
 
 def format_words(format: Format | None) -> list[int]:

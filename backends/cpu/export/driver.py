@@ -1,7 +1,7 @@
 """A kernel's entry points: they check what they are given, and run one of its plans."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tcompiler.backends.cpu.export import interface
@@ -15,6 +15,9 @@ from tcompiler.ir.expr import type_of
 from tcompiler.ir.open_extents import Open
 from tcompiler.planner.dense.mapping import Blas
 from tcompiler.planner.plan import Blocked, Plan, nests_of, plans_of
+
+# Past both of these, memory for each coordinate costs more than sorting the entries does.
+_VAST_EXTENT, _VAST_RATIO = 1 << 20, 16
 
 _ENTRIES = """
 def run_entry(operands, results, options, report):
@@ -41,12 +44,13 @@ def unsupported_entry():
 
 
 class Plans(NamedTuple):
-    """`with_blas` is run if the caller has the products that it calls, and `for_empty` if an open
-    extent is zero."""
+    """`with_blas` is run if the caller has the products that it calls, `for_empty` if an open
+    extent is zero, and `for_vast` if one that only sparse tensors have dwarfs their entries."""
 
     plain: Plan
     with_blas: Plan | None = None
     for_empty: Plan | None = None
+    for_vast: Plan | None = None
 
 
 class Driver(NamedTuple):
@@ -68,6 +72,25 @@ def gemms_of(plan: Plan) -> set[str]:
     return found
 
 
+def sparse_extents(operands: Iterable[Argument], results: Iterable[Argument]) -> set[str]:
+    """The open extents that no dense operand or result has."""
+    every = [*operands, *results]
+    dense = {n for argument in every if argument.kind != SPARSE for n in argument.shape}
+    return {n for argument in every for n in argument.shape if isinstance(n, str)} - dense
+
+
+def _is_vast(code: Code, signature: Signature, records: Mapping[Argument, str]) -> str:
+    """Of the sparse operands in `records`, whose extents have been checked."""
+    extents = sparse_extents(signature.operands, signature.results)
+    entries = " + ".join(code.call("count_leaves", record) for record in records.values())
+    tests = [
+        f"n[{number}] > max({_VAST_EXTENT}, {_VAST_RATIO} * ({entries}))"
+        for number, extent in enumerate(code.extents)
+        if extent in extents and any(extent in operand.shape for operand in records)
+    ]
+    return " or ".join(tests) or "False"
+
+
 def write_driver(signature: Signature, plans: Plans) -> Driver:
     extents, kernels = list(signature.extents), dict[str, str]()
     choices = [("True", plans.plain)]
@@ -78,6 +101,9 @@ def write_driver(signature: Signature, plans: Plans) -> Driver:
         spelled = (Code(extents, {}).spelled(size) for size in sizes if isinstance(size, Open))
         wanted += [f"{size} < {1 << 31}" for size in dict.fromkeys(spelled)]
         choices.insert(0, (" and ".join(wanted), plans.with_blas))
+    if plans.for_vast:
+        records = {o: f"checked[{n}]" for n, o in enumerate(signature.operands) if o.kind == SPARSE}
+        choices.insert(0, (_is_vast(Code(extents, {}), signature, records), plans.for_vast))
     if plans.for_empty:
         empty = " or ".join(f"not n[{number}]" for number in range(len(extents)))
         choices.insert(0, (empty, plans.for_empty))
@@ -100,7 +126,10 @@ def write_driver(signature: Signature, plans: Plans) -> Driver:
             entry.line("use_workspace(run, options)")
             entry.line(f"return compute{number}(run, n, operands, checked, results)")
     lines += ["def serve_call(run, job, operands, results, options, report):", *entry.running]
-    preparing = _preparing(signature, plans.plain, written)
+    vast = [
+        code for code, (_, plan) in zip(written, choices, strict=True) if plan is plans.for_vast
+    ]
+    preparing = _preparing(signature, plans.plain, [c for c in written if c not in vast], vast)
     lines += ["def prepare_operand(run, which, operand, options, report):", *preparing]
     return Driver("\n".join(lines), kernels)
 
@@ -213,7 +242,9 @@ def _write_computing(scope: Scope, signature: Signature) -> None:
         code.do("deliver", "run", made, record)
 
 
-def _preparing(signature: Signature, plan: Plan, written: Sequence[Code]) -> list[str]:
+def _preparing(
+    signature: Signature, plan: Plan, usual: Sequence[Code], vast: Sequence[Code]
+) -> list[str]:
     code, operands = Code(list(signature.extents), {}), signature.operands
     code.line(f"n = stack({len(code.extents) + 1})")
     code.do("begin", "run", "PREPARE", "options", "report", "stack(2)", signature.most_threads)
@@ -225,6 +256,10 @@ def _preparing(signature: Signature, plan: Plan, written: Sequence[Code]) -> lis
                 ours = _check_sparse(code, "operand", operand, plan)
                 _check_shape(code, "operand", operand, signature, set())
                 code.do("mark_prepared", "run", "operand", ours)
-                for format in dict.fromkeys(f for c in written for f in c.formats.get(place, ())):
-                    code.do("keep_copy", "run", "operand", ours, format_words(format))
+                is_vast = _is_vast(code, signature, {operand: ours}) if vast else "False"
+                for condition, written in ((is_vast, vast), (f"not ({is_vast})", usual)):
+                    formats = (f for own in written for f in own.formats.get(place, ()))
+                    with code.block(f"if {condition}"):
+                        for format in dict.fromkeys(formats):
+                            code.do("keep_copy", "run", "operand", ours, format_words(format))
     return code.running

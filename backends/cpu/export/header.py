@@ -1,13 +1,18 @@
 """The C header of an exported kernel."""
 
+import json
 import re
+import zlib
 from pathlib import Path
 
 from tcompiler.backends.cpu.export.signature import NUMBER, SPARSE, Argument, Signature
 
 _OWN = """
+#if defined(TCOMPILER_KERNEL_{name}) && TCOMPILER_KERNEL_{name} != {mark:#x}
+#error "two kernels are named {name}; export each with a name of its own"
+#endif
 #ifndef TCOMPILER_KERNEL_{name}
-#define TCOMPILER_KERNEL_{name}
+#define TCOMPILER_KERNEL_{name} {mark:#x}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -29,8 +34,8 @@ enum {{
 int {name}_run(const tc_tensor *operands, tc_tensor *results,
     const tc_options *options, tc_report *report);
 
-/* Put in the report the bytes of workspace for operands of these shapes, with these options.
- * No values are read. What only the entries of sparse tensors decide is allocated as needed. */
+/* Put in the report the bytes of workspace for operands of these shapes and counts, with these
+ * options. No values are read. What only the entries of sparse tensors decide is allocated. */
 int {name}_workspace(const tc_tensor *operands, const tc_options *options, tc_report *report);
 
 /* Check a sparse operand once, and attach the sorted copies that each run would make.
@@ -78,6 +83,7 @@ def header(name: str, signature: Signature, gemms: list[str]) -> bytes:
     told += [f"It calls {' and '.join(gemms)}, if the options have that."] * bool(gemms)
     own = _OWN.format(
         name=name,
+        mark=zlib.crc32(json.dumps(signature.as_data()).encode()),
         operands=_places(name, "operand", signature.operands),
         results=_places(name, "result", signature.results),
     )

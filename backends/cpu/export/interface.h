@@ -69,7 +69,7 @@ enum { TC_SPARE_BLOCKS = 16 };
 
 /* Null, or all zeros, gives the defaults. */
 typedef struct tc_options {
-    int64_t threads;   /* at most so many; 0 is the cores that the process may use */
+    int64_t threads;   /* at most so many; 0 is the process's cores, whatever its CPU quota */
     void *workspace;   /* for one call at a time; if null, each call allocates its own */
     int64_t workspace_bytes;
     int64_t choices;   /* 0 or TC_SHARE_INDICES */

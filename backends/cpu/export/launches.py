@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from tcompiler.backends.checks import describe_result
 from tcompiler.backends.cpu.export import levels
@@ -276,7 +276,9 @@ class Launching:
                 return f"run.{gemm_option(of)}"
             case Role.GIVEN:
                 return given
-        return 0
+            case Role.WORKER:
+                return 0
+        assert_never(parameter.role)
 
     def _pass(self, function: Function, given: Word = 0) -> None:
         scratch = self._scratch(function)

@@ -1,6 +1,7 @@
 """From a driver, its kernels and the runtime to one object file, and to a shared library."""
 
 import ast
+import contextlib
 import functools
 import importlib
 import os
@@ -30,6 +31,7 @@ _RUNTIME = (
 _CALLS: dict[type[ast.operator], str] = {ast.FloorDiv: "floor_divide", ast.Mod: "remainder"}
 _ARITIES = dict(zip(ENTRY_POINTS, (4, 3, 4, 1, 0), strict=True))
 _LINKING_SECONDS = 120
+_SYSTEM_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libc.so.6")
 
 
 @functools.cache
@@ -81,22 +83,37 @@ def object_code(driver: Driver, name: str, cpu: Cpu) -> bytes:
     return bytes(objects.target_machine(cpu.processor).emit_object(module))
 
 
-def shared_library(code: bytes, file: str, cpu: Cpu) -> bytes | None:
-    """None, if no linker for this architecture is found, or it fails."""
+def _linkers(cpu: Cpu) -> list[list[str]]:
     linkers = [[f"{cpu.architecture}-linux-gnu-gcc"]]
     if cpu.architecture == platform.machine():
-        linkers = [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"], *linkers]
+        linkers[:0] = ["cc"], ["gcc"], ["clang"]
+        with contextlib.suppress(ValueError):
+            linkers.insert(0, shlex.split(os.environ.get("CC", "")))
+    return [linker for linker in linkers if linker and shutil.which(linker[0])]
+
+
+def _linked(linker: list[str], folder: str, *arguments: str) -> bytes:
+    command = [*linker, "-shared", "-nostdlib", "-o", "linked.so", *arguments]
+    subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=_LINKING_SECONDS)
+    return Path(folder, "linked.so").read_bytes()
+
+
+def shared_library(code: bytes, file: str, cpu: Cpu) -> bytes | None:
+    """None, if no linker for this architecture is found, or it fails.
+
+    It is linked against empty stand-ins for the system's libraries. The real ones would make it
+    ask for their versions of each function, which an older system lacks.
+    """
     # Helper threads outlive the calls, so the code must outlive `dlclose`.
-    flags = ["-shared", f"-Wl,-soname,{file}", "-Wl,-z,nodelete", "-Wl,-z,defs", "-lm", "-pthread"]
+    flags = [f"-Wl,-soname,{file},-z,nodelete,--no-as-needed", *_SYSTEM_LIBRARIES, "-lgcc"]
+    empty = objects.target_machine(cpu.processor).emit_object(llvm.parse_assembly(""))
     with tempfile.TemporaryDirectory(prefix="tcompiler-") as folder:
         Path(folder, "kernel.o").write_bytes(code)
-        for linker in (linker for linker in linkers if linker and shutil.which(linker[0])):
-            command = [*linker, "kernel.o", "-o", "kernel.so", *flags]
-            try:
-                subprocess.run(
-                    command, cwd=folder, capture_output=True, check=True, timeout=_LINKING_SECONDS
-                )
-                return Path(folder, "kernel.so").read_bytes()
-            except (OSError, subprocess.SubprocessError):
-                continue
+        Path(folder, "empty.o").write_bytes(empty)
+        for linker in _linkers(cpu):
+            with contextlib.suppress(OSError, subprocess.SubprocessError):
+                stand_in = _linked(linker, folder, "empty.o")
+                for library in _SYSTEM_LIBRARIES:
+                    Path(folder, library).write_bytes(stand_in)
+                return _linked(linker, folder, "kernel.o", *flags)
     return None

@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from tcompiler.backends import folders
 from tcompiler.backends.cpu.export.interface import KIND, VERSION
@@ -41,6 +41,8 @@ class Loaded(NamedTuple):
     entries: Entries
     calls_blas: bool
     checks_first: bool
+    # The manifest's, which covers every file.
+    digest: str
 
 
 # By the object code. It stays for good, as helper threads may be in it.
@@ -58,8 +60,8 @@ def load_folder(folder: folders.FolderName) -> Loaded:
             if not (refusal := _unfit(build)):
                 entries = _entries(name, files[build["object"]], files.get(build["library"]))
                 if not (lacked := entries.unsupported()):
-                    blas, early = bool(build["gemms"]), build["checks_first"]
-                    return Loaded(name, signature, build["cpu"], entries, blas, early)
+                    facts = bool(build["gemms"]), build["checks_first"], manifest["digest"]
+                    return Loaded(name, signature, build["cpu"], entries, *facts)
                 refusal = f"needs {lacked.decode()}, which this processor lacks"
             refusals.append(f"the one for {build['cpu']} {refusal}")
     except (KeyError, TypeError, AttributeError) as error:
@@ -113,34 +115,44 @@ def _entries(name: str, code: Any, library: bytes | None) -> Entries:
     if code not in _mapped:
         symbols = [f"{name}_{entry}" for entry in ENTRY_POINTS]
         with no_fork():
-            addresses = (library and _from_library(library, symbols)) or _from_object(code, symbols)
+            try:
+                addresses = library and _from_library(library, symbols)
+                lack = "this kernel has no shared library"
+            except OSError as error:
+                addresses, lack = None, f"this kernel's shared library does not load ({error})"
+            addresses = addresses or _from_object(code, symbols, lack)
         typed = (prototype(at) for prototype, at in zip(_PROTOTYPES, addresses, strict=True))
         _mapped.setdefault(code, Entries._make(typed))
     return _mapped[code]
 
 
-def _from_library(content: bytes, symbols: list[str]) -> list[int] | None:
+def _from_library(content: bytes, symbols: list[str]) -> list[int]:
     """The bytes that were checked are mapped, and not the file, which may be replaced."""
     # The dynamic linker knows a library by its path, so each gets a spelling of its own.
     padding = f"{next(_libraries):b}".replace("0", "/").replace("1", "./")
-    try:
-        with open(os.memfd_create("tcompiler"), "wb") as file:
-            file.write(content)
-            file.flush()
-            library = ctypes.CDLL(f"/proc/self/fd/{padding}{file.fileno()}")
-    except (OSError, AttributeError):
-        return None
+    with _nameless_file() as file:
+        file.write(content)
+        file.flush()
+        library = ctypes.CDLL(f"/proc/self/fd/{padding}{file.fileno()}")
     return [ctypes.cast(library[symbol], ctypes.c_void_p).value or 0 for symbol in symbols]
 
 
-def _from_object(code: bytes, symbols: list[str]) -> list[int]:
+def _nameless_file() -> IO[bytes]:
+    """In memory, unless this Python was built for an old C library."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("tcompiler"), "wb")
+    with no_fork():
+        import tempfile
+
+    return tempfile.TemporaryFile()
+
+
+def _from_object(code: bytes, symbols: list[str], lack: str) -> list[int]:
     try:
         with no_fork():
             from tcompiler.native import objects
     except ImportError:
-        raise InvalidValue(
-            "this kernel has no shared library that loads here, and its object file needs llvmlite"
-        ) from None
+        raise InvalidValue(f"{lack}, and its object file needs llvmlite") from None
     engine = objects.new_engine()
     objects.link(code, symbols[0], engine)
     return [int(engine.get_function_address(symbol)) for symbol in symbols]

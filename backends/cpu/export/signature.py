@@ -29,7 +29,8 @@ class Argument(NamedTuple):
 
 
 def argument_from(data: dict[str, Any]) -> Argument:
-    return Argument(**data)._replace(dtype=np.dtype(data["dtype"]), shape=tuple(data["shape"]))
+    known = {field: data[field] for field in Argument._fields if field in data}
+    return Argument(**known)._replace(dtype=np.dtype(data["dtype"]), shape=tuple(data["shape"]))
 
 
 class Signature(NamedTuple):

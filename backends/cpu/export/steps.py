@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from typing import assert_never
 
 from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message, stored_bytes
 from tcompiler.backends.cpu.export.interface import type_code
@@ -51,10 +52,13 @@ def write_plan(scope: Scope, numbers: Numbers | None = None) -> None:
                 _blocked(scope, step)
             case Sliced():
                 _sliced(scope, step)
-            case Scalar() if numbers:
-                numbers.compute(step)
+            case Scalar():
+                if numbers:
+                    numbers.compute(step)
             case CheckRange():
                 _check_range(scope, step)
+            case _:
+                assert_never(step)
         for name in dead:
             if name not in shared:
                 scope.drop(name)
@@ -107,7 +111,8 @@ def _check_range(scope: Scope, step: CheckRange) -> None:
     along = sum(n for s, n in zip(entries.subscripts, tensor.strides, strict=True) if s == last)
     refusal = message(
         f"{show(entries)} holds \0, which is out of range: "
-        f"mode {step.mode} of {step.user} has extent \0"
+        f"mode {step.mode} of {step.user} has extent \0",
+        unsigned=tensor.dtype.kind == "u",
     )
     with contextlib.ExitStack() as loops:
         counters = {

@@ -1,7 +1,7 @@
 """Sparse tensors to and from the records of the C interface."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tcompiler.storage.layout import Layout, LevelArrays
 
 TENSOR, LEVEL = len(interface.TENSOR), len(interface.LEVEL)
 FIELD = {name: place for place, name in enumerate(interface.TENSOR)}
-Record = ctypes.c_int64 * TENSOR
+Record, _Level = ctypes.c_int64 * TENSOR, ctypes.c_int64 * LEVEL
 _FLAG = np.dtype(np.bool_)
 
 
@@ -23,18 +23,33 @@ def record(**fields: int) -> list[int]:
 
 
 class Held:
-    """A sparse tensor's record, what it points to, and the native memory that it has."""
+    """A sparse tensor's record, and the native memory that it has."""
 
     def __init__(self, words: Sequence[int], kept: object, release: Callable[[int], None]) -> None:
         self.words, self._kept, self._release = Record(*words), kept, release
         self.address = ctypes.addressof(self.words)
+        self.copied: list[int] = []
+
+    def note_copies(self) -> None:
+        """Put in `copied` where the arrays of a prepared operand's copies are."""
+        at = self.words[FIELD["copies"]]
+        while at:
+            copy = Record.from_address(at)
+            self.copied += copy[FIELD["values"]], copy[FIELD["stored"]]
+            for position in range(copy[FIELD["depth"]]):
+                level = _Level.from_address(copy[FIELD["levels"]] + 8 * LEVEL * position)
+                self.copied += level[-2:]
+            at = copy[FIELD["depth"]] and copy[FIELD["copies"]]
 
     def __del__(self) -> None:
         self._release(self.address)
 
 
 def held(layout: Layout, release: Callable[[int], None]) -> Held:
-    """A layout's entries are sorted and in range, so the kernel is told not to check them."""
+    """A layout's entries are sorted and in range, so the kernel is told not to check them.
+
+    The record does not keep the layout alive, or a result that shares a copy would, too.
+    """
     words, format = list(layout.shape), layout.format
     arrays = [
         (level.count, *(0 if a is None else address(a) for a in (level.starts, column)))
@@ -55,13 +70,13 @@ def held(layout: Layout, release: Callable[[int], None]) -> Held:
         stored=0 if stored is None else address(stored),
         flags=interface.SORTED,
     )
-    return Held(fields, (layout, table), release)
+    return Held(fields, table, release)
 
 
 class _Memory:
     """What NumPy makes an array of, and keeps for as long as that."""
 
-    def __init__(self, owner: Held, at: int, shape: tuple[int, ...], dtype: DType) -> None:
+    def __init__(self, owner: object, at: int, shape: tuple[int, ...], dtype: DType) -> None:
         self._owner = owner
         self.__array_interface__: dict[str, Any] = {
             "data": (at, False),
@@ -71,11 +86,18 @@ class _Memory:
         }
 
 
-def layout_of(result: Held, shape: tuple[int, ...], dtype: DType) -> Layout:
+def layout_of(
+    result: Held, shape: tuple[int, ...], dtype: DType, lent: Mapping[int, Array | Held]
+) -> Layout:
+    """`lent` has the owner of each array that the result may share, by its address."""
+
     def array(at: int, dtype: DType, *shape: int) -> Array:
-        return (
-            np.asarray(_Memory(result, at, shape, dtype)) if all(shape) else np.empty(shape, dtype)
-        )
+        if not all(shape):
+            return np.empty(shape, dtype)
+        owner = lent.get(at, result)
+        if isinstance(owner, np.ndarray) and owner.shape == shape and owner.dtype == dtype:
+            return owner
+        return np.asarray(_Memory(owner, at, shape, dtype))
 
     fields = dict(zip(interface.TENSOR, result.words, strict=True))
     words = array(fields["levels"], np.dtype(np.int64), fields["depth"], LEVEL).tolist()

@@ -39,7 +39,10 @@ def _fresh(run: At, size: int) -> At:
 
 
 def _reused(spare: At, size: int) -> At:
-    """An idle allocation has its capacity in its first word, which only its holder may read."""
+    """An idle allocation has its capacity in its first word, which only its holder may read.
+
+    Kernels of any release may share `spare`, so that word is a part of the interface.
+    """
     for slot in range(spare, spare + SPARE_BLOCKS * WORD, WORD):
         idle = exchange(slot, 0)
         if idle and size <= idle[0] <= size + (size >> 3):

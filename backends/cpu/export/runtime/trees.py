@@ -50,6 +50,15 @@ def count_values(tensor: At) -> At:
     return level_at(tensor, tensor.depth - 1).count
 
 
+def count_leaves(tensor: At) -> At:
+    """The nodes of the last compressed level, which a caller's record is sure to give."""
+    count = 0
+    for position in range(tensor.depth):
+        if level_at(tensor, position).kind == COMPRESSED:
+            count = level_at(tensor, position).count
+    return count
+
+
 def group_end(tensor: At, position: int) -> int:
     """The position after a level and the singletons that follow it."""
     position += 1
