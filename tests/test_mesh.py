@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import random
+import re
 from unittest import mock
 
 import numpy as np
@@ -175,6 +176,30 @@ def test_products_take_the_predicted_cycles(source, operands, is_sparse, strateg
     assert total == sum(phases)
     plan = tc.compile(source, target=target).plan(operands)
     assert plan.cycles["total"] == pytest.approx(total, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "words"),
+    [
+        ("Y[k,i] = X[i,j,k] * u[j]", tc.WSE((3, 1), "fibres"), 10_000),
+        ("y[j] = c * X[i,j,k] * abs(w[i] - v[k]) * v[k] / 3", tc.WSE((2, 2), "segments"), 10_000),
+        ("y[i] = sum[j,k](X[i,j,k])", tc.WSE((1, 2), "segments", "wse3"), 10_000),
+        (TTV, tc.WSE((2, 1), "fibres"), 60),
+    ],
+)
+def test_entries_as_lanes(source, target, words):
+    def diagonals_first(*arguments, best_layout=planning.best_layout):
+        *rest, price = arguments
+        return best_layout(*rest, lambda layout: price(layout) / (1 + 9 * layout.grid.in_diagonals))
+
+    given = {"X": X, "u": random_dense(8), "w": random_dense(9), "c": 2.0}
+    given["v"] = np.where(np.arange(7), V, np.inf)
+    operands = {name: value for name, value in given.items() if re.search(rf"\b{name}\b", source)}
+    with mock.patch.object(planning, "best_layout", diagonals_first), small_pes(words):
+        plan = tc.compile(source, target=target).plan(operands)
+        cycles = checked(source, operands, target).cycles
+    assert "jagged diagonals" in str(plan)
+    assert plan.cycles["total"] == pytest.approx(cycles["total"], rel=0.15)
 
 
 NASTY = np.array([np.inf, np.nan, 2.0, -3.0])

@@ -9,7 +9,8 @@ from importlib import resources
 from tcompiler.backends.wse.emitter.source import Printer, function_source, indented
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
-from tcompiler.loops.mesh import RESULT, SCRATCH, buffers_of, lower_layout
+from tcompiler.loops.mesh import buffers_of, lower_layout
+from tcompiler.loops.mesh_nest import RESULT, SCRATCH
 from tcompiler.planner.mesh.chips import MOST_CHANNELS
 from tcompiler.planner.mesh.layout import Kind
 from tcompiler.planner.mesh.partition import X, Y

@@ -64,10 +64,10 @@ class Printer:
                 return [self._in_lanes(self._value(place), value)]
             case Store(place, value):
                 return [f"{self._value(place)} = {self._value(value)};"]
-            case For(var, start, stop, _, body):
+            case For(var, start, stop, step, body):
                 span = self._value(stop)
-                if not (isinstance(start, Literal) and start.value == 0):
-                    span = f"{self._value(start)}, {span}, 1"
+                if step > 1 or not (isinstance(start, Literal) and start.value == 0):
+                    span = f"{self._value(start)}, {span}, {step}"
                 return [
                     f"for (@range(i16, {span})) |{var.name}| {{",
                     *indented(self._block(body)),

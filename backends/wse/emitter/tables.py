@@ -93,9 +93,12 @@ def _rows(layout: Layout, access: Access, length: int) -> host.Term:
         table[..., _cells(layout)] = starts
         return host.Term(None, table)
     if found := partition.tables.get(access):
-        table = _padded(starts[found.rows], found.lengths, length, host.PADDING)
+        rows = found.rows
+        if layout.jagged and access == grid.stage.target:
+            rows = rows[layout.jagged.rows]
+        table = _padded(starts[rows], found.lengths, length, host.PADDING)
         return _term(layout, ENTRIES, table, grid.tables[access])
-    return _term(layout, ENTRIES, _padded(starts, _counts(layout), length, host.PADDING))
+    return _term(layout, ENTRIES, _by_entry(layout, starts, length, host.PADDING))
 
 
 def _words(layout: Layout, piece: Piece) -> host.Term:
@@ -109,9 +112,14 @@ def _words(layout: Layout, piece: Piece) -> host.Term:
     if piece.kind is Kind.COUNT:
         return _term(layout, dim, layout.partition.loads[1] if grid.in_runs else counts)
     if piece.kind is Kind.STARTS:
-        table = _run_starts(layout, length)
+        assert layout.partition.tables is not None
+        places = layout.partition.tables[grid.stage.target].places
+        table = _tallies(layout, places + 1, length).cumsum(axis=1)
+    elif piece.kind is Kind.LENGTHS:
+        assert layout.jagged is not None
+        table = _tallies(layout, layout.jagged.diagonal, length)
     else:
-        table = _padded(_column(layout, piece), counts, length, 0)
+        table = _by_entry(layout, _column(layout, piece), length, 0)
     return _term(layout, dim, table.astype("<u2").view("<u4"))
 
 
@@ -130,12 +138,17 @@ def _column(layout: Layout, piece: Piece) -> Array:
     return places * math.prod(grid.tiles[dim] for dim in grid.dims_of(access)[1:])
 
 
-def _run_starts(layout: Layout, length: int) -> Array:
-    assert layout.partition.tables is not None
-    places, counts = layout.partition.tables[layout.grid.stage.target].places, _counts(layout)
+def _tallies(layout: Layout, numbers: Array, length: int) -> Array:
+    """For each part, how many of its entries have each number."""
+    counts = _counts(layout)
     parts = np.repeat(np.arange(len(counts)), counts)
-    lengths = np.bincount(parts * length + places + 1, minlength=len(counts) * length)
-    return lengths.reshape(-1, length).cumsum(axis=1)
+    return np.bincount(parts * length + numbers, minlength=len(counts) * length).reshape(-1, length)
+
+
+def _by_entry(layout: Layout, column: Array, length: int, padding: int) -> Array:
+    """For each part, its entries' numbers in the order in which its PE holds them."""
+    ordered = column[layout.jagged.entries] if layout.jagged else column
+    return _padded(ordered, _counts(layout), length, padding)
 
 
 def _cells(layout: Layout) -> Array:

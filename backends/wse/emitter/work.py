@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from tcompiler.backends.wse.emitter.functions import LIBRARY, WRITTEN
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
-from tcompiler.loops.mesh import ENTRY, ROW, buffers_of, index_name, lower_layout
+from tcompiler.loops.mesh import buffers_of, lower_layout
+from tcompiler.loops.mesh_diagonals import DIAGONAL
+from tcompiler.loops.mesh_nest import ENTRY, ROW, index_name
 from tcompiler.planner.mesh.chips import OPERATION, Chip
 from tcompiler.planner.mesh.cycles import Work
 from tcompiler.planner.mesh.layout import Layout
@@ -15,6 +17,7 @@ _SCALAR, _ITERATION, _BRANCH, _MATH = 2, 9, 6, 30
 _SERIAL = 2
 # Giving the host its turn.
 _UNBLOCK = 6
+_UNITS = {ROW: (1, 1), ENTRY: (2, 1)}
 
 
 def count_work(layout: Layout, chip: Chip) -> Work:
@@ -38,6 +41,7 @@ class _Counter:
     trips: dict[str, int]
     shares: dict[Var, float]
     cycles: list[float] = field(default_factory=lambda: [_UNBLOCK, 0, 0])
+    _is_jagged: bool = False
 
     def count(self, statements: tuple[Statement, ...], unit: int, times: int) -> None:
         for statement in statements:
@@ -51,11 +55,14 @@ class _Counter:
                 case If(condition, body):
                     own = self._value(condition) + _BRANCH
                     self.count(body, unit, times)
-                case For(var, start, stop, _, body):
+                case For(var, start, stop, step, body):
                     own = self._value(start) + self._value(stop)
-                    inner = {ROW: (1, 1), ENTRY: (2, 1)}.get(var)
-                    inner = inner or (unit, times * self.trips[var.name])
+                    if isinstance(stop, Literal):
+                        inner = unit, times * int(stop.value.real) // step
+                    else:
+                        inner = _UNITS.get(var) or (unit, times * self.trips[var.name])
                     self.cycles[inner[0]] += _ITERATION * inner[1]
+                    self._is_jagged = var == DIAGONAL
                     self.count(body, *inner)
             self.cycles[unit] += own * times
 
@@ -86,4 +93,8 @@ class _Counter:
         if not (lanes := value.type.lanes):
             return 0
         is_serial = op in ("fma", "mul", "total")
+        if self._is_jagged:
+            # Between them, the diagonals have each entry once.
+            self.cycles[2] += _SERIAL if is_serial else 1 / self.chip.peak
+            return OPERATION
         return OPERATION + (_SERIAL * lanes if is_serial else math.ceil(lanes / self.chip.peak))

@@ -55,6 +55,8 @@ class Entries:
     count: int = 1
     rows: Mapping[Access, int] = field(default_factory=dict)
     listing: Listing | None = None
+    # The most entries that one row of the result has.
+    longest_row: int = 1
 
 
 def strides_of(stage: Stage, access: Access) -> dict[int, int]:
@@ -78,7 +80,9 @@ def estimated_entries(stage: Stage) -> Entries:
         sizes = zip(access.subscripts, stage.shape_of(access), strict=True)
         room = count_cells(n for s, n in dict(sizes).items() if _needs_entry(stage, s))
         rows[access] = count if stage.is_own(access) else math.ceil(occupied(room, count))
-    return Entries(count, rows)
+    # The longest of many rows lies a few standard deviations above their mean.
+    mean = count / max(rows.get(stage.target, 1), 1)
+    return Entries(count, rows, None, math.ceil(mean + 4 * math.sqrt(max(mean - 1, 0))))
 
 
 def listed_entries(
@@ -119,7 +123,8 @@ def listed_entries(
     rows[target] = Rows(row_of, resolver.starts(target, heads, numbered))
     columns = {m: resolver.coordinates(target.subscripts[m], heads) for m in stage.key_modes}
     listing = Listing(rows, flags, Pattern(heads.count, columns))
-    return Entries(points.count, {a: len(found.starts) for a, found in rows.items()}, listing)
+    counts = {access: len(found.starts) for access, found in rows.items()}
+    return Entries(points.count, counts, listing, int(np.bincount(row_of).max(initial=1)))
 
 
 def _has_terms(stage: Stage) -> bool:

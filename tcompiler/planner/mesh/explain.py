@@ -114,8 +114,8 @@ def _stage_lines(stage: Stage, step: Step) -> Iterator[str]:
         how = f"cut {' and '.join(ways)}" if ways else "whole"
         if dim == ENTRIES:
             count = f"{'about ' * (grid.entries.listing is None)}{grid.entries.count:,}"
-            runs = ", by rows of the result" * grid.in_runs
-            yield f"entries   {count}, {how}; up to {layout.partition.entries:,} on a PE{runs}"
+            order = grid.order.value
+            yield f"entries   {count}, {how}; up to {layout.partition.entries:,} on a PE{order}"
         else:
             lanes = ", as descriptor operations" * (dim == grid.choice.lane)
             yield f"index     {dim}, {how}; {grid.tiles[dim]:,} on a PE{lanes}"

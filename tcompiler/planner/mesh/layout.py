@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tcompiler.ir.expr import Access, Apply, walk
 from tcompiler.lazy import lazy
 from tcompiler.planner.mesh.entries import Entries
-from tcompiler.planner.mesh.partition import AXES, Partition, Parts, X, Y
+from tcompiler.planner.mesh.partition import AXES, Jagged, Partition, Parts, X, Y, jagged
 from tcompiler.planner.mesh.presence import Presence
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.records import record
@@ -19,13 +19,21 @@ ENTRIES = "#"
 LASTING, EACH_CALL = -2, -1
 
 
+class Order(enum.Enum):
+    """How a PE goes through its entries. Only the first needs each one's row of the result."""
+
+    LISTED = ""
+    RUNS = ", by rows of the result"
+    # The first entry of each row, then the second, and so on, with the longest rows first.
+    DIAGONALS = ", as descriptor operations on jagged diagonals"
+
+
 @record
 class Choice:
     """A point in the search.
 
     `cuts` names the dimensions that lie along x and y. `broadcast` gives, for each operand, the
-    axes along which the fabric may spread it. `inner` is the innermost of the dense loops. With
-    `runs`, a loop over the result's rows lies outside the entries.
+    axes along which the fabric may spread it. `inner` is the innermost of the dense loops.
     """
 
     strategy: str
@@ -34,7 +42,7 @@ class Choice:
     broadcast: tuple[int, ...]
     lane: str | None = None
     inner: str | None = None
-    runs: bool = False
+    order: Order = Order.LISTED
 
 
 class Kind(enum.Enum):
@@ -42,6 +50,7 @@ class Kind(enum.Enum):
     PLACES = "for each entry, where its row starts among those elements"
     FLAGS = "for each entry, whether a part of the expression is present"
     STARTS = "the first entry of each row of the result, and the end of the last"
+    LENGTHS = "how many rows of the result have a first entry, a second, and so on"
     COUNT = "how much of a dimension this PE has"
 
 
@@ -124,11 +133,18 @@ class Grid:
         return {access: axes for access, axes in self.shared.items() if self.is_table(access)}
 
     @lazy
+    def order(self) -> Order:
+        """The chosen one, if each PE's rows of the result are its own."""
+        is_compact = self.tables.get(self.stage.target) == 0 and not self.whole
+        return self.choice.order if is_compact else Order.LISTED
+
+    @property
     def in_runs(self) -> bool:
-        target = self.stage.target
-        return (
-            self.choice.runs and target in self.tables and not (self.whole or self.tables[target])
-        )
+        return self.order is Order.RUNS
+
+    @property
+    def in_diagonals(self) -> bool:
+        return self.order is Order.DIAGONALS
 
     @lazy
     def key_cells(self) -> int:
@@ -171,10 +187,25 @@ class Layout:
     @lazy
     def scratch_words(self) -> int:
         """Room for the lanes of each partial result."""
-        if (lane := self.grid.choice.lane) is None:
-            return 0
-        parts = {node for node in walk(self.grid.stage.body) if isinstance(node, Apply)}
-        return self.grid.tiles[lane] * sum(lane in node.free for node in parts)
+        grid, lane = self.grid, self.grid.choice.lane
+        parts = {node for node in walk(grid.stage.body) if isinstance(node, Apply)}
+        if grid.in_diagonals:
+            gathered, computed = len(grid.tables) - 1, sum(bool(node.free) for node in parts)
+            # The last operation writes over what was gathered.
+            return self.partition.entries * (gathered + computed - bool(gathered and computed))
+        return grid.tiles[lane] * sum(lane in node.free for node in parts) if lane else 0
+
+    @property
+    def diagonals(self) -> int:
+        return min(self.partition.entries, self.grid.entries.longest_row)
+
+    @lazy
+    def jagged(self) -> Jagged | None:
+        """Where the entries lie in diagonals, their order. They must be known."""
+        if not self.grid.in_diagonals:
+            return None
+        assert self.partition.tables is not None
+        return jagged(self.partition.tables[self.grid.stage.target], self.partition.loads[0])
 
     @lazy
     def words(self) -> int:
@@ -212,12 +243,15 @@ class Layout:
         if not stage.has_entries:
             return
         column = Piece(Kind.COUNT, ENTRIES, (ENTRIES,), (self.partition.entries,), 0)
-        yield column._replace(shape=(1,))
+        if grid.in_diagonals:
+            yield column._replace(kind=Kind.LENGTHS, shape=(self.diagonals,))
+        else:
+            yield column._replace(shape=(1,))
         for access in grid.tables:
-            if access == stage.target and grid.in_runs:
-                yield column._replace(kind=Kind.STARTS, shape=(self.partition.rows[access] + 1,))
-            else:
+            if access != stage.target or grid.order is Order.LISTED:
                 yield column._replace(kind=Kind.PLACES, of=access)
+            elif grid.in_runs:
+                yield column._replace(kind=Kind.STARTS, shape=(self.partition.rows[access] + 1,))
         yield from (column._replace(kind=Kind.FLAGS, of=presence) for presence in stage.flags)
 
     def _level(self, piece: Piece) -> int:

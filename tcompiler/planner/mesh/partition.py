@@ -63,6 +63,26 @@ class Partition:
     tables: Mapping[Access, Table] | None = None
 
 
+@record
+class Jagged:
+    """The `entries` and the result's `rows` in their new orders, and each entry's `diagonal`."""
+
+    entries: Array
+    rows: Array
+    diagonal: Array
+
+
+def jagged(result: Table, counts: Array) -> Jagged:
+    """Within each part, which has so many entries."""
+    part_of_row = np.repeat(np.arange(counts.size), result.lengths)
+    part = np.repeat(np.arange(counts.size), counts.reshape(-1))
+    row = (np.cumsum(result.lengths) - result.lengths)[part] + result.places
+    lengths = np.bincount(row)
+    diagonal = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+    entries = np.lexsort((-lengths[row], diagonal, part))
+    return Jagged(entries, np.lexsort((-lengths, part_of_row)), diagonal)
+
+
 def estimated_partition(
     stage: Stage, entries: Entries, parts: Parts, shared: Mapping[Access, int], whole_rows: bool
 ) -> Partition:

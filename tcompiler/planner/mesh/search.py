@@ -13,7 +13,7 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Apply, Expr
 from tcompiler.ir.rewrites import as_product
 from tcompiler.planner.mesh.entries import Entries
-from tcompiler.planner.mesh.layout import ENTRIES, Choice, Grid, Layout, grid_for
+from tcompiler.planner.mesh.layout import ENTRIES, Choice, Grid, Layout, Order, grid_for
 from tcompiler.planner.mesh.partition import Parts, X, Y, estimated_partition, exact_partition
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.plan import written_name
@@ -78,23 +78,29 @@ def best_layout(
 
 def lane_indices(stage: Stage) -> list[str]:
     """The dense indices along which the whole body can run as descriptor operations."""
+    return [i for i in stage.dense if stage.extents[i] > 1 and _runs_in_lanes(stage, {i})]
 
-    def runs_along(expr: Expr, index: str) -> bool:
-        if index not in expr.free or isinstance(expr, Access):
+
+def _runs_in_lanes(stage: Stage, indices: set[str]) -> bool:
+    """Whether all the work that varies with these indices has descriptor operations."""
+
+    def runs(expr: Expr) -> bool:
+        if indices.isdisjoint(expr.free) or isinstance(expr, Access):
             return True
         plain = isinstance(expr, Apply) and expr.op in IN_LANES and expr not in stage.guards
-        return plain and all(runs_along(child, index) for child in expr.children)
+        return plain and all(map(runs, expr.children))
 
-    if stage.fold not in (None, "sum"):
-        return []
+    if stage.fold not in (None, "sum") or indices.isdisjoint(stage.body.free):
+        return False
     factors = as_product(stage.body).factors if stage.fold else [(stage.body, False)]
-    return [
-        index
-        for index in stage.dense
-        if index in stage.body.free
-        and stage.extents[index] > 1
-        and all(index not in f.free if divides else runs_along(f, index) for f, divides in factors)
-    ]
+    return all(indices.isdisjoint(f.free) if divides else runs(f) for f, divides in factors)
+
+
+def _orders(stage: Stage) -> list[Order]:
+    """Entries can be lanes in a plain sum, where all that an entry settles varies with it."""
+    plain = stage.fold == "sum" and not (stage.dense or stage.guards)
+    plain = plain and all(stage.is_keyed(access) == bool(access.free) for access in stage.reads)
+    return [*Order] if plain and _runs_in_lanes(stage, {*stage.spine}) else [*Order][:2]
 
 
 @record(frozen=False)
@@ -111,7 +117,7 @@ class _Search:
         stage = self.stage
         self.extents = {ENTRIES: self.entries.count} if stage.has_entries else {}
         self.extents |= {index: stage.extents[index] for index in stage.dense}
-        self.lanes = lane_indices(stage)
+        self.lanes, self.orders = lane_indices(stage), _orders(stage)
         self.least_rounds = dict.fromkeys(self.extents, 1)
         loops = sorted(
             stage.dense, key=lambda index: (self._stays_whole(index), self.extents[index])
@@ -155,6 +161,9 @@ class _Search:
             layout = Layout(grid, partition, self.room.lasting)
             if (fullness := self._fullness(layout)) <= 1:
                 return layout
+            if grid.in_diagonals and grid.rounds == 1:
+                choice = replace(choice, order=Order.RUNS)
+                continue
             if not (more := self._more_rounds(self._estimated(choice, rounds), fullness)):
                 return None
             rounds, longest = more, longest if self.stage.fold == "prod" else longest * 3 // 4
@@ -196,7 +205,7 @@ class _Search:
             yield replace(choice, size=size)
 
     def _nesting(self, choice: Choice) -> Iterator[Choice]:
-        yield replace(choice, runs=not choice.runs)
+        yield from (replace(choice, order=order) for order in self.orders)
         inner = self.stage.dense[-_MOST_DIMENSIONS:] if len(self.stage.dense) > 1 else ()
         yield from (replace(choice, inner=index) for index in inner)
         yield from (replace(choice, lane=i) for i in (None, *self.lanes[-_MOST_DIMENSIONS:]))
@@ -204,8 +213,18 @@ class _Search:
     def _tried(self, choice: Choice) -> tuple[float, Layout | None]:
         if choice not in self._priced:
             layout = self._fitted(choice)
+            if layout and self._evicts(layout):
+                layout = None
             self._priced[choice] = math.inf if layout is None else self.price(layout), layout
         return self._priced[choice]
+
+    def _evicts(self, layout: Layout) -> bool:
+        """Whether it is only for the memory of its diagonals that a tensor would not stay."""
+        grid, lasting = layout.grid, self.room.lasting.intersection(self.stage.tensors)
+        if not (lasting and grid.in_diagonals and grid.rounds > 1):
+            return False
+        in_runs = self._tried(replace(grid.choice, order=Order.RUNS))[1]
+        return in_runs is not None and in_runs.grid.rounds == 1
 
     def _fitted(self, choice: Choice) -> Layout | None:
         """The choice with about the fewest rounds that fit in a PE."""
