@@ -1,5 +1,6 @@
 """Overlapping the making, the processing and the use of a stream of blocks."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -37,7 +38,28 @@ def map_ahead(
         pending: deque[Future[Result | None]] = deque()
         while True:
             while len(pending) < workers + 2:
-                pending.append(pool.submit(process, maker.submit(lambda: next(items, None))))
+                made = _submitted(maker, lambda: next(items, None))
+                pending.append(_submitted(pool, functools.partial(process, made)))
             if (result := pending.popleft().result()) is None:
                 return
             yield result
+
+
+def _submitted(pool: ThreadPoolExecutor, work: Callable[[], Result]) -> Future[Result]:
+    """Where no thread may start, as at exit or under a memory cap, this one does the work."""
+    future = Future[Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        pool.submit(run)
+    except RuntimeError:
+        # Earlier work comes first, and a thread that did start may take this too.
+        pool.shutdown()
+        if not future.done():
+            run()
+    return future

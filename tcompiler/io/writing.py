@@ -1,8 +1,10 @@
 """`write`: from a tensor to a file, whole or not at all."""
 
 import contextlib
+import io
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +26,8 @@ from tcompiler.storage.elements import element_type
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
+
+_OPEN_FILES = "/proc/self/fd"
 
 
 def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
@@ -164,6 +168,13 @@ def destination(name: str) -> Path:
     return target
 
 
+class _Draft(io.BufferedWriter):
+    """Given a descriptor, NumPy and Pillow write to it from C, and overlook a short last write."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextlib.contextmanager
 def replacing(name: str) -> Iterator[BinaryIO]:
     """A new file that takes the target's place once it is complete and on the disk."""
@@ -171,12 +182,37 @@ def replacing(name: str) -> Iterator[BinaryIO]:
     # Not from tempfile, whose files only their owner may read.
     temporary = target.with_name(f".tcompiler-{os.urandom(8).hex()}.part")
     try:
-        with open(temporary, "xb") as file:
+        nameless = _nameless(target.parent)
+        with nameless or io.FileIO(temporary, "x") as raw, _Draft(raw) as file:
             with contextlib.suppress(OSError):
-                shutil.copymode(target, temporary)
+                os.chmod(raw.name, stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(raw.fileno())
+            if nameless:
+                _give_name(nameless, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _nameless(folder: Path) -> io.FileIO | None:
+    """A file that a killed process does not leave behind, where the system has such."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+        with contextlib.suppress(OSError):
+            return io.FileIO(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+")
+    return None
+
+
+def _give_name(file: io.FileIO, path: Path) -> None:
+    link = f"{_OPEN_FILES}/{file.fileno()}"
+    try:
+        # The descriptor is not used, but without one Python does not follow the link.
+        os.link(link, path, src_dir_fd=file.fileno())
+    except OSError:
+        file.seek(0)
+        with open(path, "xb") as copy:
+            os.chmod(path, stat.S_IMODE(os.fstat(file.fileno()).st_mode))
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
