@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -62,6 +63,10 @@ class Checkpoint:
                 raise Defect(f"this file is not a checkpoint; {_REMEDY}")
             try:
                 self._check_same_call(saved.facts)
+                # Drivers trust their state, and the archive's own checksums pass an edited one.
+                checksum = _checksum(saved.facts, saved.arrays)
+                if saved.facts.get("checksum", checksum) != checksum:
+                    raise Defect(f"the checkpoint is damaged or was edited; {_REMEDY}")
                 state, history = (
                     _with_arrays(saved.facts["state"], saved.arrays),
                     saved.facts["history"],
@@ -82,6 +87,7 @@ class Checkpoint:
         if not self._team.is_first:
             return
         facts = self._call | {"state": state, "history": plain(stage.history)}
+        facts["checksum"] = _checksum(facts, arrays)
         with naming(self.path, "write"), replacing(self.path) as file:
             npz.write_saved(
                 Sink(self.path, file, ".npz", None, None), Saved(CHECKPOINT, facts, arrays)
@@ -104,6 +110,14 @@ class Checkpoint:
         else:
             return
         raise Defect(f"this is a checkpoint of {other}; {_REMEDY}")
+
+
+def _checksum(facts: dict[str, Any], arrays: dict[str, Array]) -> int:
+    kinds = [(name, array.dtype.name, array.shape) for name, array in arrays.items()]
+    total = zlib.crc32(json.dumps([facts["state"], facts["history"], kinds]).encode())
+    for array in arrays.values():
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
 
 
 def _with_arrays(value: Any, arrays: dict[str, Array]) -> Any:
