@@ -165,6 +165,7 @@ class Launch:
                 pool.run(function.native, filled[phase], threads, function.worker_word)
 
         if function.calls_blas and (library := blas.library()):
+            blas.require_buffers(threads)
             library.serially(run_phases)
         else:
             run_phases()

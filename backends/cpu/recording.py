@@ -15,6 +15,7 @@ from tcompiler.backends.cpu.private import PrivateCopies
 from tcompiler.backends.cpu.tasks import NO_BUFFER, VISITS, out_values, private_values, slot_of
 from tcompiler.ir.numbers import is_number
 from tcompiler.native.adding import adder, clearer
+from tcompiler.native.blas import require_buffers
 from tcompiler.native.memory import Array, address, allocator, whole_lines
 from tcompiler.native.script import Job, Place, Writer, Zero
 from tcompiler.planner.plan import (
@@ -243,6 +244,8 @@ class _Recorder:
             skipped, copy = {"unless_aligned": self._places[source][0]}, launch.outputs[0].name
             position = [*self._operands].index(source)
             self._places[copy][0] = self.writer.given(position, self._places[copy][0])
+        if function.calls_blas:
+            require_buffers(threads)
         self.writer.jobs += [
             Job(
                 function.native,

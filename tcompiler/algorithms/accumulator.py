@@ -16,6 +16,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
+from tcompiler.native.shortage import within_memory
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 
 _STATE_VERSION = 1
@@ -58,6 +59,7 @@ class MomentAccumulator:
         self._check_rows()
         return self._summary.mean.high.copy() if self._summary else self._sums[1] / self._rows
 
+    @within_memory
     def update(self, X: Any) -> Self:
         """Take in the rows of a dense or sparse matrix. On an MPI target, all ranks call this."""
         orders, sums, summary = range(1, self.order + 1), {}, None
@@ -72,6 +74,7 @@ class MomentAccumulator:
             self._absorb(rows, columns, sums, summary)
         return self
 
+    @within_memory
     def merge(self, other: "MomentAccumulator") -> Self:
         """Take in the rows of another accumulator, of this order or more, which is not changed."""
         if not isinstance(other, MomentAccumulator):
@@ -96,6 +99,7 @@ class MomentAccumulator:
             self._absorb(other.count, other._columns, sums, summary)
         return self
 
+    @within_memory
     def moment(self, order: int | None = None, center: bool = False) -> SymmetricTensor:
         """As `tcompiler.moment` of all the rows; by default, of the accumulator's order."""
         order = self._kept(order)
@@ -108,6 +112,7 @@ class MomentAccumulator:
         self._check_rows()
         return from_packed(self._sums[order] / self._rows, order, self._columns)
 
+    @within_memory
     def cumulant(self, order: int | None = None) -> SymmetricTensor:
         """As `tcompiler.cumulant` of all the rows; by default, of the accumulator's order."""
         return summaries.cumulant_of(self._central(), self._kept(order), own_cores(self._target))

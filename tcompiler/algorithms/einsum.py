@@ -23,6 +23,7 @@ from tcompiler.kernel.kernel import Kernel, kernel_target, run_admitted
 from tcompiler.kernel.ranks import MPI, Target, running
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
 from tcompiler.native.memory import Array, DType
+from tcompiler.native.shortage import refusal
 from tcompiler.planner.program import Request
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import named_type
@@ -73,10 +74,13 @@ def einsum(
     Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
     is checked as NumPy checks it, but the planner always chooses the order of contraction.
     """
-    if isinstance(target, MPI):
-        with running(target).together("einsum"):
-            return _einsum(operands, out, dtype, order, casting, optimize, target)
-    return _einsum(operands, out, dtype, order, casting, optimize, target)
+    try:
+        if isinstance(target, MPI):
+            with running(target).together("einsum"):
+                return _einsum(operands, out, dtype, order, casting, optimize, target)
+        return _einsum(operands, out, dtype, order, casting, optimize, target)
+    except MemoryError as error:
+        raise refusal(error) from None
 
 
 def _einsum(

@@ -13,6 +13,7 @@ from tcompiler.kernel.devices import Device, token_of
 from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import MPI, Target, running
+from tcompiler.native.shortage import refusal
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,10 +26,13 @@ def collective(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def together(*arguments: P.args, **options: P.kwargs) -> T:
-        if not isinstance(target := options.get("target"), MPI):
-            return function(*arguments, **options)
-        with running(target).together(function.__name__):
-            return function(*arguments, **options)
+        try:
+            if not isinstance(target := options.get("target"), MPI):
+                return function(*arguments, **options)
+            with running(target).together(function.__name__):
+                return function(*arguments, **options)
+        except MemoryError as error:
+            raise refusal(error) from None
 
     return together
 

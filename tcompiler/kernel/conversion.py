@@ -6,12 +6,14 @@ import numpy as np
 
 from tcompiler.kernel.door import admit_tensor
 from tcompiler.native.host import usable_cores
+from tcompiler.native.shortage import within_memory
 from tcompiler.storage import convert, symmetric
 from tcompiler.storage.copies import detached
 from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor
 
 
+@within_memory
 def asarray(x: Any, format: str | None = None) -> Any:
     """A NumPy array, `SparseTensor` or `SymmetricTensor`, from those or another library's tensor.
 

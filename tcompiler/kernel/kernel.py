@@ -52,6 +52,7 @@ from tcompiler.kernel.shortcuts import (
 )
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
+from tcompiler.native.shortage import refusal, within_memory
 from tcompiler.planner import plan
 from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request, plan_program
@@ -127,18 +128,22 @@ class Kernel:
         given = self._in_order(by_name) if by_name.keys() == self._names else _NO_SHORTCUT
         key = (*kinds_of(given if out is None else (*given, out)),)
         shortcut = self._shortcuts.get(key)
-        if shortcut and (result := shortcut.run(given, out)) is not None:
-            return result
-        if self._elsewhere:
-            return self._elsewhere.call(lambda: collect(positional, named, self._operands), out)
-        values = collect(positional, named, self._operands)
-        result, shortcut = run_admitted(self, values, out)
+        try:
+            if shortcut and (result := shortcut.run(given, out)) is not None:
+                return result
+            if self._elsewhere:
+                return self._elsewhere.call(lambda: collect(positional, named, self._operands), out)
+            values = collect(positional, named, self._operands)
+            result, shortcut = run_admitted(self, values, out)
+        except MemoryError as error:
+            raise refusal(error) from None
         if shortcut and passed_as_given(given, values.values()):
             if len(self._shortcuts) >= _KEPT_SHORTCUTS:
                 self._shortcuts.clear()
             self._shortcuts[key] = joined(self._shortcuts.get(key), shortcut)
         return result
 
+    @within_memory
     def plan(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> "Plan":
         """What the next call with these operands would do. An operand may be a `Spec`."""
         with no_fork():
@@ -163,6 +168,7 @@ class Kernel:
 
         Exporter(self._request, self._request_for, values, same, self._threads).export(*options)
 
+    @within_memory
     def profile(self, /, *operands: Mapping[str, Any], out: Any = None, **named: Any) -> Profile:
         """Run, and time each step."""
         if self._elsewhere:

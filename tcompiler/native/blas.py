@@ -1,14 +1,19 @@
 """The BLAS that NumPy has loaded, for generated code to call from our own threads."""
 
 import ctypes
+import functools
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
+import numpy as np
+
 from tcompiler.forking import no_fork
 from tcompiler.native.memory import DType
+from tcompiler.native.shortage import require_room
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 # NumPy's wheels rename OpenBLAS's symbols, so as not to clash with another copy.
@@ -21,6 +26,9 @@ _THREAD_CONTROLS = (
     ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
 )
 _USES_OPENMP = 2
+# OpenBLAS maps 32 MiB for each thread that calls it. Its own threads have theirs from the start.
+_BYTES_A_THREAD, _STACK_BYTES = 48 << 20, 8 << 20
+_THREADED_SIDE = 256
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -32,7 +40,7 @@ class Library:
     def __init__(
         self, gemms: dict[str, int], threads: Callable[[], int], limit: Callable[[int], object]
     ) -> None:
-        self._gemms, self._threads_now, self._limit = gemms, threads, limit
+        self._gemms, self.threads, self._limit = gemms, threads, limit
         self._lock = threading.RLock()
         self._callers: set[object] = set()
         self._threads_before = 1
@@ -58,7 +66,7 @@ class Library:
     def _enter(self, caller: object) -> None:
         with self._lock:
             self._callers.add(caller)
-            if (threads := self._threads_now()) > 1:
+            if (threads := self.threads()) > 1:
                 self._threads_before = threads
                 self._limit(1)
 
@@ -80,8 +88,25 @@ def library() -> Library | None:
     return _found[None] if _found else _found.setdefault(None, _find())
 
 
+def require_buffers(threads: int) -> None:
+    """Under a memory cap, refuse unless so many threads have room to call BLAS at once."""
+    if require_room(threads * _BYTES_A_THREAD, "BLAS"):
+        _take_buffers(os.getpid())
+
+
+@functools.cache
+def _take_buffers(process: int) -> None:
+    """The library keeps them, so later products in NumPy are safe. A fork ends its threads."""
+    if found := library():
+        require_room(_BYTES_A_THREAD + found.threads() * _STACK_BYTES, "BLAS")
+    square = np.ones((_THREADED_SIDE, _THREADED_SIDE))
+    with no_fork():
+        square @ square.copy()
+
+
 def serially(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Do `work` without BLAS's own threads, which spin afterwards on the cores of our kernels."""
+    require_buffers(1)
     if found := library():
         return found.serially(work, *arguments)
     with no_fork():

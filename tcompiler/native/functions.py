@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +15,14 @@ from tcompiler.errors import NotPermitted
 from tcompiler.forking import no_fork
 from tcompiler.native import cache, elf
 from tcompiler.native.host import processor
+from tcompiler.native.shortage import require_room
 from tcompiler.records import record
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # NumPy sorts so many in about the time that it takes to import llvmlite.
 _FEW_ENTRIES = 1 << 20
+# Address space to load LLVM and numba, and to compile one function.
+_LOADING_BYTES, _COMPILING_BYTES = 192 << 20, 64 << 20
 
 
 @record
@@ -50,6 +54,8 @@ def _toolchain() -> str:
 
 @functools.cache
 def _llvm() -> Any:
+    loading = 0 if "llvmlite.binding" in sys.modules else _LOADING_BYTES
+    require_room(loading + _COMPILING_BYTES, "compiling")
     with no_fork():
         from llvmlite.binding import check_jit_execution
 

@@ -11,6 +11,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
+from tcompiler.native.shortage import within_memory
 from tcompiler.records import replace
 from tcompiler.storage import convert, foreign
 from tcompiler.storage.copies import Copies
@@ -79,12 +80,15 @@ class SparseTensor:
         labelled._labels = None if labels is None else checked_labels(labels, self.shape)
         return labelled
 
+    @within_memory
     def _listed(self) -> Layout:
         return self._copies.get(coo(range(self.ndim)), usable_cores())
 
+    @within_memory
     def to_dense(self) -> Array:
         return convert.to_dense(self._copies.primary, f"a dense array of shape {self.shape}")
 
+    @within_memory
     def to_format(self, format: str) -> Any:
         """The same tensor in another format; for "dense", a NumPy array."""
         parsed = parse_format(format, self.ndim)
@@ -168,6 +172,7 @@ def _read_only(array: Array) -> Array:
     return np.frombuffer(array.data.toreadonly(), array.dtype)
 
 
+@within_memory
 def sparse(
     coords: Sequence[ArrayLike] | Array,
     values: ArrayLike,

@@ -19,6 +19,7 @@ from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.blas import require_buffers
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -85,6 +86,7 @@ def checked_data(
     team, takes_mask = Team(target), mask is not _NOT_OFFERED
     mask = mask if takes_mask else None
     with team.together("data", mask is None):
+        require_buffers(1)
         labels = X.labels if isinstance(X, SparseTensor | DistributedTensor) else None
         gaps = None
         if isinstance(X, np.ma.MaskedArray):

@@ -48,6 +48,7 @@ from tcompiler.io.problems import PathName
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
+from tcompiler.native.shortage import within_memory
 
 _FLOAT64 = np.dtype(np.float64)
 # The fewest cells by which epochs are compared.
@@ -60,6 +61,7 @@ _COPIES = {"adam": 12, LOCAL_SGD: 14, ELASTIC: 16, "sgd": 8, "lbfgsb": 40}
 _WHOLE_COPIES = 4
 
 
+@within_memory
 def gcp(
     X: Any,
     rank: int,

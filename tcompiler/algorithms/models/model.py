@@ -26,6 +26,7 @@ from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, DType, allocate, require
+from tcompiler.native.shortage import within_memory
 from tcompiler.storage.elements import MAX_MODES
 from tcompiler.storage.labels import checked_labels
 
@@ -89,6 +90,7 @@ class Model(Saveable):
         """The same model, with each mode's name, in order, and the labels of its coordinates."""
         return replace(self, labels=None if labels is None else checked_labels(labels, self.shape))
 
+    @within_memory
     def to_dense(self, *, target: Target | None = None) -> Array:
         """The full array, if memory can hold it."""
         require(math.prod(self.shape) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
@@ -96,6 +98,7 @@ class Model(Saveable):
         source = f"M[{','.join(subscripts)}] = {self._entry(subscripts)}"
         return local(driver_kernel(source, checked_target(target), calls=FEW_CALLS)(self._arrays()))
 
+    @within_memory
     def predict(self, coords: Any, *, target: Target | None = None) -> Any:
         """The model's values at some cells, at the cost of those alone.
 

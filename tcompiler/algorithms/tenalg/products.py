@@ -17,8 +17,10 @@ from tcompiler.algorithms.tenalg.runner import (
 )
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.shortage import within_memory
 
 
+@within_memory
 def kronecker(
     matrices: Iterable[Any],
     skip_matrix: int | None = None,
@@ -49,6 +51,7 @@ def kronecker(
     return result if others else runner.unchanged(result)
 
 
+@within_memory
 def khatri_rao(
     matrices: Iterable[Any],
     weights: Any = None,

@@ -10,10 +10,12 @@ from tcompiler.algorithms.modes import checked_mode
 from tcompiler.algorithms.tenalg.runner import entries, is_sparse, reshaper_for
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
+from tcompiler.native.shortage import within_memory
 from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type
 from tcompiler.storage.tensor import from_entries
 
 
+@within_memory
 def unfold(tensor: Any, mode: int, *, target: Target | None = None) -> Any:
     """The matrix whose rows are the slices along `mode`. An array gives a view where it can."""
     runner = reshaper_for("unfold", target)
@@ -22,6 +24,7 @@ def unfold(tensor: Any, mode: int, *, target: Target | None = None) -> Any:
     return runner.merged(X, [[mode], [n for n in range(len(X.shape)) if n != mode]])
 
 
+@within_memory
 def fold(
     unfolded_tensor: Any, mode: int, shape: Iterable[int], *, target: Target | None = None
 ) -> Any:
