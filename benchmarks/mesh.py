@@ -36,14 +36,14 @@ class Run(NamedTuple):
     first: dict[str, int]
     again: dict[str, int] | None
     plan: tc.Plan
+    from_specs: tc.Plan
 
     @property
     def total(self) -> int:
         return self.first["total"]
 
-    @property
-    def misprediction(self) -> float:
-        return 1 + abs(self.plan.cycles["total"] / self.total - 1)
+    def misprediction(self, plan: tc.Plan) -> float:
+        return 1 + abs(plan.cycles["total"] / self.total - 1)
 
     @property
     def layout(self) -> str:
@@ -78,7 +78,18 @@ def emulated(source: str, operands: dict, target: tc.WSE, repeat: bool = False) 
         result, expected = result.values, expected.values
     np.testing.assert_allclose(result, expected, rtol=1e-4)
     again = kernel.profile(operands).cycles if repeat else None
-    return Run(profile.cycles, again, kernel.plan(operands))
+    specs = {
+        name: tc.Spec(x.shape, x.dtype, x.format, x.nnz) if isinstance(x, tc.SparseTensor) else x
+        for name, x in operands.items()
+    }
+    return Run(profile.cycles, again, kernel.plan(operands), kernel.plan(specs))
+
+
+def _predictions(report: Report, runs: list[Run]) -> None:
+    what = "One plus the error of the predicted cycles"
+    report.at_most(what, 1.15, [run.misprediction(run.plan) for run in runs])
+    errors = [run.misprediction(run.from_specs) for run in runs]
+    report.at_most("The same from a `Spec`, without the pattern", 1.15, errors)
 
 
 def run(setup: Setup, report: Report) -> None:
@@ -94,17 +105,17 @@ def run(setup: Setup, report: Report) -> None:
     def gains(line: str, shape: str) -> list[float]:
         return [case[line, "reduce"].total / case[shape, "auto"].total for case in runs.values()]
 
-    report.at_least("`reduce` on a row, over `auto` on a square", 3, gains("row", "square"))
     for line in "row", "column":
         report.at_least(f"`reduce` over `auto`, both on a {line}", 3, gains(line, line))
+    unequal = "`reduce` on a row, over `auto` on a square, which has up to 16 host channels for 1"
+    report.at_least(unequal, 3, gains("row", "square"))
     regrets = [
         case[shape, "auto"].total / min(case[shape, strategy].total for strategy in STRATEGIES)
         for case in runs.values()
         for shape in SHAPES
     ]
     report.at_most("`auto` over the best strategy", 1.1, regrets)
-    errors = [found.misprediction for case in runs.values() for found in case.values()]
-    report.at_most("One plus the error of the predicted cycles", 1.15, errors)
+    _predictions(report, [found for case in runs.values() for found in case.values()])
     _sweep(report, runs)
     _limit(report, runs)
     _strategies(report, runs[64, 512, 64])
@@ -119,9 +130,11 @@ def run(setup: Setup, report: Report) -> None:
         "All cases",
         "Total emulated cycles of a first call, host copies included. The thesis uses a row. Each "
         "row of PEs has one host channel, up to 16, which is most of what a square or a column "
-        "gains. On one row the nonzeros take as long to come in under any strategy, so `auto` "
-        "gains little where they are many. Our `reduce` has the same packed copy and 16-bit "
-        "indices as the others.",
+        "gains. On one row the nonzeros take nearly as long to come in under any strategy, so "
+        "`auto` gains little where they are many. Our `reduce` has the same packed copy and 16-bit "
+        "indices as the others, but its dense result rules out jagged diagonals, so it keeps a "
+        "plain scalar loop. The prediction shares its costs with the emulator, so their agreement "
+        "says nothing of hardware.",
         ["Side", "Nonzeros", "PEs", *heads, "Its choice"],
         rows,
     )
@@ -199,25 +212,29 @@ def _large_cases(setup: Setup, report: Report) -> Iterator[tuple[str, str, dict,
 
 
 def run_large(setup: Setup, report: Report) -> None:
-    rows, beside, errors = [], [], []
+    rows, beside, runs = [], [], []
     for name, source, operands, side in _large_cases(setup, report):
         found = emulated(source, operands, tc.WSE((side, side)), repeat=True)
-        errors.append(found.misprediction)
+        runs.append(found)
         counts = [found.first[phase] for phase in (*PHASES, "total")]
-        counts += [found.plan.cycles["total"], found.again["total"]]
+        counts += [
+            found.plan.cycles["total"],
+            found.from_specs.cycles["total"],
+            found.again["total"],
+        ]
         rows.append([name, found.layout, *(f"{count:,}" for count in counts)])
         call = functools.partial(tc.compile(source), operands)
         micros = [found.again[phase] / _MEGAHERTZ for phase in ("total", "compute")]
         micros.append(1e6 * race({"cpu": call}, setup.rounds)["cpu"])
         beside.append([name, *(f"{micro:,.0f}" for micro in micros)])
-    report.at_most("One plus the error of the predicted cycles", 1.15, errors)
+    _predictions(report, runs)
     phases = [phase.replace("_", " ").capitalize() for phase in PHASES]
     report.table(
         "Past the thesis's 68 x 68 x 68",
         "Emulated cycles with `auto`, in float32. A later call finds a sparse tensor on the mesh, "
         "unless it takes several rounds. The prediction shares its costs with the emulator, so "
         "their agreement says nothing of hardware.",
-        ["Case", "Choice", *phases, "Total", "Predicted", "A later call"],
+        ["Case", "Choice", *phases, "Total", "Predicted", "From a `Spec`", "A later call"],
         rows,
     )
     report.table(
