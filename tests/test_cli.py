@@ -80,6 +80,12 @@ def test_info(command):
     ("arguments", "cause"),
     [
         ([], "COMMAND"),
+        (["gpc", "x.tns"], "did you mean gcp?"),
+        (["draw"], "the commands are run, plan"),
+        (["gcp", "x.tns", "--rnak", "2"], "unknown flag --rnak; did you mean --rank?"),
+        (["cp", "x.tns", "--rank=2", "--max_iters=3"], "did you mean --max-iters?"),
+        (["run", "y[i]", "=", "x[i]", "x=random"], "in quotes"),
+        (["run", *RANDOM, "--size", "j=105", "r=2"], "write --size r=2"),
         (["run", "M[i = X[i]"], "^"),
         (["run", *RANDOM], "--size r=N"),
         (["run", *RANDOM[:3], "--size", "r=2"], "missing operand C"),
@@ -107,6 +113,13 @@ def test_refusals(command, arguments, cause):
     assert err.startswith("tcompiler: error: ")
     assert cause in err
     assert sorted(path.name for path in Path().iterdir()) == ["cut.tns.gz", "ragged.tns"]
+
+
+@pytest.mark.parametrize("words", [[], ["gcp"]])
+def test_help_as_a_command(command, words):
+    status, out, _ = command("help", *words)
+    assert (status, out) == command(*words, "--help")[:2]
+    assert out.startswith(" ".join(["usage: tcompiler", *words, "[-h]"]))
 
 
 def test_help_imports_nothing_heavy():

@@ -3,12 +3,13 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from tcompiler import __version__
 from tcompiler.cli import values
 from tcompiler.cli.decomposition_flags import PURPOSES, add_decomposition
 from tcompiler.cli.emulate_flags import add_emulation
+from tcompiler.cli.slips import Parser
 
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
@@ -19,11 +20,6 @@ _EXAMPLE = """examples:
   tcompiler emulate examples/csl/gemv --params=W:8,H:8 --heat-map mesh.png
 """
 _SUFFIXES = ".npz, .npy, .mat, .tns, .mtx, .ttx, .csv or .tsv; text may add .gz, .bz2 or .xz"
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"tcompiler: error: {message} (see {self.prog} --help)\n")
 
 
 class _FileFlag(NamedTuple):
@@ -162,7 +158,7 @@ def _add_moment(parser: argparse.ArgumentParser) -> None:
 
 def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="PROGRAM", help="statements in the tensor language")
+    add("source", metavar="PROGRAM", help="statements in quotes, as in 'y[i] = A[i,j] * x[j]'")
     add(
         "operands",
         metavar="NAME=VALUE",
@@ -176,7 +172,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         type=values.sizes,
         action="extend",
         default=[],
-        help="an extent that no file gives",
+        help="an extent that no file gives; or several, as i=3,j=4",
     )
     add(
         "--shape",
@@ -184,7 +180,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         type=values.named_extents,
         action="append",
         default=[],
-        help="the shape of a file that does not state it",
+        help="of a random operand, or a file that does not state it",
     )
     add(
         "--format",
@@ -237,7 +233,7 @@ def _add_build(parser: argparse.ArgumentParser) -> None:
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = _Parser(
+    parser = Parser(
         "tcompiler",
         description="Compile and run tensor algebra on sparse and dense tensors.",
         epilog=_EXAMPLE,
@@ -305,6 +301,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     emulate = command("emulate", "run a CSL program and its host script on the emulator")
     add_emulation(emulate)
 
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:2], "--help"]
     if argv[:1] == ["emulate"]:
         own = argv.index("--") if "--" in argv else len(argv)
         passed = argparse.Namespace(script_arguments=argv[own + 1 :])
@@ -314,6 +312,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         return parsed
     if argv and argv[0] in commands.choices:
         # Operands may come before, between and after the flags.
-        chosen: argparse.ArgumentParser = commands.choices[argv[0]]
+        chosen: Parser = commands.choices[argv[0]]
+        chosen.check_flags(argv[1:])
+        if argv[0] in ("run", "plan", "build") and argv[2:3] in (["="], ["+="]):
+            chosen.error('put the program in quotes, as in "y[i] = A[i,j] * x[j]"')
         return chosen.parse_intermixed_args(argv[1:])
+    parser.check_command(argv, commands.choices)
     return parser.parse_args(argv)

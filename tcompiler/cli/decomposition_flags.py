@@ -60,7 +60,7 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "sampling": {"metavar": "NAME", "help": "uniform, stratified or semi-stratified"},
         "batch_size": _count("the samples of a step, nonzero and zero together"),
         "epoch_iters": _count("the steps of an epoch"),
-        "max_epochs": _count("the most epochs"),
+        "max_epochs": _count("the most epochs (default 100)"),
         "rate": _number("the size of the first steps"),
         "decay": _number("what a failed epoch multiplies the rate by"),
         "max_fails": _count("the failed epochs that a run survives"),

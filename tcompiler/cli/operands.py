@@ -43,8 +43,11 @@ def load_operands(
     """
     texts, sizes = by_name(arguments.operands, "operand"), by_name(arguments.size, "--size")
     uses, shapes = operands_of(program), by_name(arguments.shape, "--shape")
-    check_names(texts, uses)
     known = {index for statement in program.statements for index in indices_of(statement)}
+    for index in sorted(texts.keys() & known - uses.keys()):
+        if texts[index].isdigit():
+            raise InvalidValue(f"{index} is an index; write --size {index}={texts[index]}")
+    check_names(texts, uses)
     for flag, given, allowed in (("--size", sizes, known), ("--shape", shapes, uses.keys())):
         if unknown := given.keys() - allowed:
             raise InvalidValue(
