@@ -4,6 +4,7 @@ import difflib
 import functools
 import io
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,15 @@ _EXPECTATIONS = {
     "RPAR": "an operator or ')'",
     "TIMES": "an operator",
 }
+# Habits from NumPy, einsum and TACO, by the text up to and from the place of the mistake.
+_HABITS = (
+    (r"", r"@", "a product names its indices, as in C[i,k] = A[i,j] * B[j,k]"),
+    (r"\[[^][]*", r":", "there are no slices; name an index for each mode, as in A[i,j]"),
+    (r"\] *", r"\[", "all indices go in one pair of brackets, as in A[i,j]"),
+    (r"(^|;) *\w+ *", r"\(", "indices go in square brackets, as in y[i]"),
+    (r"\b(np|numpy|math|torch|tc)", r"\.", "a function has no prefix, as in exp(x[i])"),
+    (r"^[\w.,]*", r"[\w., ]*->", "subscripts like these are for tcompiler.einsum"),
+)
 
 
 class _Mistake(Exception):
@@ -213,6 +223,14 @@ def _describe(error: lark.UnexpectedInput, source: str) -> tuple[str, int]:
     return f"unexpected {found}" + (f"; expected {wanted}" if wanted else ""), at
 
 
+def _advice(source: str, at: int) -> str:
+    before = source[max(source.rfind("\n", 0, at) + 1, at - 80) : at]
+    for behind, ahead, advice in _HABITS:
+        if re.match(ahead, source[at:]) and re.search(behind + "$", before):
+            return f"; {advice}"
+    return ""
+
+
 def parse(source: str) -> Program:
     """The program that `source` spells, with every sum explicit."""
     if not isinstance(source, str):
@@ -233,7 +251,7 @@ def parse_generated(source: str) -> Program:
         raise InvalidValue(point_at(source, at, message)) from None
     except lark.UnexpectedInput as error:
         message, at = _describe(error, source)
-        raise InvalidValue(point_at(source, at, message)) from None
+        raise InvalidValue(point_at(source, at, message + _advice(source, at))) from None
     if not statements:
         raise InvalidValue("the program has no statement; one looks like y[i] = A[i,j] * x[j]")
     with stack_room():

@@ -88,6 +88,11 @@ def test_an_ambiguous_sum_is_refused_with_both_spellings(source, inner, outer):
         ("y[i] @x[i]", "expected '=' or '+='"),
         ("y = @(a + b", "never closed"),
         ("y = a @$ b", "unexpected '$'"),
+        ("y@(i) = x(i)", "square brackets"),
+        ("y[i] = A[i]@[j] * x[j]", "one pair of brackets"),
+        ("y[i] = A[i,@:]", "no slices"),
+        ("y[i] = np@.exp(x[i])", "no prefix"),
+        ("ij@,j->i", "tcompiler.einsum"),
         ("y = x@²", "unexpected '²'"),
         ("y = a < b @< c", "do not chain"),
         ("y = @epx(a)", "did you mean exp"),
@@ -114,6 +119,11 @@ def test_a_mistake_gets_a_caret(marked, cause):
     assert cause in message
     assert text.strip() == marked.replace("@", "")
     assert caret.index("^") - 4 == marked.index("@")
+
+
+def test_a_matrix_product_is_shown_with_indices():
+    with pytest.raises(ValueError, match=r"unexpected '@'; .*A\[i,j\] \* B\[j,k\]"):
+        tc.compile("y = A @ x")
 
 
 def test_a_mistake_in_a_later_line_names_the_line():
