@@ -241,6 +241,16 @@ def test_a_plot_has_the_labels_and_picks_among_many(tmp_path):
     assert [panel.get_title() for panel in figure.axes] == ["mode 2", "mode 0"]
 
 
+def test_dates_in_text_are_plotted_in_order(tmp_path):
+    days = np.datetime64("2024-02-20") + np.arange(30)
+    labels = {"day": days[::-1].astype(str), "code": [f"2024-{n:02}" for n in range(30)]}
+    model = tc.CPModel(None, [np.arange(30.0)[:, None]] * 2, labels=labels)
+    day, code = model.plot(tmp_path / "x.svg").axes
+    assert (day.get_title(), code.get_title()) == ("day", "code (the largest 12 of 30)")
+    assert np.array_equal(day.lines[-1].get_xdata(), days)
+    assert day.lines[-1].get_ydata().tolist() == list(range(29, -1, -1))
+
+
 @kinds
 def test_files_and_pickles_keep_everything(kind, tmp_path):
     (model, full), path = make(kind, labels=LABELS, **FACTS), tmp_path / "model.npz"

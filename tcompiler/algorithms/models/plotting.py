@@ -1,6 +1,8 @@
 """Figures of a model's factors."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,9 +16,10 @@ from tcompiler.libraries import imported
 from tcompiler.native.memory import Array
 
 _DEFAULT_COMPONENTS, _MOST_COMPONENTS = 10, 100
-_MOST_BARS, _LARGEST_SHOWN, _LABEL_CHARACTERS = 24, 12, 14
+_MOST_BARS, _MOST_SLANTED, _LARGEST_SHOWN, _LABEL_CHARACTERS = 24, 16, 12, 14
 _PANEL_INCHES = (3.6, 1.3)
 _SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?")
 
 
 def check_plottable(path: PathName) -> None:
@@ -48,6 +51,7 @@ def plot(
     grid = figure.subplots(len(chosen), len(factors), squeeze=False)
     for panels, (mode, factor) in zip(grid.T, factors.items(), strict=True):
         name, ticks = modes[mode] if modes else (f"mode {mode}", np.arange(len(factor)))
+        ticks = _as_dates(ticks) if len(ticks) > _MOST_BARS else ticks
         for panel, component in zip(panels, chosen, strict=True):
             if component < factor.shape[1]:
                 _draw(panel, factor[:, component], ticks, f"C{component % 10}")
@@ -80,6 +84,18 @@ def _chosen(components: Any, rank: int) -> list[int]:
     return chosen
 
 
+def _as_dates(ticks: Array) -> Array:
+    """A table's dates are text. Labels that are all year-first dates become dates."""
+    texts = ticks.tolist()
+    if all(isinstance(text, str) and _ISO_DATE.fullmatch(text) for text in texts):
+        with contextlib.suppress(ValueError):
+            dates = np.array(texts, "datetime64")
+            # matplotlib pads the axis, and knows only the years 1 to 9999.
+            if min(texts) >= "1000" and max(texts) < "3000":
+                return dates
+    return ticks
+
+
 def _is_ordered(ticks: Array) -> bool:
     return ticks.dtype.kind in "iufM"
 
@@ -106,6 +122,8 @@ def _draw(panel: Any, values: Array, ticks: Array, colour: str) -> None:
     panel.bar(range(len(shown)), values[shown], color=colour)
     crowded = len(texts) * (max(map(len, texts)) + 1) > 50
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    if len(texts) > _MOST_SLANTED and crowded:
+        slant = {"rotation": 90}
     panel.set_xticks(range(len(shown)), texts, parse_math=False, **slant)
 
 
