@@ -8,7 +8,7 @@ The names in `__all__` are the public interface. Submodules other than `emulator
 are private.
 """
 
-from importlib import import_module
+from importlib import import_module as _import_module
 from os import path as _path
 from typing import TYPE_CHECKING, Any
 
@@ -180,7 +180,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tcompiler' has no attribute {name!r}")
     with _no_fork(), _without_collecting():
-        home = import_module(f"tcompiler.{_HOMES[name]}")
+        home = _import_module(f"tcompiler.{_HOMES[name]}")
     value = globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return value
 

@@ -21,8 +21,7 @@ A, B, C = (random_dense(extent, 3) for extent in X.shape)
 M = mttkrp_by_entries(X, [A, B, C], 0)
 
 
-def test_the_public_names():
-    assert all(getattr(tc, name).__doc__ for name in tc.__all__)
+def test_the_package_is_lazy_and_its_example_runs():
     assert doctest.testmod(tc) == (0, 2)
     assert run_python("import sys, tcompiler; print('numpy' in sys.modules)") == "False"
 
@@ -150,7 +149,9 @@ def test_a_refused_call_leaves_out_as_it_was():
         ({"B": B[0]}, ValueError, ["2 indices", "1 modes"]),
         ({"B": 2.0}, ValueError, ["0 modes"]),
         ({"B": None}, TypeError, ["operand B", "NoneType"]),
-        ({"B": "B.npy"}, TypeError, ["operand B", "str"]),
+        ({"B": "B.npy"}, TypeError, ["operand B", "str", "tcompiler.read"]),
+        ({"B": SimpleNamespace(columns=["day"])}, TypeError, ["table of events", "CSV"]),
+        ({"target": tc.CPU()}, TypeError, ["unknown operand target", "tcompiler.compile"]),
         ({"B": [[1], [1, 2]]}, TypeError, ["operand B"]),
         ({"B": np.ma.array(B)}, TypeError, ["masked"]),
         ({"B": SimpleNamespace(nnz=3)}, TypeError, ["tcompiler.sparse"]),

@@ -19,6 +19,7 @@ from tcompiler.planner.ranks.stages import Held
 from tcompiler.storage.convert import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import SYMMETRIC, Format
+from tcompiler.storage.opaque import Opaque
 from tcompiler.storage.statistics import Statistics
 from tcompiler.storage.symmetric import from_packed
 from tcompiler.storage.tensor import SparseTensor, with_copies
@@ -104,15 +105,14 @@ def _gathering(world: World, grid: Grid, shape: tuple[int, ...]) -> Fetch:
     return Fetch(world, grid, Grid.whole(shape, world.size))
 
 
-class DistributedTensor:
+class DistributedTensor(Opaque):
     """An immutable dense, sparse or symmetric tensor, of which each rank holds a block.
 
     `tcompiler.MPI`'s `scatter` and `read` make one, and so do kernels on that target.
     """
 
     __slots__ = ("__weakref__", "_format", "_labels", "_shares", "_symmetric")
-    # NumPy operators must not take this for a scalar object and broadcast it.
-    __array_ufunc__ = None
+    _INSTEAD = "call gather(), or write the expression in a program for its target"
 
     def __init__(
         self,
@@ -132,14 +132,17 @@ class DistributedTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extents of the whole tensor."""
         return self._tensor.shape
 
     @property
     def ndim(self) -> int:
+        """The number of modes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._tensor.dtype
 
     @property

@@ -47,6 +47,7 @@ class MomentAccumulator:
 
     @property
     def order(self) -> int:
+        """The highest order that it can give."""
         return self._order
 
     @property
@@ -56,6 +57,7 @@ class MomentAccumulator:
 
     @property
     def mean(self) -> Array:
+        """Each column's mean so far."""
         self._check_rows()
         return self._summary.mean.high.copy() if self._summary else self._sums[1] / self._rows
 

@@ -1,6 +1,7 @@
 """The checks of operands' names and types, as generated code checks nothing."""
 
 import difflib
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of
 
 # NumPy calls a complex array aligned even if its strides are not whole elements.
+_COMPILE_OPTIONS = ("formats", "outputs", "target", "memory_limit", "reproducible")
 _REAL_TYPES = {dtype for dtype in ELEMENT_TYPES.values() if dtype.kind != "c"}
 
 
@@ -57,6 +59,8 @@ def check_names(given: Collection[str], expected: Collection[str]) -> None:
         if name not in expected:
             close = difflib.get_close_matches(name, missing, 1)
             hint = f" (did you mean {close[0]}?)" if close else ""
+            if name in _COMPILE_OPTIONS:
+                hint = " (that is an option of tcompiler.compile)"
             problems.append(f"unknown operand {name}{hint}")
     if problems:
         raise InvalidType(
@@ -93,8 +97,13 @@ def _as_array(name: str, value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidType(f"operand {name} is not an array: {error}") from None
     if array.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
+        advice = ""
+        if isinstance(value, str | os.PathLike):
+            advice = "; for a file, pass tcompiler.read(path)"
+        elif hasattr(value, "columns"):
+            advice = "; save a table of events as CSV, for tcompiler.read(path, columns=...)"
         raise InvalidType(
-            f"operand {name} is a {kind.__name__}, not an array, SparseTensor or number"
+            f"operand {name} is a {kind.__name__}, not an array, SparseTensor or number{advice}"
         )
     dtype = element_type(array.dtype, f"operand {name}")
     usable = array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)

@@ -91,8 +91,10 @@ class _Entry:
 class Kernel:
     """A program from `compile`. Call it with its operands by name; any thread may, at any time."""
 
-    def __init__(self, request: Request, target: Target | Device, reproducible: bool) -> None:
-        if not isinstance(request, Request):
+    def __init__(
+        self, request: Request, target: Target | Device | None = None, reproducible: bool = False
+    ) -> None:
+        if not isinstance(request, Request) or target is None:
             raise InvalidType("make a Kernel with tcompiler.compile")
         program = request.program
         self._request = request
@@ -369,7 +371,7 @@ def _merged(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Any
 
 def kernel_target(target: Target | Device | None) -> Target | Device:
     if not isinstance(target, Target | Device | None):
-        raise InvalidType(f"target is a tcompiler.CPU, MPI or WSE, or None, not {target!r}")
+        raise InvalidType(f"target is a tcompiler.CPU(), MPI() or WSE(), or None, not {target!r}")
     return target or CPU()
 
 

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from numbers import Number
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,17 +11,22 @@ from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue, OutOfMemory
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType, allocate
 from tcompiler.storage import packing
+from tcompiler.storage.opaque import Opaque
 
 _ENTRIES_A_CHUNK = 1 << 16
 
 
-class SymmetricTensor:
+class SymmetricTensor(Opaque):
     """An immutable tensor that no order of its modes changes. Each unique entry is stored once.
 
     Make one with `tcompiler.moment`, or with the format "symmetric".
     """
 
     __slots__ = ("__weakref__", "_packed", "_shape")
+    _INSTEAD = (
+        "call to_dense() or numpy.allclose, which expand it, or write the expression, as in "
+        'tcompiler.compile("L[a,b] = 2 * K[a,b]", formats={"L": "symmetric"})'
+    )
     _packed: Array
     _shape: tuple[int, ...]
 
@@ -31,14 +35,17 @@ class SymmetricTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each mode."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of modes."""
         return len(self._shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._packed.dtype
 
     @property
@@ -48,9 +55,11 @@ class SymmetricTensor:
 
     @property
     def format(self) -> str:
+        """Always "symmetric"."""
         return "symmetric"
 
     def to_dense(self) -> Array:
+        """A new array of all the entries."""
         dense = allocate(self.shape, self.dtype, f"a dense array of shape {self.shape}")
         if dense.size:
             fibres = dense.reshape(-1, self.shape[0])
@@ -109,30 +118,6 @@ class SymmetricTensor:
             raise InvalidValue("a SymmetricTensor cannot become an array without a copy")
         dense = self.to_dense()
         return dense if dtype is None else dense.astype(dtype, copy=False)
-
-    def _refuse_arithmetic(self, *_: object, **__: object) -> NoReturn:
-        raise InvalidType(
-            "a SymmetricTensor has no operators, and NumPy's would expand it; call to_dense(), "
-            "or write the expression, as in "
-            'tcompiler.compile("L[a,b] = 2 * K[a,b]", formats={"L": "symmetric"})'
-        )
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = _refuse_arithmetic
-    __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse_arithmetic
-    __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
-    __array_ufunc__ = _refuse_arithmetic
-
-    def __eq__(self, other: object) -> bool:
-        """A comparison of identities must not pass for one of entries."""
-        if other is not self and (isinstance(other, Number | list) or hasattr(other, "__array__")):
-            raise InvalidType(
-                "a SymmetricTensor has no == or !=; to compare entries, use numpy.array_equal "
-                "or numpy.allclose, which expand it"
-            )
-        return other is self
-
-    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_packed, (self._packed, self.ndim, self.shape[0])

@@ -19,16 +19,19 @@ from tcompiler.storage.elements import MAX_MODES, checked_shape, coordinate_type
 from tcompiler.storage.formats import Format, coo, parse_format
 from tcompiler.storage.labels import checked_labels
 from tcompiler.storage.layout import Layout
+from tcompiler.storage.opaque import Opaque
 
 
-class SparseTensor:
+class SparseTensor(Opaque):
     """An immutable sparse tensor. Make one with `tcompiler.sparse` or `tcompiler.read`."""
 
     __slots__ = ("__weakref__", "_copies", "_labels")
-    # NumPy operators must not take this for a scalar object and broadcast it.
-    __array_ufunc__ = None
+    _INSTEAD = (
+        "use its values or to_dense(), or write the expression, as in "
+        'tcompiler.evaluate("y[i] = A[i,j] * x[j]", A=A, x=x)'
+    )
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout | None = None, /, *_: object, **__: object) -> None:
         if not isinstance(layout, Layout):
             raise InvalidType("make a SparseTensor with tcompiler.sparse or tcompiler.read")
         self._copies = Copies(layout)
@@ -36,14 +39,17 @@ class SparseTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each mode."""
         return self._copies.primary.shape
 
     @property
     def ndim(self) -> int:
+        """The number of modes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._copies.primary.values.dtype
 
     @property
@@ -53,6 +59,7 @@ class SparseTensor:
 
     @property
     def format(self) -> str:
+        """How the entries are stored, such as "csr" or "csf(2,0,1)"."""
         return str(self._copies.primary.format)
 
     @property
@@ -86,6 +93,7 @@ class SparseTensor:
 
     @within_memory
     def to_dense(self) -> Array:
+        """A new array, with zeros for the absent entries, if memory can hold it."""
         return convert.to_dense(self._copies.primary, f"a dense array of shape {self.shape}")
 
     @within_memory

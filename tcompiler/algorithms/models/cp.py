@@ -41,10 +41,12 @@ class CPModel(Model):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the tensor that the model stands for."""
         return tuple(len(factor) for factor in self.factors)
 
     @property
     def rank(self) -> int:
+        """The number of components."""
         return len(self.weights)
 
     def normalized(self) -> "CPModel":
@@ -104,12 +106,12 @@ class CPModel(Model):
         return library.cp_tensor.CPTensor((weights, factors))
 
     @classmethod
-    def from_pyttb(cls, ktensor: Any) -> "CPModel":
+    def from_pyttb(cls, ktensor: Any, /) -> "CPModel":
         """A copy of a `pyttb.ktensor`."""
         return _copy(as_cp_model(ktensor, "ktensor"))
 
     @classmethod
-    def from_tensorly(cls, cp_tensor: Any) -> "CPModel":
+    def from_tensorly(cls, cp_tensor: Any, /) -> "CPModel":
         """A copy of a TensorLy `CPTensor`, or of a pair of weights and factors."""
         return _copy(as_cp_model(cp_tensor, "cp_tensor"))
 

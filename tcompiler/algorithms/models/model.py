@@ -75,10 +75,12 @@ class Model(Saveable):
 
     @property
     def ndim(self) -> int:
+        """The number of modes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type: float64 or float32."""
         return next(iter(self._arrays().values())).dtype
 
     @property

@@ -49,6 +49,7 @@ class TuckerModel(Model):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the tensor that the model stands for."""
         extents = {mode: len(factor) for mode, factor in self._by_mode().items()}
         return tuple(extents.get(mode, extent) for mode, extent in enumerate(self.core.shape))
 
@@ -118,12 +119,14 @@ class TuckerModel(Model):
         return library.tucker_tensor.TuckerTensor((core, factors))
 
     @classmethod
-    def from_pyttb(cls, ttensor: Any) -> "TuckerModel":
+    def from_pyttb(cls, ttensor: Any, /) -> "TuckerModel":
         """A copy of a `pyttb.ttensor`."""
         return _copy(as_tucker_model(ttensor, "ttensor"))
 
     @classmethod
-    def from_tensorly(cls, tucker_tensor: Any, modes: Iterable[int] | None = None) -> "TuckerModel":
+    def from_tensorly(
+        cls, tucker_tensor: Any, /, modes: Iterable[int] | None = None
+    ) -> "TuckerModel":
         """A copy of a TensorLy `TuckerTensor`, or of a core and the factors of `modes`."""
         return _copy(as_tucker_model(tucker_tensor, "tucker_tensor", modes))
 
