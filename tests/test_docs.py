@@ -28,6 +28,15 @@ def test_page(page, tmp_path, monkeypatch):
             assert main(shlex.split(line, comments=True)) == 0
 
 
+def test_links_to_headings():
+    for page in PAGES:
+        for link, anchor in re.findall(r"\]\(([\w./-]*)#(.*?)\)", page.read_text(encoding="utf-8")):
+            text = (page.parent / (link or page.name)).read_text(encoding="utf-8").lower()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, (page.name, link)
+
+
 def test_the_poisson_example_lowers_its_loss(capsys):
     runpy.run_path(str(ROOT / "examples" / "poisson_cp.py"))
     losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
