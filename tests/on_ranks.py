@@ -137,6 +137,7 @@ def refusal(comm, case):
         "crash": crashes,
         "cpu": lambda: tc.evaluate("y[i] = 2 * x[i]", x=target.scatter(x)),
         "array": lambda: np.asarray(target.scatter(x)),
+        "operator": lambda: x - target.scatter(x),
     }
     with pytest.raises(Exception) as caught:  # noqa: PT011
         cases[case]()

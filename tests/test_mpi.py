@@ -187,6 +187,7 @@ def test_memory_for_each_rank_falls_with_their_number(ranks):
         ("crash", ZeroDivisionError, "odd"),
         ("cpu", tc.Error, "operand x is distributed"),
         ("array", tc.Error, "call gather()"),
+        ("operator", tc.Error, "no operators; call gather()"),
         ("values", tc.Error, "operand x differs between ranks 0 and 2"),
         ("number", tc.Error, "operand a differs between ranks 0 and 1"),
         ("pattern", tc.Error, "have not made the same call"),

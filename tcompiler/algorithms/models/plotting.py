@@ -105,7 +105,8 @@ def _draw(panel: Any, values: Array, ticks: Array, colour: str) -> None:
     panel.axhline(0, color="silver", linewidth=0.6)
     panel.spines[["top", "right"]].set_visible(False)
     panel.tick_params(labelsize="x-small")
-    panel.yaxis.get_offset_text().set_fontsize("x-small")
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.get_offset_text().set_fontsize("x-small")
     if len(values) > _MOST_BARS and _is_ordered(ticks):
         order = np.argsort(ticks, kind="stable")
         panel.plot(ticks[order], values[order], color=colour, linewidth=1)
