@@ -139,6 +139,7 @@ def test_c_can_hand_in_a_blas(exported, tmp_path):
         ("((int64_t *)operands[2].shape)[0] = 5;", "BAD_SHAPE", "mode 0 of C has extent 5, and"),
         ("((int32_t *)operands[0].levels[1].coordinates)[3] = 7;", "BAD_STRUCTURE", "X has a coo"),
         ("result.values = operands[1].values;", "BAD_ARGUMENT", "M is a result, and overlaps"),
+        ("result.values = operands[0].values;", "BAD_ARGUMENT", "M is a result, and overlaps"),
         ("options.workspace_bytes -= 1;", "SMALL_WORKSPACE", "the workspace has"),
     ],
 )

@@ -20,7 +20,7 @@ from strategies import (
 from support import arbitrary_planner, arbitrary_slices, assert_are_the_reference, eager_symmetry
 
 import tcompiler as tc
-from tcompiler.backends.cpu.export import launches, processors, writing
+from tcompiler.backends.cpu.export import driver, launches, processors, writing
 from tcompiler.kernel import exporting, kernel
 
 seeds = st.integers(0, 2**16)
@@ -38,8 +38,11 @@ def spec_of(operand, rng):
 
 
 @contextlib.contextmanager
-def with_every_thread(linked):
-    """Small operands would get one, and the planner's processor may have been replaced."""
+def with_every_thread(linked, vast_from):
+    """Small operands would get one, and never the plan for vast extents.
+
+    The planner's processor may have been replaced.
+    """
 
     def threads(self):
         count = f"min({self.split.threads}, run.threads)"
@@ -49,6 +52,7 @@ def with_every_thread(linked):
     changed = replace(planned, triple=cpu.processor.triple, features=cpu.processor.features)
     unlinked = mock.patch.object(writing, "shared_library", return_value=None)
     with (
+        mock.patch.multiple(driver, _VAST_EXTENT=vast_from, _VAST_RATIO=0),
         mock.patch.object(launches.Launching, "_threads", threads),
         mock.patch.object(exporting, "chosen_cpus", return_value=[cpu._replace(processor=changed)]),
         contextlib.nullcontext() if linked else unlinked,
@@ -60,7 +64,8 @@ def assert_export_matches(source, operands, seed, is_open=False, **options):
     rng = random.Random(seed)
     target = tc.CPU(rng.choice([1, 2, 3, 7]))
     specs = {name: spec_of(o, rng) for name, o in operands.items()} if is_open else operands
-    with tempfile.TemporaryDirectory() as folder, with_every_thread(linked=seed % 2):
+    vast_from = rng.choice([0, 1 << 20])
+    with tempfile.TemporaryDirectory() as folder, with_every_thread(seed % 2, vast_from):
         tc.compile(source, target=target, **options).plan(specs).export(folder)
         loaded = tc.load(folder, target=target)
     for _ in range(2):

@@ -200,6 +200,7 @@ def _write_checks(code: Code, signature: Signature, plan: Plan) -> None:
         if operand.same_as:
             differs = f"{record}.values != {records[operand.same_as]}.values"
             _refuse_if(code, differs, "BAD_ARGUMENT", f"{operand.name} must be {operand.same_as}")
+    sparse = [f"checked[{n}]" for n, operand in enumerate(operands) if operand.kind == SPARSE]
     with code.block("if job == EXECUTE"):
         for place, result in enumerate(results):
             if result.kind != SPARSE:
@@ -208,6 +209,8 @@ def _write_checks(code: Code, signature: Signature, plan: Plan) -> None:
                 code.do("check_row_major", "run", record)
                 for other in dense:
                     code.do("check_apart", "run", record, count, *other)
+                for ours in sparse:
+                    code.do("check_apart_from_sparse", "run", record, count, ours)
                 dense.append((record, count))
 
 

@@ -41,7 +41,13 @@ from tcompiler.backends.cpu.export.runtime.records import (
     At,
     record,
 )
-from tcompiler.backends.cpu.export.runtime.trees import POSITION, is_dense, level_at, level_width
+from tcompiler.backends.cpu.export.runtime.trees import (
+    POSITION,
+    count_values,
+    is_dense,
+    level_at,
+    level_width,
+)
 from tcompiler.backends.cpu.export.runtime.visits import NOTES, forget_orders, notes_of
 from tcompiler.native.memory import CACHE_LINE
 
@@ -145,8 +151,26 @@ def check_apart(run: At, result: At, count: int, other: At, other_count: int) ->
     for mode in range(other.order if other.strides else 0):
         span = other.strides[mode] * (other.shape[mode] - 1) * size
         low, high = low + min(span, 0), high + max(span, 0)
+    _check_outside(run, result, count, low, other_count and high + size - low)
+
+
+def check_apart_from_sparse(run: At, result: At, count: int, other: At) -> None:
+    size, parents = count_values(other) * (other.type & SIZE_BITS), 0
+    _check_outside(run, result, count, other.values, size)
+    _check_outside(run, result, count, other.stored, other.stored and count_values(other))
+    for position in range(other.depth):
+        level = level_at(other, position)
+        if level.kind == COMPRESSED and position:
+            _check_outside(run, result, count, level.starts, (parents + 1) * POSITION)
+        if not is_dense(level):
+            size = level.count * level_width(other, level)
+            _check_outside(run, result, count, level.coordinates, size)
+        parents = level.count
+
+
+def _check_outside(run: At, result: At, count: int, low: At, size: int) -> None:
     stop = result.values + count * (result.type & SIZE_BITS)
-    if count and other_count and result.values < high + size and low < stop:
+    if count and size and result.values < low + size and low < stop:
         fail(run, BAD_ARGUMENT, "%s is a result, and overlaps another tensor", 0, 0)
 
 
