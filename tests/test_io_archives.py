@@ -232,6 +232,15 @@ def test_mat_files(read, variable, expected, compressed):
     assert np.array_equal(dense(read(content)), expected)
 
 
+def test_a_damaged_directory_hides_no_array(read):
+    """With one of the two hidden, the other would be read without a question."""
+    content = npz(a=[1], b=[2])
+    for at in range(content.index(b"PK\x01\x02"), len(content)):
+        for byte in (0, 1, 255):
+            with pytest.raises(tc.Error):
+                read(content[:at] + bytes([byte]) + content[at + 1 :], "x.npz")
+
+
 def test_choosing_from_a_mat_file(read):
     content = mat(A=MATRIX, s={"X": SPTENSOR, "v": [1, 2, 3]})
     assert entries(read(content, variable="s.X")) == {(1, 0, 2): 7}

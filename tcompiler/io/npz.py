@@ -4,6 +4,7 @@ Ours is a COO archive that both of those libraries open, with a description and 
 Models and checkpoints have such a description too.
 """
 
+import contextlib
 import encodings.cp437  # noqa: F401  (zipfile would import it outside `no_fork`)
 import json
 import lzma
@@ -32,6 +33,7 @@ from tcompiler.storage.tensor import SparseTensor, check_coordinates, copies_of,
 # Version 2 added symmetric tensors. The others are still written as 1, which every release reads.
 _VERSION = 2
 _DESCRIPTION = "tcompiler"
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
     *(EOFError, OSError, OverflowError, NotImplementedError, UnicodeError),
@@ -60,8 +62,6 @@ class Archive:
             raise Defect("the archive is encrypted; unpack it first")
         ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}.get(member.compress_type)
         length = min(member.file_size, self._length * (ratio or member.file_size))
-        if member.header_offset < 0:
-            raise zipfile.BadZipFile("a member lies outside the file")
         with self._archive.open(member) as file:
             try:
                 return npy.read_part(Source(name, file, length), team, axis)
@@ -74,6 +74,7 @@ def read(source: Source, options: Options) -> AnyTensor | Saved:
     length = file.seek(0, 2)
     try:
         with zipfile.ZipFile(file) as opened:
+            _check_directory(opened)
             archive = Archive(opened, length, source.team)
             if not archive.names:
                 raise Defect(_why_no_arrays(opened.namelist()))
@@ -84,6 +85,18 @@ def read(source: Source, options: Options) -> AnyTensor | Saved:
     if not isinstance(tensor, Saved):
         options.confirm(tensor.shape)
     return tensor
+
+
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """It has no checksum, and with an array hidden, the rest may pass for another kind of file."""
+    for member in archive.infolist():
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile("a member lies outside the file")
+        if _DIRECTORY_ENTRY in member.extra + member.comment:
+            raise zipfile.BadZipFile("one entry of its directory runs into the next")
+        # This compares the name with the member's own copy. Encryption is refused when it matters.
+        with contextlib.suppress(RuntimeError):
+            archive.open(member).close()
 
 
 def write(sink: Sink, tensor: Tensor) -> None:
