@@ -97,7 +97,13 @@ def read_part(
 
 
 def write(sink: Sink, tensor: Tensor) -> None:
-    np.save(sink.file, tensor, allow_pickle=False)
+    array = np.asarray(tensor)
+    if not (array.size and array.flags.forc):
+        np.save(sink.file, array, allow_pickle=False)
+        return
+    # NumPy would copy it in pieces of 16 MiB, as the file is not one that it writes to directly.
+    numpy_format.write_array_header_1_0(sink.file, numpy_format.header_data_from_array_1_0(array))
+    sink.file.write(array.ravel("K").view(np.uint8).data)
 
 
 def write_stacked(file: IO[bytes], rows: tuple[Array, ...]) -> None:
