@@ -83,6 +83,8 @@ class Call:
         arguments = enumerate(signature.operands + signature.results)
         self._dense = [(n, n * TENSOR + _VALUES) for n, a in arguments if a.kind != SPARSE]
         self._library = blas.library() if loaded.calls_blas else None
+        if self._library:
+            blas.require_buffers(threads)
         self.shapes, words = shapes[len(operands) :], []
         for argument, shape, operand in zip(signature.operands, shapes, operands, strict=False):
             words += self._record(argument, shape, operand)
