@@ -7,7 +7,7 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from strategies import (
     contractions,
@@ -16,6 +16,7 @@ from strategies import (
     programs,
     sparse_algebra,
     symmetric_programs,
+    write_contraction,
 )
 from support import arbitrary_planner, arbitrary_slices, assert_are_the_reference, eager_symmetry
 
@@ -89,6 +90,8 @@ def test_plans_for_given_operands(case, seed):
 
 @few
 @given(any_program, seeds)
+# A vector is padded to whole blocks, and the padded copy is then wanted in aligned rows.
+@example(write_contraction(random.Random(4535)), 256)
 def test_plans_for_any_size(case, seed):
     with planner(seed):
         assert_export_matches(*case, seed, is_open=True)

@@ -189,6 +189,10 @@ class Scope:
             self.code.do("clear", "run", self.values[name], stored_bytes(tensor))
         return self.values[name]
 
+    def outlasts_the_plan(self, name: str) -> bool:
+        """Whether a dense tensor's memory stays after its last use, so that another may be it."""
+        return name in self.plan.operands and name not in self._rooms
+
     def drop(self, name: str) -> None:
         self.code.give_back(*self._rooms.pop(name, ()))
         if name in self._made:

@@ -98,7 +98,7 @@ class Launching:
         alike = (
             nest.packs and self.tensors[source].strides == self.tensors[nest.target.name].strides
         )
-        return alike and source in self.scope.plan.operands
+        return alike and self.scope.outlasts_the_plan(source)
 
     def _align(self, nest: Nest) -> None:
         scope, name, source = self.scope, nest.target.name, self.scope.value(self.step.reads[0])
