@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_matches_reference, dense, random_dense, random_sparse
+from support import arbitrary_slices, assert_matches_reference, dense, random_dense, random_sparse
 
 import tcompiler as tc
 from tcompiler.backends.cpu import assembly
@@ -67,6 +67,27 @@ def test_the_limit_is_kept(source, monkeypatch):
     result, peak = traced(kernel, operands, monkeypatch)
     assert peak - result_bytes(result) <= 1.25 * limit
     np.testing.assert_allclose(dense(result), dense(expected), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "G[i,I[j,k]] += X[j,i,k]",
+        "G[I[j,0],k] += 2 * X[j,i,k] * S[j,i]",
+        "G[I[j,k],I[j,i]] += S[j,i] * X[j,i,k]",
+    ],
+)
+def test_slices_of_a_scatter_add_up_its_repeats(source):
+    operands = {
+        "G": random_dense(4, 4),
+        "I": np.random.default_rng(0).integers(2, size=(7, 4)),
+        "X": random_dense(7, 4, 4),
+        "S": random_sparse((7, 4), 20),
+    }
+    operands = {name: value for name, value in operands.items() if f"{name}[" in source}
+    for seed in range(3):
+        with arbitrary_slices(seed):
+            assert_matches_reference(source, operands)
 
 
 def test_the_plan_shows_its_slices():

@@ -69,7 +69,9 @@ def draft(problem: Problem, choice: Choice, widths: Mapping[str, tuple[int, ...]
     sums = any(not destination.target.free.issuperset(loop.indices) for loop in outer)
     if (problem.scaled and (sums or tiled)) or (tiled and bounds):
         return None
-    write = Write.ADD if sums or tiled or destination.continues else Write.STORE
+    # A slice of a scatter starts from zeros, and its places may still repeat.
+    adds = destination.continues or bool(destination.target.children)
+    write = Write.ADD if sums or tiled or adds else Write.STORE
     nest = Nest(destination.target, body, outer, loops, problem.extents, write, flat=problem.flat)
     if not (written := with_result(problem, nest, cursors.formats)):
         return None
