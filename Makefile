@@ -9,7 +9,9 @@ demo: .venv/installed-core
 	$(BIN)/tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" \
 		X=examples/data/flights.tns.gz B=random C=random --size r=32 --repeat 20
 
+# The tests start many processes, which may not be allowed to write bytecode for themselves.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q tcompiler frontends backends
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-long: .venv/installed-test
