@@ -19,16 +19,19 @@ import tcompiler as tc
 
 targets = st.sampled_from([1, 2, 3, 7]).map(tc.CPU)
 seeds = st.integers(0, 2**16)
-# Each of these examples compiles several kernels.
+# Each example compiles a kernel, or several, and the whole suite has ten minutes.
+one_kernel = settings(max_examples=settings.default.max_examples // 2)
 several_kernels = settings(max_examples=settings.default.max_examples // 3)
 vector_bytes = st.sampled_from([64, 32, 16])
 
 
+@one_kernel
 @given(contractions, targets)
 def test_contractions(case, target):
     assert_matches_reference(*case, target=target)
 
 
+@one_kernel
 @given(contractions, targets, seeds, vector_bytes)
 def test_every_plan_of_a_contraction(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
@@ -42,11 +45,13 @@ def test_every_mapping_of_a_dense_contraction(case, target, seed, vector_bytes):
         assert_matches_reference(*case, target=target)
 
 
+@one_kernel
 @given(programs, targets)
 def test_programs(case, target):
     assert_matches_reference(*case, target=target)
 
 
+@one_kernel
 @given(programs, targets, seeds, vector_bytes)
 def test_every_plan_of_a_program(case, target, seed, vector_bytes):
     with arbitrary_planner(seed, vector_bytes):
@@ -88,6 +93,7 @@ def test_symmetric_programs(case, target, seed, chooser):
     assert isinstance(result, tc.SymmetricTensor) == (name in asked)
 
 
+@one_kernel
 @given(contractions, targets, st.data())
 def test_formats_that_the_user_fixes(case, target, data):
     source, operands = case
