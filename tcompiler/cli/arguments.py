@@ -10,6 +10,7 @@ from tcompiler.cli import values
 from tcompiler.cli.decomposition_flags import PURPOSES, add_decomposition
 from tcompiler.cli.emulate_flags import add_emulation
 from tcompiler.cli.slips import Parser
+from tcompiler.planner.mesh import strategies
 
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
@@ -101,8 +102,7 @@ def _add_target(add: Callable[..., object], on_mesh: bool = False) -> None:
     )
     if on_mesh:
         add("--mesh", metavar="WxH", type=values.mesh, help="for wse, the PEs (default 4x4)")
-        strategies = ("auto", "reduce", "segments", "fibres")
-        add("--strategy", choices=strategies, help="for wse; by default, auto")
+        add("--strategy", choices=strategies.CHOICES, help="for wse; by default, auto")
         add("--arch", choices=("wse2", "wse3"), help="for wse, the chip (default wse2)")
 
 

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.kernel.devices import Calls, Device, RequestFor
+from tcompiler.planner.mesh import strategies
 from tcompiler.planner.mesh.chips import CHIPS
 
 if TYPE_CHECKING:
     from tcompiler.planner.program import Request
-
-_STRATEGIES = ("auto", "reduce", "segments", "fibres")
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class WSE(Device):
     arch: str = "wse2"
 
     def __post_init__(self) -> None:
-        _check_choice("strategy", self.strategy, _STRATEGIES)
+        _check_choice("strategy", self.strategy, strategies.CHOICES)
         _check_choice("arch", self.arch, tuple(CHIPS))
         (width, height), chip = _two_counts(self.mesh), CHIPS[self.arch]
         if not (1 <= width <= chip.mesh[0] and 1 <= height <= chip.mesh[1]):

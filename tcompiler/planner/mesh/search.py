@@ -16,10 +16,10 @@ from tcompiler.planner.mesh.entries import Entries
 from tcompiler.planner.mesh.layout import ENTRIES, Choice, Grid, Layout, Order, grid_for
 from tcompiler.planner.mesh.partition import Parts, X, Y, estimated_partition, exact_partition
 from tcompiler.planner.mesh.stage import Stage
+from tcompiler.planner.mesh.strategies import STRATEGIES
 from tcompiler.planner.plan import written_name
 from tcompiler.records import record, replace
 
-STRATEGIES = ("fibres", "segments", "reduce")
 # The operators that have an instruction over descriptors, with the language's meaning for NaN.
 IN_LANES = frozenset({"add", "sub", "mul", "neg", "abs", "square"})
 
@@ -52,7 +52,7 @@ def best_layout(
     stage: Stage, entries: Entries, strategy: str, room: Room, price: Price
 ) -> tuple[Layout, dict[str, float]]:
     """The layout, and the cycles of each strategy that was tried."""
-    strategies = STRATEGIES if strategy == "auto" else (strategy,)
+    strategies = STRATEGIES[::-1] if strategy == "auto" else (strategy,)
     if stage.fold == "prod" or (stage.fold is None and strategy == "auto"):
         # The host multiplies nothing, so a product's terms stay together.
         strategies = ("fibres",)
