@@ -140,6 +140,16 @@ def run(setup: Setup, report: Report) -> None:
     )
 
 
+def _draw(panels: list, name: str, points: tuple, lines: dict[str, list[dict]], top: float) -> None:
+    """A panel for each of `_CURVES`. Each of `lines` has a case for each of `points`."""
+    for axes, (title, key, phase) in zip(panels, _CURVES, strict=True):
+        for label, cases in lines.items():
+            axes.loglog(points, [case[key].first[phase] for case in cases], ".-", label=label)
+        axes.set(title=title, xlabel=name, ylim=(100, top))
+    panels[0].set(ylabel="emulated cycles")
+    panels[1].legend(fontsize="x-small", loc="lower left")
+
+
 def _sweep(report: Report, runs: dict) -> None:
     note = (
         "TTV of a 50 x 50 x 50 tensor with uniform nonzeros, in float32. **As in the thesis**, "
@@ -149,14 +159,8 @@ def _sweep(report: Report, runs: dict) -> None:
         "nonzeros ran out of memory; here those that do not fit take several rounds. Its text "
         "gives no cycle counts, so only trends can be compared."
     )
-    panels = report.plot("mesh", "The thesis's sweep", note, panels=3)
-    for axes, (title, key, phase) in zip(panels, _CURVES, strict=True):
-        for count in _COUNTS:
-            cycles = [runs[50, count, pes][key].first[phase] for pes in _PES]
-            axes.loglog(_PES, cycles, ".-", label=f"{count:,} nonzeros")
-        axes.set(title=title, xlabel="PEs", ylim=(100, 1e6))
-    panels[0].set(ylabel="emulated cycles")
-    panels[1].legend(fontsize="x-small", loc="lower left")
+    lines = {f"{n:,} nonzeros": [runs[50, n, pes] for pes in _PES] for n in _COUNTS}
+    _draw(report.plot("mesh", "The thesis's sweep", note, panels=3), "PEs", _PES, lines, 1e6)
 
 
 def _limit(report: Report, runs: dict) -> None:
@@ -165,14 +169,9 @@ def _limit(report: Report, runs: dict) -> None:
         "faster than 64, though barely with few nonzeros. In total cycles `reduce` gains at most a "
         "few percent from them. [Larger tensors](mesh-large.md) run too."
     )
+    lines = {f"{pes} PEs": [runs[68, n, pes] for n in _LIMIT_COUNTS] for pes in _LIMIT_PES}
     panels = report.plot("mesh-68", "The thesis's largest tensor", note, panels=3)
-    for axes, (title, key, phase) in zip(panels, _CURVES, strict=True):
-        for pes in _LIMIT_PES:
-            cycles = [runs[68, count, pes][key].first[phase] for count in _LIMIT_COUNTS]
-            axes.loglog(_LIMIT_COUNTS, cycles, ".-", label=f"{pes} PEs")
-        axes.set(title=title, xlabel="nonzeros", ylim=(100, 1e5))
-    panels[0].set(ylabel="emulated cycles")
-    panels[1].legend(fontsize="x-small", loc="lower left")
+    _draw(panels, "nonzeros", _LIMIT_COUNTS, lines, 1e5)
 
 
 def _strategies(report: Report, case: dict) -> None:
