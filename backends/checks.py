@@ -9,15 +9,8 @@ from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array, require
-from tcompiler.planner.plan import (
-    CheckRange,
-    Delegating,
-    Nest,
-    Plan,
-    nests_of,
-    written_by,
-    written_name,
-)
+from tcompiler.planner.plan import CheckRange, Delegating, Nest, Plan, nests_of, written_by
+from tcompiler.planner.tensors import written_name
 
 # Eleven days on one core.
 MAX_SECONDS = 1e6

@@ -18,8 +18,10 @@ from tcompiler.native.memory import (
 )
 from tcompiler.native.moving import move_runs
 from tcompiler.native.sizes import format_bytes
-from tcompiler.planner.plan import Nest, Plan, Tensor, Write
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Nest, Plan
 from tcompiler.planner.scratch import leaf_bytes, spare_bytes
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.convert import assemble, check_count
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.layout import Layout, LevelArrays

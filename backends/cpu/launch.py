@@ -23,7 +23,8 @@ from tcompiler.loops.listing import Pass
 from tcompiler.loops.lower import lower
 from tcompiler.native import blas, pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
-from tcompiler.planner.plan import Native, Nest, Plan, row_major, stored_nests
+from tcompiler.planner.plan import Native, Nest, Plan, stored_nests
+from tcompiler.planner.tensors import row_major
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.records import record
 from tcompiler.storage.layout import Layout

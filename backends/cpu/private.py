@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcompiler.native.memory import Array, allocate, whole_lines
-from tcompiler.planner.plan import Nest, Tensor, row_major
+from tcompiler.planner.plan import Nest
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.storage.layout import Layout
 
 Part = tuple[int | slice, ...]

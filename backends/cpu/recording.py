@@ -27,9 +27,9 @@ from tcompiler.planner.plan import (
     Plan,
     Scalar,
     read_by,
-    row_major,
     written_by,
 )
+from tcompiler.planner.tensors import row_major
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.layout import Layout

@@ -11,7 +11,8 @@ from tcompiler.native import blas
 from tcompiler.native.memory import Array
 from tcompiler.planner.cuts import Task, balanced_tasks, even_tasks, order_by_length
 from tcompiler.planner.dense.strides import size
-from tcompiler.planner.plan import Native, Tensor, nests_of, written_by
+from tcompiler.planner.plan import Native, nests_of, written_by
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 

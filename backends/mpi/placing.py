@@ -8,10 +8,10 @@ from tcompiler.backends.mpi import dense, sparse
 from tcompiler.backends.mpi.tensor import Shares
 from tcompiler.backends.mpi.world import World
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.balance import sample_stride, sampled_places, tensor_grid
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import coo
 

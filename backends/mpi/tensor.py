@@ -13,9 +13,9 @@ from tcompiler.backends.mpi.dense import Fetch
 from tcompiler.backends.mpi.world import World
 from tcompiler.errors import InvalidType
 from tcompiler.native.memory import Array, DType
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.convert import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import SYMMETRIC, Format

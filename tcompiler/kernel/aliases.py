@@ -8,9 +8,9 @@ from numpy import ndarray
 from tcompiler.ir.promotion import Type
 from tcompiler.native.memory import address
 from tcompiler.planner.assignments import Assignment, Typing
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
 from tcompiler.planner.symmetries import statement_symmetries
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.statistics import count_cells
 
 # Operands by their places in the program's order: sets that look alike, and each later one of a

@@ -14,10 +14,11 @@ from tcompiler.ir.promotion import Type
 from tcompiler.kernel.operands import borrowed_arrays, describe, signature
 from tcompiler.native.host import processor
 from tcompiler.native.memory import Array, physical_bytes
-from tcompiler.planner.plan import Machine, Plan, Tensor
+from tcompiler.planner.plan import Machine, Plan
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.planner.ranks.local import is_idle, local_request, typical_block
 from tcompiler.planner.ranks.stages import Stage
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.convert import assemble
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.elements import coordinate_type

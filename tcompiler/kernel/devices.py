@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from tcompiler.ir.promotion import Type
     from tcompiler.kernel.explained import Plan
     from tcompiler.kernel.results import Profile
-    from tcompiler.planner.plan import Tensor
     from tcompiler.planner.program import Request
+    from tcompiler.planner.tensors import Tensor
 
 # What to plan for operands of these kinds.
 RequestFor: TypeAlias = "Callable[[Mapping[str, Tensor | Type]], Request]"

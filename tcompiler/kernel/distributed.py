@@ -23,13 +23,13 @@ from tcompiler.kernel.ranks import MPI, running
 from tcompiler.kernel.results import Profile, returned
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
 from tcompiler.planner.ranks.balance import sample_of, sample_stride
 from tcompiler.planner.ranks.explain import Figures
 from tcompiler.planner.ranks.schedule import schedule_program
 from tcompiler.planner.ranks.stages import Held, Schedule
 from tcompiler.planner.ranks.words import to_gather
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.statistics import Statistics
 

@@ -25,8 +25,9 @@ from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import physical_bytes
-from tcompiler.planner.plan import Machine, Plan, Tensor, row_major
+from tcompiler.planner.plan import Machine, Plan
 from tcompiler.planner.program import Request, plan_program
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.storage.formats import is_symmetric
 from tcompiler.storage.symmetric import SymmetricTensor
 

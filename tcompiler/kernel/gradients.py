@@ -20,8 +20,8 @@ from tcompiler.kernel.options import make_request, names_in
 from tcompiler.kernel.ranks import Target
 from tcompiler.lazy import lazy
 from tcompiler.planner.assignments import Assignment, Typing
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
+from tcompiler.planner.tensors import Tensor
 
 
 class GradientKernel(Kernel):

@@ -54,8 +54,8 @@ from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.native.shortage import refusal, within_memory
 from tcompiler.planner import plan
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request, plan_program
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.layout import Layout

@@ -137,7 +137,7 @@ class LoadedKernel:
     def _run_into(self, call: Call, values: list[Any], out: Any) -> Any:
         with no_fork():
             from tcompiler.kernel.out import checked_out
-            from tcompiler.planner.plan import Tensor
+            from tcompiler.planner.tensors import Tensor
             from tcompiler.storage.formats import coo
 
         expected = {

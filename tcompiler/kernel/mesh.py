@@ -29,8 +29,8 @@ from tcompiler.kernel.spec import Spec
 from tcompiler.planner.mesh import explain
 from tcompiler.planner.mesh.plan import MeshPlan, Wafer, plan_mesh
 from tcompiler.planner.mesh.staging import F32, Staged, stage_program
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.formats import coo
 from tcompiler.storage.symmetric import SymmetricTensor
 

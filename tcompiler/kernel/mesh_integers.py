@@ -18,7 +18,7 @@ from tcompiler.ir.printing import show
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.mesh.relations import keys
 from tcompiler.planner.mesh.staging import Staged
-from tcompiler.planner.plan import written_name
+from tcompiler.planner.tensors import written_name
 from tcompiler.records import record
 from tcompiler.storage.copies import Copies
 

@@ -22,8 +22,8 @@ from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.planner.mesh.entries import Pattern
 from tcompiler.planner.mesh.plan import Known, MeshPlan
 from tcompiler.planner.mesh.staging import F32, Staged, past_float32
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request, require_packed
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import replace
 from tcompiler.storage import convert, packing
 from tcompiler.storage.copies import Borrowed, Copies

@@ -13,7 +13,7 @@ from tcompiler.ir.promotion import Type
 from tcompiler.kernel.door import admit_each, admit_tensor, by_name, is_distributed
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Tensor, row_major
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.formats import is_symmetric, parse_format
 from tcompiler.storage.statistics import Statistics

@@ -10,7 +10,8 @@ from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.operands import borrowed_arrays
 from tcompiler.native.memory import Array, address
 from tcompiler.planner.overwriting import may_overwrite
-from tcompiler.planner.plan import Native, Nest, Plan, Tensor, row_major, written_by
+from tcompiler.planner.plan import Native, Nest, Plan, written_by
+from tcompiler.planner.tensors import Tensor, row_major
 
 # The strides of results, in elements, by name.
 Strides = tuple[tuple[str, tuple[int, ...]], ...]

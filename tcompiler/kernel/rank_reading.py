@@ -23,9 +23,9 @@ from tcompiler.kernel.operands import describe
 from tcompiler.kernel.ranks import MPI, running
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array, DType
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage import convert
 from tcompiler.storage.formats import SYMMETRIC, coo, is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries

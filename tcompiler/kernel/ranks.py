@@ -14,7 +14,7 @@ from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.door import admit_tensor, is_distributed
 from tcompiler.kernel.operands import describe, unwrapped
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.symmetric import SymmetricTensor

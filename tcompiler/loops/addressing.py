@@ -7,7 +7,8 @@ from tcompiler.ir.expr import Access, Subscript, accesses
 from tcompiler.loops.builder import ONE, ZERO, Builder, all_of, cast, fold, number, op, test, where
 from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Op, Role, Type, Value, Var
 from tcompiler.loops.tuples import Tuples
-from tcompiler.planner.plan import Nest, Tensor, row_major
+from tcompiler.planner.plan import Nest
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.records import record
 from tcompiler.storage.elements import POSITION, coordinate_type
 

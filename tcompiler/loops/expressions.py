@@ -22,7 +22,7 @@ from tcompiler.loops.builder import (
 )
 from tcompiler.loops.ir import FLAG, Assign, If, Literal, Op, Type, Value, Var
 from tcompiler.loops.iteration import Iteration
-from tcompiler.planner.plan import absence_of
+from tcompiler.planner.tensors import absence_of
 from tcompiler.records import record
 
 _REAL = Type(np.dtype(np.float64))

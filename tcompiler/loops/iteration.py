@@ -35,7 +35,7 @@ from tcompiler.loops.ir import (
 from tcompiler.loops.merges import Body, Cursor, Merge
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.cuts import WINDOW
-from tcompiler.planner.plan import Loop
+from tcompiler.planner.loop import Loop
 from tcompiler.records import record, replace
 
 # Entries between asking for a row and using it: about the latency of memory.

@@ -36,7 +36,7 @@ from tcompiler.loops.ir import (
     Value,
     Var,
 )
-from tcompiler.planner.plan import Loop, Write
+from tcompiler.planner.loop import Loop, Write
 from tcompiler.storage.elements import POSITION, coordinate_type
 
 _CELL, _WORD = np.dtype(np.int32), np.dtype(np.uint64)

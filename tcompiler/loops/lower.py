@@ -29,7 +29,9 @@ from tcompiler.loops.iteration import Iteration
 from tcompiler.loops.listing import Listing, Pass
 from tcompiler.loops.prune import prune
 from tcompiler.planner.dense.mapping import Blas, Tiles
-from tcompiler.planner.plan import Fused, Native, Tensor, Write
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Fused, Native
+from tcompiler.planner.tensors import Tensor
 
 
 def lower(step: Native, tensors: Mapping[str, Tensor]) -> list[Function]:

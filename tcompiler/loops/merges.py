@@ -32,7 +32,7 @@ from tcompiler.loops.ir import (
     Var,
     While,
 )
-from tcompiler.planner.plan import Find, Loop
+from tcompiler.planner.loop import Find, Loop
 from tcompiler.records import record
 from tcompiler.storage.elements import MAX_EXTENT, POSITION
 

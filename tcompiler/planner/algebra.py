@@ -6,7 +6,7 @@ from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, map_childre
 from tcompiler.ir.polynomials import doubled
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import Factor, Product, as_product, is_product
-from tcompiler.planner.plan import Tensor, absence_of
+from tcompiler.planner.tensors import Tensor, absence_of
 from tcompiler.storage.statistics import count_cells
 
 # A running sum in single precision is off by up to 0.3% at the first of these lengths. It is kept

@@ -22,7 +22,8 @@ from tcompiler.ir.extents import Shape, infer_extents
 from tcompiler.ir.promotion import Promotion, Type, default_type, with_sizes
 from tcompiler.ir.rewrites import apply, literal, rename_tensors, stored
 from tcompiler.native.memory import DType
-from tcompiler.planner.plan import Scalar, Tensor
+from tcompiler.planner.plan import Scalar
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record, replace
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from tcompiler.ir.expr import Access, Cast, Expr, Reduce, Subscript, accesses, map_children, type_of
 from tcompiler.ir.rewrites import as_product, fresh_name
 from tcompiler.planner import traffic
-from tcompiler.planner.plan import Blocked, Cost, Nest, Plan, Tensor, row_major
+from tcompiler.planner.plan import Blocked, Cost, Nest, Plan
 from tcompiler.planner.problem import Destination, PlanAlone, Problem
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.planner.views import Viewing
 from tcompiler.records import replace
 from tcompiler.storage.blocks import grid_format, grid_shape

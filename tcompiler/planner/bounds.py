@@ -13,7 +13,8 @@ from tcompiler.ir.rewrites import is_product, operands, reduces
 from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.exponents import least_exponents
 from tcompiler.planner.movement import elements_moved
-from tcompiler.planner.plan import Computed, Nest, Plan, Tensor
+from tcompiler.planner.plan import Computed, Nest, Plan
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.traffic import tensor_bytes
 from tcompiler.records import record
 

@@ -12,7 +12,7 @@ from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, Orderings, Reduce, accesses, walk
 from tcompiler.ir.rewrites import Factor, as_product, is_product, operands
 from tcompiler.ir.symmetry import symmetric_indices
-from tcompiler.planner.plan import Loop
+from tcompiler.planner.loop import Loop
 from tcompiler.planner.problem import Choice, Problem, Unit
 from tcompiler.records import replace
 from tcompiler.storage.packing import packed_size

@@ -8,8 +8,9 @@ from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
 from tcompiler.lazy import remembered
 from tcompiler.planner.arrange import Arrangement, depth_of
-from tcompiler.planner.plan import Loop, Tensor
+from tcompiler.planner.loop import Loop
 from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Unit
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 from tcompiler.storage.formats import Format, Level, csf
 from tcompiler.storage.statistics import count_cells, occupied

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import FINEST_TASKS, Split
+from tcompiler.planner.loop import FINEST_TASKS, Split
 from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 

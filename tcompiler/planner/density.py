@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells
 

@@ -9,10 +9,11 @@ from tcompiler.ir.expr import Access, Apply, Cast, Expr, Orderings, Reduce, type
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
+from tcompiler.planner.loop import Find, Loop, Write
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import can_pack, packed, padded_row
-from tcompiler.planner.plan import Find, Loop, Tensor, Write
 from tcompiler.planner.results import contributions
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 from tcompiler.storage.formats import Format
 from tcompiler.storage.sorting import Key, count_passes

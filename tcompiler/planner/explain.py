@@ -10,20 +10,10 @@ from tcompiler.ir.printing import show
 from tcompiler.native.sizes import format_bytes
 from tcompiler.planner.bounds import Bound, bounds
 from tcompiler.planner.dense.notation import mapping_kind, mapping_lines
-from tcompiler.planner.plan import (
-    Convert,
-    Costed,
-    Delegating,
-    Fused,
-    Loop,
-    Mirror,
-    Nest,
-    Plan,
-    Step,
-    Tensor,
-    written_name,
-)
+from tcompiler.planner.loop import Loop
+from tcompiler.planner.plan import Convert, Costed, Delegating, Fused, Mirror, Nest, Plan, Step
 from tcompiler.planner.reasons import format_seconds
+from tcompiler.planner.tensors import Tensor, written_name
 from tcompiler.planner.titles import title
 from tcompiler.storage.formats import SYMMETRIC
 

@@ -6,7 +6,8 @@ from tcompiler.ir.expr import Access, Expr, Reduce, accesses, map_children, type
 from tcompiler.ir.rewrites import fresh_name, rename_tensors, substitute
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.parts import stored_size
-from tcompiler.planner.plan import Scalar, Tensor
+from tcompiler.planner.plan import Scalar
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.workload import Workload
 from tcompiler.records import replace
 from tcompiler.storage.statistics import count_cells

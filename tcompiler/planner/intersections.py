@@ -9,7 +9,7 @@ from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, walk
 from tcompiler.lazy import remembered
 from tcompiler.planner import traffic
 from tcompiler.planner.cursors import Cursor, Cursors
-from tcompiler.planner.plan import Find, Loop, Required
+from tcompiler.planner.loop import Find, Loop, Required
 from tcompiler.planner.problem import Problem, Unit
 from tcompiler.planner.results import suits_dense_scratch
 from tcompiler.storage.statistics import count_cells

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping
 from tcompiler.ir.expr import Access, Expr, Reduce
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.dense.strides import contiguous_bytes, steps_of
-from tcompiler.planner.plan import Loop, Nest, Plan, Sliced, Step, Tensor
+from tcompiler.planner.loop import Loop
+from tcompiler.planner.plan import Nest, Plan, Sliced, Step
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.traffic import tensor_bytes
 
 # The loops around a point of a nest, from the outermost.

@@ -7,10 +7,12 @@ from tcompiler.planner import chains
 from tcompiler.planner.arrange import Arrangement
 from tcompiler.planner.cursors import Cursors
 from tcompiler.planner.intersections import scalar_loop
+from tcompiler.planner.loop import MAX_LOOP_DEPTH, Loop, Write
 from tcompiler.planner.partition import split_nest
-from tcompiler.planner.plan import MAX_LOOP_DEPTH, Loop, Nest, Tensor, Write
+from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Choice, Problem, Unit
 from tcompiler.planner.results import with_result
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format
 

@@ -4,8 +4,8 @@ from tcompiler.ir.expr import Access
 from tcompiler.ir.open_extents import Open
 from tcompiler.lazy import remembered
 from tcompiler.native.memory import CACHE_LINE
-from tcompiler.planner.plan import Tensor, row_major
 from tcompiler.planner.problem import Problem
+from tcompiler.planner.tensors import Tensor, row_major
 
 
 def padded_row(extent: int, itemsize: int) -> int:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.planner.cursors import level_counts
-from tcompiler.planner.plan import FINEST_TASKS, Loop, Nest, Split, Tensor, Write
+from tcompiler.planner.loop import FINEST_TASKS, Loop, Split, Write
+from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Problem
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import replace
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import count_cells

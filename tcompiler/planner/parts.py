@@ -8,8 +8,8 @@ from tcompiler.ir.expr import Access, Expr, accesses, type_of
 from tcompiler.ir.rewrites import Factor, Product, as_product, fresh_name
 from tcompiler.ir.symmetry import symmetric_modes
 from tcompiler.planner.axes import stored_shape
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Destination, Problem
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.workload import Workload
 from tcompiler.records import record, replace
 from tcompiler.storage.statistics import count_cells

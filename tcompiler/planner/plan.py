@@ -1,28 +1,18 @@
 """Plan: every decision about a program, as plain data with its estimated cost."""
 
-import enum
 import itertools
-import math
-import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from tcompiler.ir.absence import Absence, absence
 from tcompiler.ir.expr import Access, Expr, accesses
 from tcompiler.ir.symmetry import Groups
-from tcompiler.lazy import lazy
 from tcompiler.native.host import Processor
-from tcompiler.native.memory import DType
-from tcompiler.planner.axes import axes_of, stored_shape
 from tcompiler.planner.dense.mapping import Contraction
-from tcompiler.records import record
-from tcompiler.storage.formats import Format
-from tcompiler.storage.statistics import Statistics
 
-# Python, and so numba, cannot nest more than 20 blocks.
-MAX_LOOP_DEPTH = 18
-# The smallest tasks are this many to a thread's share, which bounds how long any thread waits.
-FINEST_TASKS = 24
+# Older pickles look for `Find` and `Required` here.
+from tcompiler.planner.loop import Find, Loop, Required, Split, Write  # noqa: F401
+from tcompiler.planner.tensors import Tensor
+from tcompiler.records import record
 
 
 @record
@@ -35,166 +25,6 @@ class Machine:
     caution: float = 1.0
     # Whether a BLAS may be called; None is if NumPy has one that serves.
     blas: bool | None = None
-
-
-@record
-class Tensor:
-    """What is known of a tensor before anything runs."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    # Dense: strides in elements, and whether the first element starts a cache line.
-    strides: tuple[int, ...] = ()
-    aligned: bool = True
-    # A dense intermediate that can be absent has a flag for each coordinate of these modes.
-    mask: tuple[int, ...] | None = None
-    # Sparse: the format, the pattern, and the formats of copies that need not be made again.
-    format: Format | None = None
-    statistics: Statistics | None = None
-    copies: tuple[Format, ...] = ()
-    # How many calls are expected to share the cost of a new copy.
-    calls: int = 1
-    # The user chose the format.
-    fixed: bool = False
-    # The groups of modes that it is known to be symmetric in.
-    symmetry: Groups = ()
-    # Dense: the groups of which only sorted coordinates are stored, each along one packed axis.
-    # Every mode of such a group has the stride of that axis.
-    packed: Groups = ()
-
-    @property
-    def axes(self) -> Groups:
-        """The modes that each axis of a dense tensor's array stands for."""
-        return axes_of(len(self.shape), self.packed)
-
-    @property
-    def stored_shape(self) -> tuple[int, ...]:
-        return stored_shape(self.shape, self.packed)
-
-    @property
-    def stored_strides(self) -> tuple[int, ...]:
-        return tuple(self.strides[axis[0]] for axis in self.axes) if self.packed else self.strides
-
-    @lazy
-    def dense_bytes(self) -> int:
-        """From its first element to its last."""
-        axes = zip(self.stored_strides, self.stored_shape, strict=True)
-        span = 1 + sum(abs(stride) * (extent - 1) for stride, extent in axes)
-        return span * self.dtype.itemsize if 0 not in self.shape else 0
-
-    @property
-    def mask_shape(self) -> tuple[int, ...]:
-        axes = zip(self.axes, self.stored_shape, strict=True)
-        return tuple(extent for axis, extent in axes if axis[0] in (self.mask or ()))
-
-    @property
-    def walkable(self) -> tuple[Format, ...]:
-        """The formats at hand whose levels list entries, and not blocks of them."""
-        return tuple(held for held in (self.format, *self.copies) if held and not held.blocks)
-
-    @property
-    def varying_modes(self) -> tuple[int, ...] | None:
-        """The modes along which absence varies; None if no element can be absent."""
-        if self.format is None:
-            return self.mask
-        return self.format.order[: len(self.shape) - len(self.format.block)]
-
-
-def absence_of(expr: Expr, tensors: Mapping[str, Tensor]) -> Absence | None:
-    """How `expr` can be absent, given how these tensors are stored."""
-    return absence(expr, lambda name: tensors[name].varying_modes)
-
-
-def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-class Find(enum.Enum):
-    """How a loop finds its coordinate in a level that does not drive it."""
-
-    SEARCH = "searched"
-    MERGE = "merged, or galloped through where the lengths differ widely"
-    MAP = "spread over a dense map first, as it is read many times"
-
-
-@record
-class Required:
-    """A level, of about `length` nodes, without whose node a trip has nothing to do."""
-
-    access: Access
-    depth: int
-    find: Find = Find.SEARCH
-    length: float = 1.0
-
-
-@record
-class Loop:
-    """A loop that binds `indices` together.
-
-    With no `drivers` it takes every coordinate, and with several, those that any of them stores.
-    With `widths` it runs in vector lanes: panels of the first width, then of the next, and so on.
-    """
-
-    indices: tuple[str, ...]
-    drivers: tuple[Access, ...] = ()
-    widths: tuple[int, ...] = ()
-    # One panel holds the whole extent, so that no loop is left and the index is always bound.
-    whole: bool = False
-    trips: float = 1.0
-    # Independent partial sums, which hide the latency of adding.
-    interleave: int = 1
-    # The loop is written out, trip by trip.
-    unrolled: bool = False
-    required: tuple[Required, ...] = ()
-    # Sparse operands too large for the cache, of which each coordinate selects a row to fetch.
-    fetches: tuple[Required, ...] = ()
-    # About how many coordinates the drivers hold, of which `trips` are in the required levels too;
-    # or in lanes, how many `at_most` leaves.
-    offered: float = 0.0
-    # For each driver of a union, the levels of its fellow factors: without them it has no say.
-    fellows: tuple[tuple[Required, ...], ...] = ()
-    # Indices of outer loops, each at most the one before it. This one is at most the last.
-    at_most: tuple[str, ...] = ()
-
-    @property
-    def intersected(self) -> list[Required]:
-        return [level for level in self.required if level.find is not Find.SEARCH]
-
-
-class Write(enum.Enum):
-    STORE = "each element is stored once"
-    ADD = "contributions are added to the result"
-    APPEND = "entries are listed in order"
-    COLLECT = "each row is summed in a dense workspace, then listed in order"
-    SORT = "contributions are listed, then sorted and summed"
-
-    @property
-    def lists(self) -> bool:
-        """Whether the result is sparse, with a pattern of its own."""
-        return self not in (Write.STORE, Write.ADD)
-
-
-@record
-class Split:
-    """How a nest is cut into tasks, each with a range of every loop in `loops`.
-
-    If `access` is given, the loops walk its leading levels, and the cuts balance its entries.
-    The first `owned` loops bind result indices only. A task that cuts below them adds to a
-    private copy of that part of the result.
-    """
-
-    threads: int = 1
-    loops: tuple[Loop, ...] = ()
-    access: Access | None = None
-    owned: int = 0
-    # Neighbouring roots are visited in order of length, so that inner exits can be predicted.
-    by_length: bool = False
-    # The share of the work that no cut can divide.
-    heaviest: float = 0.0
-    # One task for each thread, as every task repeats some work.
-    even: bool = False
-    # The work up to a coordinate of the first loop grows as this power of it.
-    power: float = 1
 
 
 @record
@@ -471,15 +301,6 @@ class Plan:
             if name not in self.results.values():
                 dead[n].append(name)
         return dead
-
-
-def written_name(name: str) -> str:
-    """The user's name behind a tensor's.
-
-    The planner marks its own with characters that no identifier has: `G+` is the result of `+=`,
-    `G+=` its addend, `s=` a number as a tensor, `X*` a copy, and `T'` a temporary.
-    """
-    return re.split("[+=*]", name)[0]
 
 
 def nests_of(step: Step) -> tuple[Nest, ...]:

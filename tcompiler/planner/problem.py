@@ -12,8 +12,9 @@ from tcompiler.ir.symmetry import Groups
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import DType
 from tcompiler.planner.axes import dense_strides
-from tcompiler.planner.plan import Machine, Plan, Tensor, absence_of
+from tcompiler.planner.plan import Machine, Plan
 from tcompiler.planner.rows import is_streamed
+from tcompiler.planner.tensors import Tensor, absence_of
 from tcompiler.records import record
 from tcompiler.storage.formats import Format
 

@@ -32,11 +32,8 @@ from tcompiler.planner.plan import (
     Plan,
     Scalar,
     Step,
-    Tensor,
-    absence_of,
     read_by,
     written_by,
-    written_name,
 )
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.rows import is_streamed
@@ -49,6 +46,7 @@ from tcompiler.planner.symmetries import (
     rows_of_moments,
     statement_symmetries,
 )
+from tcompiler.planner.tensors import Tensor, absence_of, written_name
 from tcompiler.planner.workload import Workload
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, csf

@@ -8,11 +8,13 @@ from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.cursors import level_counts
 from tcompiler.planner.dense.notation import for_mapping
+from tcompiler.planner.loop import Loop, Write
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.parts import stored_cells
-from tcompiler.planner.plan import Loop, Nest, Tensor, Write
+from tcompiler.planner.plan import Nest
 from tcompiler.planner.search import Found
 from tcompiler.planner.symmetries import in_words
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.formats import Format
 from tcompiler.storage.statistics import count_cells
 

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from tcompiler.ir.expr import Access, Reduce, type_of, walk
 from tcompiler.ir.open_extents import Open
-from tcompiler.planner.plan import Nest, Tensor, Write
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Nest
 from tcompiler.planner.problem import Problem
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import replace
 from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells, occupied

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, type_of, walk
 from tcompiler.ir.operators import OPERATORS
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.statistics import count_cells
 
 # Up to this size, the price alone decides.

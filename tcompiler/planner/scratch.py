@@ -1,7 +1,9 @@
 """The memory that a nest needs only while it runs."""
 
-from tcompiler.planner.plan import Find, Machine, Nest, Tensor, Write
+from tcompiler.planner.loop import Find, Write
+from tcompiler.planner.plan import Machine, Nest
 from tcompiler.planner.results import contributions
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.statistics import count_cells
 

@@ -21,9 +21,10 @@ from tcompiler.planner.cost import Priced, price
 from tcompiler.planner.cursors import with_dense_root
 from tcompiler.planner.dense.choice import best_mapping, least_price
 from tcompiler.planner.lanes import lane_widths
+from tcompiler.planner.loop import MAX_LOOP_DEPTH
 from tcompiler.planner.nest import draft
-from tcompiler.planner.plan import MAX_LOOP_DEPTH, Tensor
 from tcompiler.planner.problem import Choice, Problem, Unit
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level, Tiling, csf
 

@@ -6,8 +6,9 @@ from tcompiler.ir.expr import Access, map_children, type_of
 from tcompiler.ir.rewrites import as_product
 from tcompiler.ir.symmetry import Groups, symmetric_modes
 from tcompiler.planner import traffic
-from tcompiler.planner.plan import Cost, Plan, Sliced, Tensor, View
+from tcompiler.planner.plan import Cost, Plan, Sliced, View
 from tcompiler.planner.problem import PlanAlone, Problem
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.views import Viewing
 from tcompiler.records import replace
 from tcompiler.storage.formats import coo

@@ -7,7 +7,7 @@ from tcompiler.ir.expr import Access, accesses, type_of, walk
 from tcompiler.ir.rewrites import apply, as_product, is_product, literal
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.parts import Part, subset
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.planner.workload import Workload
 from tcompiler.records import replace
 

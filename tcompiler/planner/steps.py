@@ -10,23 +10,13 @@ from tcompiler.planner import reasons, traffic
 from tcompiler.planner.blocking import blocked_step
 from tcompiler.planner.fusion import plan_nests
 from tcompiler.planner.gathers import far_gathers, staged_gather
+from tcompiler.planner.loop import Loop, Required
 from tcompiler.planner.packing import packed
-from tcompiler.planner.plan import (
-    Blocked,
-    Convert,
-    Cost,
-    Loop,
-    Mirror,
-    Nest,
-    Plan,
-    Required,
-    Step,
-    Tensor,
-    row_major,
-)
+from tcompiler.planner.plan import Blocked, Convert, Cost, Mirror, Nest, Plan, Step
 from tcompiler.planner.problem import Destination, Problem, Setting
 from tcompiler.planner.search import Found, best_nest
 from tcompiler.planner.slicing import sliced_step
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level, coo
 from tcompiler.storage.statistics import Projected, Statistics, count_cells

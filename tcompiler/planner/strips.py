@@ -10,22 +10,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tcompiler.ir.expr import Access, Reduce, accesses, walk
 from tcompiler.planner import traffic
 from tcompiler.planner.cost import STEP_START
+from tcompiler.planner.loop import Loop, Split, Write
 from tcompiler.planner.plan import (
     CheckRange,
     Cost,
     Fused,
-    Loop,
     Nest,
-    Split,
     Step,
-    Tensor,
-    Write,
     nests_of,
     read_by,
     written_by,
-    written_name,
 )
 from tcompiler.planner.problem import Setting
+from tcompiler.planner.tensors import Tensor, written_name
 from tcompiler.planner.threads import share_among_threads
 from tcompiler.records import record, replace
 

@@ -25,7 +25,7 @@ from tcompiler.ir.rewrites import (
 )
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import DType
-from tcompiler.planner.plan import Tensor, absence_of
+from tcompiler.planner.tensors import Tensor, absence_of
 from tcompiler.planner.workload import Workload
 from tcompiler.records import record, replace
 

@@ -10,7 +10,7 @@ from tcompiler.ir.promotion import Type
 from tcompiler.ir.rewrites import substitute
 from tcompiler.ir.symmetry import Groups, joined, symmetric_modes
 from tcompiler.planner.assignments import Assignment
-from tcompiler.planner.plan import Tensor, written_name
+from tcompiler.planner.tensors import Tensor, written_name
 
 # Earlier statements are written out in a later one for as long as it stays this small.
 _MOST_NODES, _MOST_DEPTH = 2000, 100

@@ -9,7 +9,7 @@ from tcompiler.native.host import Processor
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.axes import stored_shape
 from tcompiler.planner.cursors import level_counts
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import sort_passes
 from tcompiler.storage.elements import POSITION, coordinate_type
 from tcompiler.storage.formats import Format

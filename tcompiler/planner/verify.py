@@ -1,7 +1,8 @@
 """The check of a plan, which the tests run on every one that is made."""
 
 from tcompiler.ir.expr import Reduce, walk
-from tcompiler.planner.plan import Plan, Write, nests_of, plans_of, read_by, written_by
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Plan, nests_of, plans_of, read_by, written_by
 
 
 def verify(plan: Plan) -> None:

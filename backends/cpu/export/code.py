@@ -15,7 +15,8 @@ from tcompiler.backends.cpu.export import levels
 from tcompiler.backends.cpu.export.interface import type_code
 from tcompiler.backends.cpu.export.runtime.records import VAST
 from tcompiler.ir.open_extents import formula
-from tcompiler.planner.plan import Plan, Tensor, row_major
+from tcompiler.planner.plan import Plan
+from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.storage.formats import Format
 
 # A size, or the text of an expression.

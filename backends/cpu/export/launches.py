@@ -14,8 +14,10 @@ from tcompiler.loops.addressing import element_strides
 from tcompiler.loops.ir import Function, Parameter, Role
 from tcompiler.loops.lower import lower
 from tcompiler.native.memory import CACHE_LINE, whole_lines
-from tcompiler.planner.plan import Native, Nest, Write, nests_of, row_major, stored_nests
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Native, Nest, nests_of, stored_nests
 from tcompiler.planner.scratch import spare_bytes
+from tcompiler.planner.tensors import row_major
 from tcompiler.planner.threads import THREAD_START
 from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format

@@ -16,7 +16,9 @@ from tcompiler.ir.open_extents import Open, Symbol, extent_of
 from tcompiler.ir.printing import show
 from tcompiler.ir.promotion import Promotion, default_type
 from tcompiler.native.memory import DType
-from tcompiler.planner.plan import Nest, Plan, Scalar, Tensor, Write
+from tcompiler.planner.loop import Write
+from tcompiler.planner.plan import Nest, Plan, Scalar
+from tcompiler.planner.tensors import Tensor
 
 _FLAG, _INTEGER, _REAL = map(np.dtype, ("bool", "int64", "float64"))
 

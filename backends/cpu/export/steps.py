@@ -23,11 +23,10 @@ from tcompiler.planner.plan import (
     Plan,
     Scalar,
     Sliced,
-    Tensor,
     View,
     nests_of,
-    row_major,
 )
+from tcompiler.planner.tensors import Tensor, row_major
 
 
 def write_plan(scope: Scope, numbers: Numbers | None = None) -> None:

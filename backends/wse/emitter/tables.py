@@ -15,7 +15,7 @@ from tcompiler.planner.mesh.partition import Parts
 from tcompiler.planner.mesh.plan import MeshPlan, Step
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.mesh.staging import F32
-from tcompiler.planner.plan import written_name
+from tcompiler.planner.tensors import written_name
 
 # The positions of a round, their flags and the words.
 _BYTES_A_WORD = 24

@@ -13,10 +13,10 @@ from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import MPI, Target
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.balance import sample_of, sample_stride, tensor_grid
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import SYMMETRIC, coo
 from tcompiler.storage.tensor import SparseTensor, copies_of, with_copies

@@ -12,9 +12,9 @@ from tcompiler.backends.mpi.tensor import DistributedTensor, Shares
 from tcompiler.backends.mpi.world import World
 from tcompiler.kernel.ranks import MPI
 from tcompiler.native.memory import Array
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.ranks.grid import Box, Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.tensors import Tensor
 
 
 class Partition(Team):

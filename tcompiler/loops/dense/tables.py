@@ -21,7 +21,8 @@ from tcompiler.loops.dense import flow, stairs
 from tcompiler.loops.ir import FLAG, INDEX, Assign, Load, Store, Type, Value, Var, While
 from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.mapping import Axis, Group, Tiles
-from tcompiler.planner.plan import Nest, Tensor
+from tcompiler.planner.plan import Nest
+from tcompiler.planner.tensors import Tensor
 
 # The table of rows repeats its last offset this often, for tiles that reach or look past its end.
 MARGIN = 32

@@ -8,7 +8,7 @@ from tcompiler.ir.expr import Access, type_of
 from tcompiler.planner import traffic
 from tcompiler.planner.dense.forms import Form
 from tcompiler.planner.dense.mapping import Contraction, Group
-from tcompiler.planner.plan import Loop, Split
+from tcompiler.planner.loop import Loop, Split
 from tcompiler.records import record, replace
 
 # Nanoseconds: a multiply-add of one register when both units are busy, and waking a thread.

@@ -14,9 +14,10 @@ from tcompiler.planner.dense.gemms import gemms
 from tcompiler.planner.dense.mapping import Blas
 from tcompiler.planner.dense.strides import size
 from tcompiler.planner.dense.tiles import tilings
+from tcompiler.planner.loop import Loop, Write
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import can_copy
-from tcompiler.planner.plan import Cost, Loop, Nest, Write
+from tcompiler.planner.plan import Cost, Nest
 from tcompiler.planner.problem import Choice, Problem
 from tcompiler.records import replace
 

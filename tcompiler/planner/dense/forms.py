@@ -10,8 +10,8 @@ from tcompiler.ir.rewrites import Factor, as_product, multiply, operands, reduce
 from tcompiler.lazy import lazy, remembered
 from tcompiler.planner.dense.mapping import Contraction, Group
 from tcompiler.planner.dense.strides import Steps, size, steps_of
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.problem import Problem
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record, replace
 
 # With more factors than this, a side has a single one, or the first or last few.

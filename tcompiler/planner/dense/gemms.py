@@ -12,7 +12,7 @@ from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.candidate import Candidate, Cut, fused_steps
 from tcompiler.planner.dense.forms import Form
 from tcompiler.planner.dense.mapping import Blas, Contraction, Group
-from tcompiler.planner.plan import Tensor, row_major
+from tcompiler.planner.tensors import Tensor, row_major
 
 _LARGEST = (1 << 31) - 1
 # The library's own blocks, roughly.

@@ -11,7 +11,8 @@ from tcompiler.ir.printing import show
 from tcompiler.planner.dense import strides
 from tcompiler.planner.dense.mapping import Blas, Contraction, Group, Tiles
 from tcompiler.planner.nest import Draft
-from tcompiler.planner.plan import Nest, Tensor
+from tcompiler.planner.plan import Nest
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import replace
 
 _TILES, _FLATTENED, _BATCHED = "register tiles", "flattened GEMM", "strided-batched GEMM"

@@ -8,7 +8,7 @@ from tcompiler.native.host import Processor
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.dense.mapping import Axis, Group
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 
 # How far each index moves an access, in elements.
 Steps = Mapping[str, int]

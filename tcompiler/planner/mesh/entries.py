@@ -16,7 +16,7 @@ from tcompiler.planner.density import Densities
 from tcompiler.planner.mesh.presence import Presence
 from tcompiler.planner.mesh.relations import Relation, every_cell, joined, keys, matches, union
 from tcompiler.planner.mesh.stage import Stage
-from tcompiler.planner.plan import row_major
+from tcompiler.planner.tensors import row_major
 from tcompiler.records import record
 from tcompiler.storage.statistics import count_cells, occupied
 

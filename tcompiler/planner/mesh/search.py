@@ -17,7 +17,7 @@ from tcompiler.planner.mesh.layout import ENTRIES, Choice, Grid, Layout, Order, 
 from tcompiler.planner.mesh.partition import Parts, X, Y, estimated_partition, exact_partition
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.mesh.strategies import STRATEGIES
-from tcompiler.planner.plan import written_name
+from tcompiler.planner.tensors import written_name
 from tcompiler.records import record, replace
 
 # The operators that have an instruction over descriptors, with the language's meaning for NaN.

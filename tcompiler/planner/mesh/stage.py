@@ -6,7 +6,7 @@ from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses
 from tcompiler.ir.printing import show
 from tcompiler.lazy import lazy
 from tcompiler.planner.mesh.presence import ALWAYS, Presence, implies, presence_of
-from tcompiler.planner.plan import Tensor
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 
 

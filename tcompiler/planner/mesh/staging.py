@@ -30,10 +30,11 @@ from tcompiler.planner.density import Densities
 from tcompiler.planner.inlining import is_worth_inlining, needed, reads_of, written_out
 from tcompiler.planner.mesh.stage import Stage
 from tcompiler.planner.parts import Part
-from tcompiler.planner.plan import CheckRange, Scalar, Tensor, written_name
+from tcompiler.planner.plan import CheckRange, Scalar
 from tcompiler.planner.program import Request
 from tcompiler.planner.splitting import first_product, split_part, split_scatter, trimmed
 from tcompiler.planner.symmetries import require_symmetric, statement_symmetries
+from tcompiler.planner.tensors import Tensor, written_name
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import Format, Level
 from tcompiler.storage.statistics import Statistics, count_cells

@@ -1,9 +1,9 @@
 """One rank's part of a stage, as a request to the planner of the CPU."""
 
 from tcompiler.planner.axes import dense_strides
-from tcompiler.planner.plan import Tensor
 from tcompiler.planner.program import Request
 from tcompiler.planner.ranks.stages import Read, Stage
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import replace
 from tcompiler.storage.statistics import Statistics, count_cells
 

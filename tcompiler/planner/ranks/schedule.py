@@ -14,13 +14,14 @@ from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.density import FULL, Pattern
 from tcompiler.planner.inlining import is_worth_inlining, needed, reads_of, written_out
 from tcompiler.planner.parts import Part, stored_size, suits_sparse
-from tcompiler.planner.plan import Scalar, Tensor, absence_of, read_by
+from tcompiler.planner.plan import Scalar, read_by
 from tcompiler.planner.program import Request, require_packed
 from tcompiler.planner.ranks.choice import Parts
 from tcompiler.planner.ranks.stages import Held, Schedule, Stage
 from tcompiler.planner.ranks.staging import Staging, repeated_work
 from tcompiler.planner.splitting import first_product, split_part, split_scatter
 from tcompiler.planner.symmetries import require_symmetric, statement_symmetries
+from tcompiler.planner.tensors import Tensor, absence_of
 from tcompiler.planner.workload import Workload
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo

@@ -6,8 +6,9 @@ from dataclasses import field
 from tcompiler.ir.symmetry import Groups
 from tcompiler.native.memory import Array
 from tcompiler.planner.assignments import Assignment
-from tcompiler.planner.plan import Scalar, Tensor
+from tcompiler.planner.plan import Scalar
 from tcompiler.planner.ranks.grid import Grid
+from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
 from tcompiler.storage.formats import Format
 

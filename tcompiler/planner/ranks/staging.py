@@ -8,11 +8,11 @@ from tcompiler.ir.rewrites import as_product, fresh_name, is_product
 from tcompiler.ir.symmetry import Groups, symmetric_modes
 from tcompiler.planner.assignments import Assignment
 from tcompiler.planner.axes import dense_strides
-from tcompiler.planner.plan import Tensor, absence_of
 from tcompiler.planner.ranks.balance import tensor_grid
 from tcompiler.planner.ranks.bounds import least_words
 from tcompiler.planner.ranks.choice import Parts, Use, best_grid, blocks_of, selection
 from tcompiler.planner.ranks.stages import Held, Read, Stage
+from tcompiler.planner.tensors import Tensor, absence_of
 from tcompiler.planner.workload import Workload, annihilators
 from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo

@@ -4,7 +4,7 @@ from tcompiler.backends.cpu.export.interface import TILES
 from tcompiler.backends.cpu.export.runtime.primitives import scaled_root, zero
 from tcompiler.backends.cpu.export.runtime.records import WORD, At, record
 from tcompiler.backends.cpu.export.runtime.trees import ascend, descend, level_at
-from tcompiler.planner.plan import FINEST_TASKS
+from tcompiler.planner.loop import FINEST_TASKS
 
 # `positions` has the level that each cut loop walks. The tasks follow.
 TASKS = record("total", "private", "loops", "sharers", "shrinks", "tensor", "positions")
