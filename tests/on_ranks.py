@@ -10,7 +10,7 @@ import pytest
 
 import tcompiler as tc
 from tcompiler.backends.mpi import world
-from tcompiler.kernel import blocks
+from tcompiler.kernel.ranks import blocks
 
 
 def whole(result):

@@ -46,6 +46,6 @@ def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
         writing.write(path, tensor, layout=layout)
         return
     with no_fork():
-        from tcompiler.kernel import rank_writing
+        from tcompiler.kernel.ranks import writing as rank_writing
 
     rank_writing.write(path, tensor, layout)

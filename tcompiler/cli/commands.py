@@ -28,8 +28,8 @@ from tcompiler.io.reading import in_format
 from tcompiler.io.writing import destination, write_tensor
 from tcompiler.ir.checks import normal_name, results_of
 from tcompiler.kernel.kernel import Kernel, compile
-from tcompiler.kernel.rank_writing import on_first_rank
 from tcompiler.kernel.ranks import MPI
+from tcompiler.kernel.ranks.writing import on_first_rank
 from tcompiler.native import cache_folder
 from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import Array, available_bytes

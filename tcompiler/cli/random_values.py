@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.kernel.rank_reading import Ranks
 from tcompiler.kernel.ranks import MPI
+from tcompiler.kernel.ranks.reading import Ranks
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array, require
 

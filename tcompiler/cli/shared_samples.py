@@ -14,8 +14,8 @@ from tcompiler.io.samples import chosen_columns, is_number_table
 from tcompiler.io.source import Source
 from tcompiler.io.text import reading_text
 from tcompiler.kernel.kernel import compile
-from tcompiler.kernel.rank_reading import Ranks, on_ranks, tensor_in
 from tcompiler.kernel.ranks import MPI
+from tcompiler.kernel.ranks.reading import Ranks, on_ranks, tensor_in
 from tcompiler.storage.formats import SYMMETRIC
 
 

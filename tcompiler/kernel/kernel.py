@@ -63,8 +63,8 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 if TYPE_CHECKING:
-    from tcompiler.kernel.distributed import OnRanks
     from tcompiler.kernel.explained import Plan
+    from tcompiler.kernel.ranks.calls import OnRanks
 
 _KEPT_PLANS, _KEPT_SHORTCUTS = 64, 256
 _BRIEF_SECONDS = 3e-5
@@ -110,7 +110,7 @@ class Kernel:
         self._elsewhere: Calls | None = None
         if isinstance(target, MPI):
             with no_fork():
-                from tcompiler.kernel.distributed import OnRanks
+                from tcompiler.kernel.ranks.calls import OnRanks
 
             self._elsewhere = OnRanks(target, request, self._request_for, self._identity)
         elif isinstance(target, Device):

@@ -18,7 +18,6 @@ from tcompiler.backends.wse.runner import Runner
 from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.ir.expr import accesses
 from tcompiler.ir.limits import stack_room
-from tcompiler.kernel import mesh_operands
 from tcompiler.kernel.devices import RequestFor
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.kernel import Kernel, run_admitted
@@ -26,6 +25,7 @@ from tcompiler.kernel.operands import refuse_specs
 from tcompiler.kernel.out import checked_out
 from tcompiler.kernel.results import Profile, Results, returned
 from tcompiler.kernel.spec import Spec
+from tcompiler.kernel.wse import operands as mesh_operands
 from tcompiler.planner.mesh import explain
 from tcompiler.planner.mesh.plan import MeshPlan, Wafer, plan_mesh
 from tcompiler.planner.mesh.staging import F32, Staged, stage_program

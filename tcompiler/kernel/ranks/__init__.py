@@ -110,7 +110,7 @@ class MPI:
         The options are those of `tcompiler.read`. A scalar comes as it is, on every rank.
         """
         with no_fork():
-            from tcompiler.kernel.rank_reading import read
+            from tcompiler.kernel.ranks.reading import read
 
         return read(self, path, **options)
 

@@ -15,11 +15,11 @@ from tcompiler.errors import InvalidValue
 from tcompiler.ir.checks import indices_of
 from tcompiler.ir.limits import stack_room
 from tcompiler.ir.promotion import Type
-from tcompiler.kernel.blocks import BlockKernel, typical_plan
 from tcompiler.kernel.explained import DistributedPlan
 from tcompiler.kernel.operands import describe, refuse_specs, unwrapped
 from tcompiler.kernel.out import checked_out
 from tcompiler.kernel.ranks import MPI, running
+from tcompiler.kernel.ranks.blocks import BlockKernel, typical_plan
 from tcompiler.kernel.results import Profile, returned
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array

@@ -39,7 +39,7 @@ class WSE(Device):
 
     def _calls(self, request: "Request", request_for: RequestFor) -> Calls:
         with no_fork():
-            from tcompiler.kernel.mesh import OnMesh
+            from tcompiler.kernel.wse.calls import OnMesh
             from tcompiler.planner.mesh.plan import Wafer
         return OnMesh(Wafer(self.arch, self.mesh, self.strategy), request, request_for)
 
