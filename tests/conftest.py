@@ -14,7 +14,7 @@ import tcompiler as tc
 from tcompiler.backends.cpu import launch, recording
 from tcompiler.io import source
 from tcompiler.ir import checks
-from tcompiler.kernel import kernel
+from tcompiler.kernel import kernel, on_cpu
 from tcompiler.loops import ir as loops
 from tcompiler.native import memory, objects, script
 from tcompiler.planner.verify import verify as verify_plan
@@ -78,7 +78,7 @@ def _verify_each_form():
         patch.setattr(script.Script, "_run_legs", in_a_poisoned_arena)
         patch.setattr(objects, "optimised", verified(objects.optimised, needs_only_the_c_library))
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
-        patch.setattr(kernel, "plan_program", verified(kernel.plan_program, verify_plan))
+        patch.setattr(on_cpu, "plan_program", verified(on_cpu.plan_program, verify_plan))
         patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))
         yield
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import tcompiler as tc
-from tcompiler.kernel import aliases, kernel
+from tcompiler.kernel import aliases, on_cpu
 from tcompiler.kernel.oracle import reference_values
 from tcompiler.loops import merges
 from tcompiler.native.host import processor
@@ -141,7 +141,7 @@ def arbitrary_planner(seed, vector_bytes=64):
         mock.patch.object(scratch, "_MOST_SPARE_BYTES", rng.choice([0, 1 << 20])),
         mock.patch.multiple(blocking, _LEAST_FILL=0, _LEAST_ENTRIES=0, _MARGIN=rng.random() * 3),
         mock.patch.object(nest, "_TRIPS_TO_INTERLEAVE", rng.choice([0, 100])),
-        mock.patch.object(kernel, "processor", return_value=replace(machine, cache_bytes=caches)),
+        mock.patch.object(on_cpu, "processor", return_value=replace(machine, cache_bytes=caches)),
     ):
         yield
 

@@ -17,7 +17,7 @@ from strategies import laid_out
 from support import assert_matches_reference, random_dense, random_sparse, run_python
 
 import tcompiler as tc
-from tcompiler.kernel import kernel as kernel_module
+from tcompiler.kernel import on_cpu
 from tcompiler.native import blas, script
 from tcompiler.native.host import processor
 from tcompiler.planner.dense import choice, tiles
@@ -50,7 +50,7 @@ def small_caches(wanted=lambda tiles: True):
     """Tiles, planned for a machine on which a small tensor is as awkward as a large one."""
     machine = replace(processor(), cache_bytes=(2048, 16384, 65536))
     with (
-        mock.patch.object(kernel_module, "processor", return_value=machine),
+        mock.patch.object(on_cpu, "processor", return_value=machine),
         mock.patch.multiple(tiles, _REFINED=1000, _NEAR_BEST=1000),
         only("Tiles", wanted=wanted),
     ):

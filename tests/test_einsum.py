@@ -14,7 +14,7 @@ from support import dense
 
 import tcompiler as tc
 from tcompiler.frontends import einsum as frontend
-from tcompiler.kernel import kernel
+from tcompiler.kernel import on_cpu
 from tcompiler.storage.elements import ELEMENT_TYPES
 
 STRINGS = (Path(__file__).parent / "data/einsum/strings.txt").read_text().splitlines()
@@ -280,7 +280,7 @@ def test_a_repeated_call_neither_parses_nor_plans():
         agrees("ij,jk", S, B)
     with (
         mock.patch.object(frontend, "bind", side_effect=AssertionError),
-        mock.patch.object(kernel, "plan_program", side_effect=AssertionError),
+        mock.patch.object(on_cpu, "plan_program", side_effect=AssertionError),
     ):
         agrees("ij,jk", S, B + 1)
 

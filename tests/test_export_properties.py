@@ -22,7 +22,7 @@ from support import arbitrary_planner, arbitrary_slices, assert_are_the_referenc
 
 import tcompiler as tc
 from tcompiler.backends.cpu.export import driver, launches, processors, writing
-from tcompiler.kernel import exporting, kernel
+from tcompiler.kernel import exporting, on_cpu
 
 seeds = st.integers(0, 2**16)
 # An export takes a second.
@@ -49,7 +49,7 @@ def with_every_thread(linked, vast_from):
         count = f"min({self.split.threads}, run.threads)"
         return self.code.let("threads", count, count) if self.split.threads > 1 else "1"
 
-    (cpu,), planned = processors.chosen_cpus("native"), kernel.processor()
+    (cpu,), planned = processors.chosen_cpus("native"), on_cpu.processor()
     changed = replace(planned, triple=cpu.processor.triple, features=cpu.processor.features)
     unlinked = mock.patch.object(writing, "shared_library", return_value=None)
     with (

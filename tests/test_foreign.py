@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import dense, random_sparse, run_python
 
 import tcompiler as tc
-from tcompiler.kernel import kernel
+from tcompiler.kernel import on_cpu
 from tcompiler.kernel.door import admit_tensor
 from tcompiler.storage.elements import ELEMENT_TYPES
 
@@ -239,7 +239,7 @@ def test_arrays_of_any_stride_type_and_spare_room():
 def test_a_change_between_calls_is_seen_without_a_new_plan(options):
     matrix, spmv = scipy.sparse.csr_array(A), tc.compile(SPMV, **options)
     spmv(A=matrix, x=x)
-    with mock.patch.object(kernel, "plan_program", side_effect=AssertionError):
+    with mock.patch.object(on_cpu, "plan_program", side_effect=AssertionError):
         for _ in range(3):
             matrix.data += 1
             matrix.indices[:] = (matrix.indices + 1) % 6

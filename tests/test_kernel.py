@@ -13,7 +13,7 @@ import pytest
 from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse, run_python
 
 import tcompiler as tc
-from tcompiler.kernel import kernel as kernel_module
+from tcompiler.kernel import on_cpu
 from tcompiler.storage.tensor import copies_of
 
 X = random_sparse((6, 5, 4), 30)
@@ -74,8 +74,8 @@ def test_a_kernel_does_not_keep_its_operands_alive():
 
 
 def test_similar_new_tensors_share_a_plan_and_get_their_own_results(monkeypatch):
-    planner = mock.Mock(wraps=kernel_module.plan_program)
-    monkeypatch.setattr(kernel_module, "plan_program", planner)
+    planner = mock.Mock(wraps=on_cpu.plan_program)
+    monkeypatch.setattr(on_cpu, "plan_program", planner)
     kernel = tc.compile(MTTKRP, target=tc.CPU(2))
     factors = [random_dense(extent, 16) for extent in (90, 800, 700)]
     for seed in range(4):

@@ -7,7 +7,7 @@ import pytest
 from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse
 
 import tcompiler as tc
-from tcompiler.kernel import kernel as kernel_module
+from tcompiler.kernel import on_cpu
 from tcompiler.native.host import processor
 from tcompiler.native.memory import physical_bytes
 
@@ -18,7 +18,7 @@ LAST_MODE = "M[k,r] = X[i,j,k] * A[i,r] * B[j,r]"
 def _fixed_machine(monkeypatch):
     caches = (48 << 10, 1 << 20, 32 << 20)
     machine = replace(processor(), vector_bytes=64, vector_registers=32, cache_bytes=caches)
-    monkeypatch.setattr(kernel_module, "processor", lambda: machine)
+    monkeypatch.setattr(on_cpu, "processor", lambda: machine)
 
 
 def settled(source, **operands):
@@ -71,8 +71,8 @@ def test_a_mode_is_tiled_when_its_operand_outgrows_the_cache():
 
 
 def test_a_tiled_plan_is_right(monkeypatch):
-    small = replace(kernel_module.processor(), cache_bytes=(8 << 10, 64 << 10, 128 << 10))
-    monkeypatch.setattr(kernel_module, "processor", lambda: small)
+    small = replace(on_cpu.processor(), cache_bytes=(8 << 10, 64 << 10, 128 << 10))
+    monkeypatch.setattr(on_cpu, "processor", lambda: small)
     X, B = random_sparse((3000, 3000), 1_000_000), random_dense(3000, 32)
     kernel = tc.compile("Y[i,r] = X[i,j] * B[j,r]", target=tc.CPU(2), reproducible=True)
     assert "is cut into tiles" in str(kernel.plan(X=X, B=B))

@@ -13,8 +13,7 @@ from support import MTTKRP, arbitrary_planner, dense, random_dense, random_spars
 
 import tcompiler as tc
 from tcompiler.backends.cpu.execute import Executable
-from tcompiler.kernel import kernel as kernels
-from tcompiler.kernel import shortcuts
+from tcompiler.kernel import on_cpu, shortcuts
 from tcompiler.native import adding, pool, recycling, script
 from tcompiler.native.memory import address, allocate
 from tcompiler.storage.elements import ELEMENT_TYPES
@@ -29,7 +28,7 @@ def by_shortcut(call):
     """What a call gives once it is a repeated one, which neither plans nor runs step by step."""
     call(), call()
     with (
-        mock.patch.object(kernels.Kernel, "_entry", side_effect=AssertionError),
+        mock.patch.object(on_cpu.OnCPU, "_entry", side_effect=AssertionError),
         mock.patch.object(Executable, "run", side_effect=AssertionError),
     ):
         return call()
@@ -166,11 +165,11 @@ def test_a_change_of_cores_is_followed():
     kernel, x = tc.compile("s = x[i] * x[i]"), random_dense(500_000)
     for cores in (1, 3, 1):
         with (
-            mock.patch.object(kernels, "usable_cores", return_value=cores),
+            mock.patch.object(on_cpu, "usable_cores", return_value=cores),
             mock.patch.object(shortcuts, "usable_cores", return_value=cores),
         ):
             assert bits(kernel(x=x)) == bits(kernel.profile(x=x).result)
-    assert len(kernel._entries) == 2
+    assert len(kernel._calls._entries) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -16,7 +16,7 @@ from support import (
 
 import tcompiler as tc
 from tcompiler.backends.cpu.compile import translate
-from tcompiler.kernel import kernel
+from tcompiler.kernel import on_cpu
 from tcompiler.native import host, objects
 
 GRADIENT = "G[i,r] = X[i,j,k] / sum[s](A[i,s]*B[j,s]*C[k,s]) * B[j,r] * C[k,r]"
@@ -40,7 +40,7 @@ def last_step_in_assembly(plan, cpu):
 @pytest.mark.parametrize("rank", [1, 10, 17, 100, 256])
 def test_each_rank_in_the_panels_of_each_processor(monkeypatch, vectors, dtype, rank):
     """The code is shaped for another processor's registers, and run on this one."""
-    monkeypatch.setattr(kernel, "processor", lambda: host.describe(*PROCESSORS[vectors]))
+    monkeypatch.setattr(on_cpu, "processor", lambda: host.describe(*PROCESSORS[vectors]))
     X = random_sparse((6, 7, 5), 90, dtype=dtype)
     A, B, C = (random_dense(extent, rank, dtype=dtype) for extent in X.shape)
     assert_matches_reference(MTTKRP, {"X": X, "B": B, "C": C})
@@ -57,7 +57,7 @@ def test_each_rank_in_the_panels_of_each_processor(monkeypatch, vectors, dtype, 
 )
 def test_a_row_stays_in_vector_registers(monkeypatch, vectors, multiply_add, absent):
     cpu = host.describe(*PROCESSORS[vectors])
-    monkeypatch.setattr(kernel, "processor", lambda: cpu)
+    monkeypatch.setattr(on_cpu, "processor", lambda: cpu)
     X, B = tc.Spec((999, 999), format="csr", nnz=99_999), tc.Spec((999, 32))
     assembly = last_step_in_assembly(tc.compile("Y[i,r] = X[i,j] * B[j,r]").plan(X=X, B=B), cpu)
     assert len(re.findall(multiply_add, assembly)) == 32 * 8 // cpu.vector_bytes
@@ -77,7 +77,7 @@ def test_functions_and_choices_stay_in_vector_registers(
     monkeypatch, vectors, division, scalar, dtype
 ):
     cpu = host.describe(*PROCESSORS[vectors])
-    monkeypatch.setattr(kernel, "processor", lambda: cpu)
+    monkeypatch.setattr(on_cpu, "processor", lambda: cpu)
     source = "y[j] = where(x[j] > 1, log(exp(x[j])), sign(x[j]) * softplus(tanh(x[j])))"
     plan = tc.compile(source).plan(x=tc.Spec((16,), dtype))
     assembly = last_step_in_assembly(plan, cpu)
@@ -140,7 +140,7 @@ def fused_operands(source, shape, dtype):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", FUSED)
 def test_every_loop_along_a_row_is_planned_in_lanes(monkeypatch, name, dtype, vectors):
-    monkeypatch.setattr(kernel, "processor", lambda: host.describe(*PROCESSORS[vectors]))
+    monkeypatch.setattr(on_cpu, "processor", lambda: host.describe(*PROCESSORS[vectors]))
     small = fused_operands(FUSED[name], (1, 1), dtype)
     specs = {tensor: tc.Spec((3000, 2000), value.dtype) for tensor, value in small.items()}
     loops = re.findall(r"(?:for|over) [jk]: .*", str(tc.compile(FUSED[name]).plan(specs)))
@@ -154,7 +154,7 @@ def test_every_loop_along_a_row_is_planned_in_lanes(monkeypatch, name, dtype, ve
 )
 @pytest.mark.parametrize("name", FUSED)
 def test_fused_rows(monkeypatch, name, vectors, dtype, length):
-    monkeypatch.setattr(kernel, "processor", lambda: host.describe(*PROCESSORS[vectors]))
+    monkeypatch.setattr(on_cpu, "processor", lambda: host.describe(*PROCESSORS[vectors]))
     assert_matches_reference(FUSED[name], fused_operands(FUSED[name], (3, length), dtype))
 
 

@@ -13,8 +13,8 @@ from tcompiler.algorithms.summaries import Point, Summary
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array
 from tcompiler.native.shortage import within_memory
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
-from tcompiler.algorithms.targets import admitted
+from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue, UnknownName
 from tcompiler.frontends import einsum as frontend
@@ -19,11 +19,11 @@ from tcompiler.ir.expr import Program
 from tcompiler.ir.limits import MAX_FACTORS
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.door import admit_each
-from tcompiler.kernel.kernel import Kernel, kernel_target, run_admitted
-from tcompiler.kernel.ranks import MPI, Target, running
+from tcompiler.kernel.kernel import Kernel, run_admitted
+from tcompiler.kernel.ranks import MPI, Target
 from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_given
+from tcompiler.kernel.targets import kernel_target
 from tcompiler.native.memory import Array, DType
-from tcompiler.native.shortage import refusal
 from tcompiler.planner.program import Request
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import named_type
@@ -60,6 +60,7 @@ _calls: dict[Hashable, _Call] = {}
 _repeats: dict[Hashable, tuple[_Call, Shortcut | None]] = {}
 
 
+@collective
 def einsum(
     *operands: Any,
     out: Array | None = None,
@@ -74,24 +75,6 @@ def einsum(
     Call it as `einsum("ij,jk->ik", A, B)` or `einsum(A, [0, 1], B, [1, 2], [0, 2])`. `optimize`
     is checked as NumPy checks it, but the planner always chooses the order of contraction.
     """
-    try:
-        if isinstance(target, MPI):
-            with running(target).together("einsum"):
-                return _einsum(operands, out, dtype, order, casting, optimize, target)
-        return _einsum(operands, out, dtype, order, casting, optimize, target)
-    except MemoryError as error:
-        raise refusal(error) from None
-
-
-def _einsum(
-    operands: tuple[Any, ...],
-    out: Array | None,
-    dtype: DTypeLike | None,
-    order: str | None,
-    casting: str,
-    optimize: Any,
-    target: Target | Device | None,
-) -> Any:
     spelling: Any
     if operands and type(operands[0]) is str:
         spelling, given = operands[0], operands[1:]
@@ -226,8 +209,10 @@ def _prepare(
     if path not in (None, "greedy", "optimal") and len(values) > 2 and contraction.summed:
         raise UnknownName(f"optimize names {path!r}; the searches are 'greedy' and 'optimal'")
     element = _element_type(values, out, dtype, casting)
-    if isinstance(target, Device) and dtype is not None and element != np.float32:
-        raise InvalidType(f"dtype is {element}, and the mesh computes in float32")
+    if isinstance(target, Device) and dtype is not None:
+        only = target._element
+        if only is not None and element != only:
+            raise InvalidType(f"dtype is {element}, and {target._called} computes in {only}")
     lost = _TRUNCATED_KINDS.get(element.kind, "")
     truncated = tuple(number for number, value in enumerate(values) if value.dtype.kind in lost)
     call = _Call(contraction.shape, element, truncated)

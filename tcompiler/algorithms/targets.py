@@ -11,14 +11,12 @@ from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.devices import Device, token_of
 from tcompiler.kernel.door import admit_tensor
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import MPI, Target, running
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.shortage import refusal
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-FLOAT32 = np.dtype(np.float32)
 
 
 def collective(function: Callable[P, T]) -> Callable[P, T]:

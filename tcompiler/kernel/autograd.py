@@ -10,12 +10,11 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.ir.limits import stack_room
-from tcompiler.kernel.devices import Device
+from tcompiler.kernel.devices import Elsewhere
 from tcompiler.kernel.door import by_name
 from tcompiler.kernel.gradients import has_complex
 from tcompiler.kernel.kernel import Kernel, cached_kernel
 from tcompiler.kernel.operands import collect, describe
-from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.results import Results, returned
 from tcompiler.planner.program import Request
 from tcompiler.storage.tensor import SparseTensor
@@ -169,14 +168,10 @@ def torch_function(kernel: Kernel | str, /) -> Callable[..., Any]:
         raise InvalidType(
             f"torch_function takes a Kernel or a program, not {type(kernel).__name__}"
         )
-    if isinstance(kernel._target, MPI):
+    if isinstance(kernel._target, Elsewhere):
         raise InvalidValue(
-            "torch_function does not run on an MPI target: PyTorch's tensors are whole in one "
-            "process; compile for the CPU, or use tcompiler.grad on the target"
-        )
-    if isinstance(kernel._target, Device):
-        raise InvalidValue(
-            "torch_function does not run on the mesh; compile for the CPU, or use tcompiler.grad"
+            f"torch_function does not run on {kernel._target._called}: PyTorch's tensors are whole "
+            "in one process's memory; compile for the CPU, or use tcompiler.grad on the target"
         )
     request = kernel._request
     if symmetric := request.symmetric.intersection(request.results):

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tcompiler.frontends.parser import parse
 from tcompiler.kernel.devices import Device
-from tcompiler.kernel.kernel import Kernel, kernel_target
+from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import kernel_target
 
 # The iterations of some dozens of runs, as compiled code is kept on disk.
 USUAL_CALLS = 2000

@@ -15,9 +15,10 @@ from tcompiler.ir.expr import Program, type_of
 from tcompiler.ir.printing import point_at, show
 from tcompiler.ir.promotion import Type, default_type
 from tcompiler.kernel.devices import Device
-from tcompiler.kernel.kernel import Kernel, kernel_target
+from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.options import make_request, names_in
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import kernel_target
 from tcompiler.lazy import lazy
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.program import Request
@@ -29,28 +30,39 @@ class GradientKernel(Kernel):
 
     def __init__(self, program: Program, wrt: tuple[str, ...], options: dict[str, Any]) -> None:
         outputs = self._given_outputs = options["outputs"]
-        self._primal, self._wrt, self._value = program, wrt, _value_of(program, outputs)
-        derived = derivative(program, [self._value], wrt)
+        self._primal, self._wrt, value = program, wrt, _value_of(program, outputs)
+        derived = derivative(program, [value], wrt)
         gradients = list(derived.gradients.values())
         if outputs is None:
-            outputs = [self._value]
+            outputs = [value]
         if outputs and set(gradients).isdisjoint(outputs):
             outputs = outputs + gradients
         request = make_request(
             derived.program, options["formats"], outputs, options["memory_limit"]
         )
-        super().__init__(request, kernel_target(options["target"]), options["reproducible"])
+        target, request_for = (
+            kernel_target(options["target"]),
+            _Requests(program, wrt, value, request),
+        )
+        super().__init__(request, target, options["reproducible"], request_for)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self._options() | {"outputs": self._given_outputs}
         return functools.partial(grad, **options), (self._primal.source, self._wrt)
+
+
+class _Requests:
+    """What to plan for the gradients of `value`, by the kinds of the operands."""
+
+    def __init__(self, primal: Program, wrt: tuple[str, ...], value: str, real: Request) -> None:
+        self._primal, self._wrt, self._value, self._request = primal, wrt, value, real
 
     @lazy
     def _complex_request(self) -> Request:
         program = derivative(self._primal, [self._value], self._wrt, is_complex=True).program
         return replace(self._request, program=program)
 
-    def _request_for(self, operands: Mapping[str, Tensor | Type]) -> Request:
+    def __call__(self, operands: Mapping[str, Tensor | Type]) -> Request:
         for name in self._wrt:
             _require_differentiable(name, operands[name])
         # The user's own program is typed first, so that a mistake is shown in their text.

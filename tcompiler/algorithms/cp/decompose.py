@@ -15,12 +15,12 @@ from tcompiler.algorithms.fitting.digests import digest
 from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
-from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device
+from tcompiler.algorithms.targets import collective, host_and_device
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.devices import Device
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.tensor import sparse
 
@@ -56,10 +56,10 @@ def cp(
     tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
     nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
     data = checked_data(
-        X, mask, target=target, rounded_to=FLOAT32 if device else None, rescale=True
+        X, mask, target=target, rounded_to=device._element if device else None, rescale=True
     )
     if device and data.mask is not None:
-        raise InvalidValue("cp with a mask does not run on the mesh; use the CPU")
+        raise InvalidValue(f"cp with a mask does not run on {device._called}; use the CPU")
     rank = arguments.checked_rank(rank, data.shape)
     require(8 * (len(data.shape) + _SOLVER_MATRICES) * rank**2, f"solving at rank {rank:,}")
     if isinstance(init, str):

@@ -45,8 +45,8 @@ from tcompiler.algorithms.models.cp import CPModel, starting_factors
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import PathName
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array
 from tcompiler.native.shortage import within_memory
 

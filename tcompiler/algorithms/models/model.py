@@ -23,8 +23,8 @@ from tcompiler.io.problems import Defect, PathName, counted
 from tcompiler.io.reading import opened, read_as
 from tcompiler.io.saved import CHECKPOINT, CP, TUCKER, VERSIONS, Saveable, Saved, named_factors
 from tcompiler.kernel.drivers import driver_kernel
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.native.shortage import within_memory
 from tcompiler.storage.elements import MAX_MODES

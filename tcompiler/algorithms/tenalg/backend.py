@@ -11,8 +11,8 @@ from tcompiler.algorithms.tenalg import contractions, products
 from tcompiler.algorithms.tenalg.libraries import LibraryRunner
 from tcompiler.algorithms.tenalg.runner import lent_runner
 from tcompiler.errors import InvalidType
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.libraries import imported
 
 NAME = "tcompiler"

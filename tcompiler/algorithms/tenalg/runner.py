@@ -17,8 +17,9 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.door import admit_each
 from tcompiler.kernel.drivers import driver_kernel
-from tcompiler.kernel.kernel import Kernel, cached_kernel, checked_target, compile
+from tcompiler.kernel.kernel import Kernel, cached_kernel, compile
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type

@@ -25,8 +25,8 @@ from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.io.problems import PathName
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array, require
 from tcompiler.native.sizes import format_bytes
 

@@ -18,14 +18,14 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
-from tcompiler.algorithms.targets import FLOAT32, collective, host_and_device, kept_on
+from tcompiler.algorithms.targets import collective, host_and_device, kept_on
 from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.devices import Device
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.blas import serially
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.symmetric import SymmetricTensor, packed_of
@@ -55,7 +55,7 @@ def power_method(
     On the mesh, each product with `X` runs there, and all the work is in float32.
     """
     target, device = host_and_device(target)
-    dtype = FLOAT32 if device else None
+    dtype = device._element if device else None
     run, seed, tol = (
         Programs(checked_target(target), device=device),
         checked_seed(seed),

@@ -23,8 +23,8 @@ from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.algorithms.tucker.programs import ONE, Programs
 from tcompiler.errors import InvalidType
 from tcompiler.io.problems import PathName
-from tcompiler.kernel.kernel import checked_target
 from tcompiler.kernel.ranks import Target
+from tcompiler.kernel.targets import checked_target
 from tcompiler.native.blas import serially
 from tcompiler.native.memory import Array, require
 

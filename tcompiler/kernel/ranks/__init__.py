@@ -12,6 +12,7 @@ from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
+from tcompiler.kernel.devices import Calls, Elsewhere, Job
 from tcompiler.kernel.door import admit_tensor, is_distributed
 from tcompiler.kernel.operands import describe, unwrapped
 from tcompiler.planner.tensors import Tensor
@@ -28,13 +29,15 @@ if TYPE_CHECKING:
 MAX_PROCESSES = 1 << 20
 
 
-class MPI:
+class MPI(Elsewhere):
     """Run on the ranks of `comm`, or of the whole job. Every rank must make the same calls.
 
     `grid` overrules the planner, with the parts that each index or mode is cut into. `threads` is
     for each rank; None shares a machine's cores among its ranks. With `processes`, the target only
     plans, for that many, and needs no MPI.
     """
+
+    _called = "an MPI target"
 
     def __init__(
         self,
@@ -113,6 +116,12 @@ class MPI:
             from tcompiler.kernel.ranks.reading import read
 
         return read(self, path, **options)
+
+    def _calls(self, job: Job) -> Calls:
+        with no_fork():
+            from tcompiler.kernel.ranks.calls import OnRanks
+
+        return OnRanks(self, *job)
 
     def _identity(self) -> Hashable:
         grid = (*self._grid.items(),) if isinstance(self._grid, dict) else self._grid

@@ -2,16 +2,15 @@
 
 import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
-from tcompiler.kernel.devices import Calls, Device, RequestFor
+from tcompiler.kernel.devices import Calls, Device, Job
 from tcompiler.planner.mesh import strategies
 from tcompiler.planner.mesh.chips import CHIPS
-
-if TYPE_CHECKING:
-    from tcompiler.planner.program import Request
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,9 @@ class WSE(Device):
     strategy: str = "auto"
     arch: str = "wse2"
 
+    _called = "the mesh"
+    _element = np.dtype(np.float32)
+
     def __post_init__(self) -> None:
         _check_choice("strategy", self.strategy, strategies.CHOICES)
         _check_choice("arch", self.arch, tuple(CHIPS))
@@ -37,11 +39,11 @@ class WSE(Device):
             )
         object.__setattr__(self, "mesh", (width, height))
 
-    def _calls(self, request: "Request", request_for: RequestFor) -> Calls:
+    def _calls(self, job: Job) -> Calls:
         with no_fork():
-            from tcompiler.kernel.wse.calls import OnMesh
+            from tcompiler.kernel.mesh import OnMesh
             from tcompiler.planner.mesh.plan import Wafer
-        return OnMesh(Wafer(self.arch, self.mesh, self.strategy), request, request_for)
+        return OnMesh(Wafer(self.arch, self.mesh, self.strategy), job.request, job.request_for)
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -21,11 +21,11 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.devices import RequestFor
 from tcompiler.kernel.explained import Plan
 from tcompiler.kernel.kernel import Kernel, run_admitted
+from tcompiler.kernel.mesh import operands as mesh_operands
 from tcompiler.kernel.operands import refuse_specs
 from tcompiler.kernel.out import checked_out
 from tcompiler.kernel.results import Profile, Results, returned
 from tcompiler.kernel.spec import Spec
-from tcompiler.kernel.wse import operands as mesh_operands
 from tcompiler.planner.mesh import explain
 from tcompiler.planner.mesh.plan import MeshPlan, Wafer, plan_mesh
 from tcompiler.planner.mesh.staging import F32, Staged, stage_program
@@ -58,7 +58,7 @@ class OnMesh:
         found = (a for s in statements for part in (s.target, s.expr) for a in accesses(part))
         self._indexes = {gather.name for access in found for gather in accesses(access)[1:]}
 
-    def plan(self, operands: Mapping[str, Any]) -> "PlanOnMesh":
+    def plan(self, operands: Mapping[str, Any], out: Any) -> "PlanOnMesh":
         values = mesh_operands.held(operands, self._request)
         entry = self._entry(values, mesh_operands.tokens_of(operands))
         return PlanOnMesh(self, entry, values, _notes(operands))

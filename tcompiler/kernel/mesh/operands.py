@@ -14,9 +14,9 @@ from tcompiler.ir.printing import show
 from tcompiler.ir.promotion import Type
 from tcompiler.kernel.devices import token_of
 from tcompiler.kernel.door import refuse_distributed
+from tcompiler.kernel.mesh.integers import check_integers
 from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
-from tcompiler.kernel.wse.integers import check_integers
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.planner.mesh.entries import Pattern
