@@ -28,7 +28,7 @@ def check_same_operands(world: World, call: object, values: Mapping[str, Any]) -
         for name, value in values.items()
         if world.size > 1 and not isinstance(value, Shares)
     }
-    if world.agree((call, births), _mark(plain.values())):
+    if world.check_in((call, births), _mark(plain.values())):
         return
     first, *others = world.everyones(plain)
     for rank, theirs in enumerate(others, start=1):
@@ -46,7 +46,7 @@ def is_same_everywhere(world: World, tensor: Array | Copies) -> bool:
     if isinstance(tensor, Copies):
         count = tensor.primary.count
         parts += [np.array(count), *sample_of(tensor.primary, count // len(_COMPARED) + 1)]
-    return world.agree("same", _mark(parts))
+    return world.check_in("same", _mark(parts))
 
 
 def _mark(arrays: Iterable[Array]) -> int:

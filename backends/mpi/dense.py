@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from tcompiler.planner.ranks.words import Touched, is_all_gather
 
 _FOLDS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 _WHAT = "a rank's block of a tensor"
+_KEPT_ROUTES = 1024
+
+R = TypeVar("R", "Fetch", "Fold")
 
 
 class _Piece(NamedTuple):
@@ -70,7 +73,7 @@ class Fetch:
     def __post_init__(self) -> None:
         rank, shares, blocks = self.world.rank, self.shares, self.blocks
         self.at_home = shares.holds(blocks)
-        self._in_ring = not self.touched and is_all_gather(shares, blocks)
+        self.within_groups = self.at_home or is_all_gather(shares, blocks)
         self._sent = _pieces(rank, shares, blocks, self.touched, by_peer=True)
         self._received = _pieces(rank, blocks, shares, self.touched, by_peer=False)
         self._group, self._shape = blocks.group_of(rank), blocks.shape(rank)
@@ -85,7 +88,7 @@ class Fetch:
         buffers = {peer: buffer for peer, (buffer, _) in landings.items()}
         if own is not None:
             buffers[rank][...] = own
-        if self._in_ring:
+        if self.within_groups and not self.touched:
             self.world.exchange(_ring(self._group, rank, buffers))
         else:
             sent = [(p.peer, _contiguous(share[p.where])) for p in self._sent if p.peer != rank]
@@ -156,6 +159,22 @@ class Fold:
             for _, buffer in parts[2:]:
                 _FOLDS[fold](share, buffer, out=share)
         return share
+
+
+def route(kind: type[R], world: World, have: Grid, want: Grid, touched: Touched | None = None) -> R:
+    """Each is made once, as that costs more than moving a small tensor."""
+    known, key = (touched or world).routes, (kind is Fold, have.key, want.key)
+    if (found := known.get(key)) is None:
+        if len(known) >= _KEPT_ROUTES:
+            known.clear()
+        found = known[key] = kind(world, have, want, touched)
+    return found
+
+
+def summed(world: World, part: Array, blocks: Grid) -> Array:
+    """On every rank, the whole array to which each adds its `part`, a box of `blocks`."""
+    share = route(Fold, world, blocks, blocks.shares)(part, "sum")
+    return route(Fetch, world, blocks.shares, blocks.uncut)(share)
 
 
 def scattered(world: World, whole: Array | None, dtype: DType, grid: Grid, root: int) -> Array:

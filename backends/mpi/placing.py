@@ -1,19 +1,22 @@
-"""Making distributed tensors: from one rank's whole, or from entries that ranks hold anyhow."""
+"""Making distributed tensors: from a whole, from blocks, or from entries that lie anyhow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tcompiler.backends.mpi import dense, sparse
-from tcompiler.backends.mpi.tensor import Shares
+from tcompiler.backends.mpi.tensor import Share, Shares
 from tcompiler.backends.mpi.world import World
 from tcompiler.native.memory import Array
-from tcompiler.planner.ranks.balance import sample_stride, sampled_places, tensor_grid
+from tcompiler.planner.ranks.balance import sample_of, sample_stride, sampled_places, tensor_grid
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
 from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import coo
+
+# The coordinates of some entries, an array for each mode.
+Sample = tuple[Array, ...]
 
 
 def dense_grid(tensor: Tensor, ranks: int, parts: object) -> Grid:
@@ -40,11 +43,32 @@ def from_entries(
 
     It empties `arrays`: this rank's coordinates, in range and of `coordinate_type`, and values.
     """
-    count, dtype = len(arrays[-1]), arrays[-1].dtype
-    places = sampled_places(count, sample_stride(sum(world.everyones(count)), world.size))
-    everyones = world.everyones([column[places] for column in arrays[:-1]])
-    sample = tuple(map(np.concatenate, zip(*everyones, strict=True)))
+    count = len(arrays[-1])
+    sample = _pooled_sample(
+        world, count, lambda stride: [c[sampled_places(count, stride)] for c in arrays[:-1]]
+    )
     grid = tensor_grid(shape, world.size, sample, parts_for(shape, parts))
     share = Copies(sparse.sent_to_blocks(world, arrays, grid, threads))
-    tensor = Tensor(shape, dtype, format=coo(range(len(shape))))
+    return from_blocks(world, share, shape, grid, sample)
+
+
+def from_blocks(
+    world: World, share: Share, shape: tuple[int, ...], grid: Grid, sample: Sample | None = None
+) -> Shares:
+    """The tensor of which each rank passes its box of `grid`."""
+    if not isinstance(share, Copies):
+        return Shares(world, Held(Tensor(shape, share.dtype), grid, lasting=True), share)
+
+    def own(stride: int) -> list[Array]:
+        columns = zip(sample_of(share.primary, stride), grid.low[world.rank], strict=True)
+        return [column.astype(np.int64) + at for column, at in columns]
+
+    sample = sample or _pooled_sample(world, share.primary.count, own)
+    tensor = Tensor(shape, share.dtype, format=coo(range(len(shape))))
     return Shares(world, Held(tensor, grid, lasting=True, sample=sample), share)
+
+
+def _pooled_sample(world: World, count: int, own: Callable[[int], list[Array]]) -> Sample:
+    """Some of all ranks' entries. This one has `count`, and `own` takes one in so many."""
+    everyones = world.everyones(own(sample_stride(sum(world.everyones(count)), world.size)))
+    return tuple(map(np.concatenate, zip(*everyones, strict=True)))

@@ -1,6 +1,5 @@
 """`DistributedTensor`: a tensor of which each rank holds one box."""
 
-import functools
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -9,12 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tcompiler.backends.mpi import sparse
-from tcompiler.backends.mpi.dense import Fetch
+from tcompiler.backends.mpi.dense import Fetch, route
 from tcompiler.backends.mpi.world import World
 from tcompiler.errors import InvalidType
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
+from tcompiler.planner.ranks.words import Touched
 from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.convert import convert
 from tcompiler.storage.copies import Copies
@@ -51,7 +51,7 @@ class Shares:
         # The tensor as calls have wanted it: a dense one's shares, or a sparse one's whole blocks.
         self._placings: dict[Hashable, tuple[Grid, Share]] = {}
         self._made: dict[Hashable, tuple[Grid, Share]] = {}
-        self._touched: dict[int, tuple[Array, ...]] = {}
+        self._touched: dict[tuple[int, int], Touched] = {}
 
     def placings(self) -> Iterator[tuple[Grid, Share]]:
         yield self.grid, self.share
@@ -84,25 +84,18 @@ class Shares:
             return self.share
         if isinstance(self.share, Copies):
             return Copies(sparse.sent_to_blocks(self.world, self.entries(), grid, threads))
-        return Fetch(self.world, self.grid, grid)(self.share)
+        return route(Fetch, self.world, self.grid, grid)(self.share)
 
-    def touched(self, mode: int) -> tuple[Array, ...]:
-        """For each rank, the coordinates of a mode that it has entries at. Collective at first."""
-        if mode not in self._touched:
+    def touched(self, their_mode: int, mode: int) -> Touched:
+        """The rows of a dense tensor that each rank's entries meet. Collective at first."""
+        if (their_mode, mode) not in self._touched:
             assert isinstance(self.share, Copies)
             flags = np.zeros(self.share.shape[mode], bool)
             flags[self.share.primary.entries()[0][mode]] = True
             everyones = zip(self.world.everyones(np.packbits(flags)), self.grid.low, strict=True)
-            self._touched[mode] = tuple(
-                np.flatnonzero(np.unpackbits(bits)) + corner[mode] for bits, corner in everyones
-            )
-        return self._touched[mode]
-
-
-@functools.lru_cache(64)
-def _gathering(world: World, grid: Grid, shape: tuple[int, ...]) -> Fetch:
-    """A kernel's results lie on the very same grid, and a route costs more than a small gather."""
-    return Fetch(world, grid, Grid.whole(shape, world.size))
+            rows = (np.flatnonzero(np.unpackbits(bits)) + at[mode] for bits, at in everyones)
+            self._touched[their_mode, mode] = Touched(their_mode, tuple(rows))
+        return self._touched[their_mode, mode]
 
 
 class DistributedTensor(Opaque):
@@ -182,14 +175,14 @@ class DistributedTensor(Opaque):
     def gather(self) -> Any:
         """The whole tensor, on every rank. All of them must call this."""
         shares, world, tensor = self._shares, self._shares.world, self._tensor
-        fetch = _gathering(world, shares.grid, tensor.stored_shape)
-        whole = fetch.blocks
+        whole = shares.grid.uncut
         with world.together("gather", shares.birth, tensor.shape, tensor.dtype, self.format):
             if isinstance(shares.share, Copies):
                 assert self._format is not None
                 listed = sparse.sent_to_blocks(world, shares.entries(), whole, world.cores)
                 result = SparseTensor(convert(listed, self._format, world.cores))
                 return result.with_labels(self._labels) if self._labels else result
+            fetch = route(Fetch, world, shares.grid, whole)
             array = fetch(shares.share)
             array = array.copy() if fetch.at_home else array
             return from_packed(array, self.ndim, self.shape[0]) if self._symmetric else array

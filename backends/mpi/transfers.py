@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.backends.mpi import sparse
-from tcompiler.backends.mpi.dense import Fetch, Fold
+from tcompiler.backends.mpi.dense import Fetch, Fold, route
 from tcompiler.backends.mpi.tensor import Share, Shares
 from tcompiler.backends.mpi.world import World
 from tcompiler.native.memory import Array
@@ -20,7 +20,7 @@ from tcompiler.storage.layout import Layout
 
 # Rows are picked out if fewer than this share of them is touched, and the tensor is much used.
 _WORTH_PICKING, _USES = 0.75, 3
-_KEPT_ROUTES, _KEPT_BLOCKS = 8, 2
+_KEPT_BLOCKS = 2
 
 _blocks_of_whole: weakref.WeakKeyDictionary[Copies, dict[Hashable, Copies]] = (
     weakref.WeakKeyDictionary()
@@ -34,11 +34,12 @@ def touched_rows(stage: Stage, read: Read, values: Mapping[str, Any]) -> Touched
     lead = values.get(stage.reads[stage.lead].source)
     if not isinstance(lead, Shares) or not (lead.held.lasting or lead.uses >= _USES):
         return None
-    if read.held.grid.holds(read.blocks) or lead.grid.key != stage.reads[stage.lead].blocks.key:
+    at_home = route(Fetch, lead.world, read.held.grid, read.blocks).at_home
+    if at_home or lead.grid.key != stage.reads[stage.lead].blocks.key:
         return None
-    mode, rows = read.rows[0], lead.touched(read.rows[1])
-    spans = read.blocks.high[:, mode] - read.blocks.low[:, mode]
-    return Touched(mode, rows) if sum(map(len, rows)) < _WORTH_PICKING * spans.sum() else None
+    touched = lead.touched(*read.rows)
+    spans = read.blocks.high[:, touched.mode] - read.blocks.low[:, touched.mode]
+    return touched if sum(map(len, touched.rows)) < _WORTH_PICKING * spans.sum() else None
 
 
 def nearest(value: Shares, blocks: Grid) -> tuple[Grid, Share]:
@@ -47,7 +48,7 @@ def nearest(value: Shares, blocks: Grid) -> tuple[Grid, Share]:
         if isinstance(share, Copies):
             if grid.key == blocks.key:
                 return grid, share
-        elif grid.holds(blocks) or words.is_all_gather(grid, blocks):
+        elif route(Fetch, value.world, grid, blocks).within_groups:
             return grid, share
     return value.grid, value.share
 
@@ -75,7 +76,6 @@ class Transfers:
 
     def __init__(self, world: World, stage: Stage, threads: int) -> None:
         self._world, self._stage, self._threads = world, stage, threads
-        self._routes: dict[Hashable, Any] = {}
 
     def fetched(self, name: str, values: Mapping[str, Any]) -> tuple[Share, Array | None]:
         """This rank's block of one of the stage's reads, and its flags."""
@@ -95,14 +95,14 @@ class Transfers:
                 value.keep(read.blocks, share := Copies(moved))
             return share, None
         touched = touched_rows(self._stage, read, values)
-        fetch = self._route(Fetch, grid, read.blocks, touched)
+        fetch = route(Fetch, self._world, grid, read.blocks, touched)
         block = fetch(share)
         if value.flags is not None:
             return block, fetch(value.flags)
         shape, shares = read.held.tensor.stored_shape, read.blocks.shares
-        moved_far = not (grid.holds(read.blocks) or words.is_all_gather(grid, read.blocks))
-        if moved_far and not touched and value.held.lasting and read.blocks.tiles(shape):
-            value.keep(shares, Fold(self._world, read.blocks, shares)(block, None))
+        moved_far = not (fetch.within_groups or touched)
+        if moved_far and value.held.lasting and read.blocks.tiles(shape):
+            value.keep(shares, route(Fold, self._world, read.blocks, shares)(block, None))
         return block, None
 
     def folded(self, part: Array | Layout, flags: Array | None, values: Mapping[str, Any]) -> Any:
@@ -112,7 +112,7 @@ class Transfers:
         if isinstance(part, Layout):
             return Shares(self._world, result.held, Copies(self._sparse_share(part, shares)))
         touched = touched_rows(stage, result, values)
-        fold = self._route(Fold, result.blocks, shares, touched)
+        fold = route(Fold, self._world, result.blocks, shares, touched)
         share = fold(part, stage.fold)
         if flags is not None:
             flags = fold(flags, stage.fold and "sum")
@@ -120,7 +120,7 @@ class Transfers:
             return Shares(self._world, result.held, share, flags)
         if not stage.fold and any(read.held.tensor.shape for read in stage.reads.values()):
             # Ranks with different threads round differently, and must not part ways over it.
-            share = self._world.roots(share)
+            share = self._world.broadcast(share)
         return share if flags is None else (share, flags)
 
     def _sparse_share(self, part: Layout, shares: Grid) -> Layout:
@@ -132,17 +132,6 @@ class Transfers:
         assert self._stage.fold == "sum"
         arrays = sparse.entries_at(part, blocks.low[rank].tolist(), self._stage.step.shape)
         return sparse.sent_to_blocks(self._world, arrays, shares, self._threads)
-
-    def _route(
-        self, kind: type[Fetch | Fold], have: Grid, want: Grid, touched: Touched | None
-    ) -> Any:
-        # A route holds its rows, so no others can have their address.
-        key: Any = kind, have.key, want.key, touched and (touched.mode, id(touched.rows))
-        if key not in self._routes:
-            if len(self._routes) >= _KEPT_ROUTES * (len(self._stage.reads) + 1):
-                self._routes.clear()
-            self._routes[key] = kind(self._world, have, want, touched)
-        return self._routes[key]
 
     def _cut_out(self, whole: Copies, box: Box) -> Copies:
         spans = tuple((span.start, span.stop) for span in box)

@@ -15,8 +15,8 @@ import time
 import traceback
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -105,6 +105,8 @@ class World:
         self.words = 0
         # The check-ins so far, which are as many on all ranks.
         self.meetings = 0
+        # The ways in which dense tensors have moved; see `dense.route`.
+        self.routes: dict[Hashable, Any] = {}
         # Why the ranks can meet no more.
         self._ended: str | None = None
         self._mpi, self._call, self._announced = library(), 0, list[BaseException]()
@@ -143,7 +145,7 @@ class World:
 
         `call` describes it, with values whose `repr` must be the same on every rank.
         """
-        around, self._call = self._call, zlib.crc32(repr(call).encode(), self._call)
+        around, self._call = self._call, self._point(call)
         try:
             yield
             self.check_in("end")
@@ -156,14 +158,16 @@ class World:
             if not around:
                 self._announced.clear()
 
-    def check_in(self, what: object) -> None:
-        """Wait for all ranks to come to the same point, and raise what any has raised instead."""
-        self._check_in(zlib.crc32(repr(what).encode(), self._call), None)
+    def check_in(self, what: object, mark: int = 0) -> bool:
+        """Wait for all ranks to come to the same point, and raise what any has raised instead.
 
-    def agree(self, what: object, mark: int) -> bool:
-        """Check in, and tell whether all ranks have the same `mark`."""
-        self._check_in(zlib.crc32(repr(what).encode(), self._call), None, mark)
+        It tells whether all have the same `mark`.
+        """
+        self._check_in(self._point(what), None, mark)
         return self.size == 1 or bool(self._all[3] == -self._all[4])
+
+    def _point(self, what: object) -> int:
+        return zlib.crc32(repr(what).encode(), self._call)
 
     def _check_in(self, point: int, failure: BaseException | None, mark: int = 0) -> None:
         if self._ended and not failure:
@@ -242,9 +246,18 @@ class World:
             self.wait([self.comm.Iallgatherv(mine, (joined, lengths.tolist()))])
         return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
 
-    def roots(self, value: T, root: int = 0) -> T:
-        """The small Python value that one rank has."""
-        return self.everyones([value] if self.rank == root else [])[root][0]
+    def broadcast(self, value: T, root: int = 0) -> T:
+        """The Python value, of any size, that one rank has."""
+        if self.size == 1:
+            return value
+        is_root = self.rank == root
+        pickled = np.frombuffer(pickle.dumps(value) if is_root else b"", np.uint8)
+        length = self.counts_from(np.full(self.size, len(pickled)))[root]
+        pickled = pickled if is_root else np.empty(length, np.uint8)
+        self.check_in("value")
+        with self._unbroken():
+            self.wait([self.comm.Ibcast(piece, root) for piece in _pieces(pickled)])
+        return value if is_root else cast(T, pickle.loads(pickled.data))
 
 
 def _pieces(array: Array) -> list[Array]:

@@ -8,7 +8,7 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.samples import Samples, check_matrix, checked_samples, integer_pivot
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.mpi.agreement import is_same_everywhere
-from tcompiler.backends.mpi.dense import Fetch, Fold
+from tcompiler.backends.mpi.dense import summed
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.backends.mpi.world import World
 from tcompiler.errors import InvalidValue
@@ -42,8 +42,7 @@ class Rows:
         """The sum of a vector from each rank."""
         if not (world := self._team.world) or world.size == 1:
             return part
-        whole = Grid.whole(part.shape, world.size)
-        return Fetch(world, whole.shares, whole)(Fold(world, whole, whole.shares)(part, "sum"))
+        return summed(world, part, Grid.whole(part.shape, world.size))
 
     def first(self, vector: Array | None) -> Array:
         """That of the first rank that has one."""

@@ -9,16 +9,14 @@ import numpy as np
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.backends.mpi import placing, sparse
 from tcompiler.backends.mpi.agreement import is_same_everywhere
-from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
+from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import MPI, Target
 from tcompiler.native.memory import Array
 from tcompiler.planner.ranks.balance import sample_of, sample_stride, tensor_grid
 from tcompiler.planner.ranks.grid import Grid
-from tcompiler.planner.ranks.stages import Held
-from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
-from tcompiler.storage.formats import SYMMETRIC, coo
+from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.tensor import SparseTensor, copies_of, with_copies
 
 
@@ -77,19 +75,11 @@ class Blocks:
 
     def whole(self, block: Any) -> Any:
         """The tensor of which each rank passes its block."""
-        if not (world := self._team.world):
+        if not (self._team.world and self._grid):
             return block
-        if isinstance(block, np.ndarray):
-            held = Held(Tensor(self.shape, block.dtype), self._grid, lasting=True)
-            return DistributedTensor(Shares(world, held, block))
-        share = copies_of(block)
-        stride = sample_stride(sum(world.everyones(block.nnz)), world.size)
-        columns = zip(sample_of(share.primary, stride), self.corner, strict=True)
-        samples = world.everyones([column.astype(np.int64) + at for column, at in columns])
-        sample = tuple(map(np.concatenate, zip(*samples, strict=True)))
-        tensor = Tensor(self.shape, block.dtype, format=coo(range(block.ndim)))
-        held = Held(tensor, self._grid, lasting=True, sample=sample)
-        return DistributedTensor(Shares(world, held, share))
+        share = block if isinstance(block, np.ndarray) else copies_of(block)
+        shares = placing.from_blocks(self._team.world, share, self.shape, self._grid)
+        return DistributedTensor(shares)
 
     def _check_alike(self, tensor: Any, name: str) -> None:
         plain = tensor if isinstance(tensor, np.ndarray) else copies_of(tensor)

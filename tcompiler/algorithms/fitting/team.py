@@ -1,11 +1,8 @@
 """The processes that run a decomposition: the ranks of an MPI target, or this one alone."""
 
 import contextlib
-import pickle
 import secrets
 from typing import TypeVar
-
-import numpy as np
 
 from tcompiler.kernel.ranks import MPI, Target, running
 
@@ -37,16 +34,7 @@ class Team:
 
     def agreed(self, value: T) -> T:
         """The first one's value, which may be large."""
-        if not self.world or self.size == 1:
-            return value
-        pickled = np.frombuffer(pickle.dumps(value if self.is_first else None), np.uint8)
-        length = self.world.roots(len(pickled))
-        if self.is_first:
-            self.world.exchange([([(peer, pickled) for peer in range(1, self.size)], [])])
-            return value
-        self.world.exchange([([], [(0, pickled := np.empty(length, np.uint8))])])
-        theirs: T = pickle.loads(pickled.data)
-        return theirs
+        return self.world.broadcast(value) if self.world else value
 
     def seed(self, seed: int | None) -> int:
         """One that all have: the first one's, or for None, a fresh one."""

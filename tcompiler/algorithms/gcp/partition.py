@@ -7,7 +7,7 @@ import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.backends.mpi.dense import Fetch, Fold
+from tcompiler.backends.mpi.dense import Fetch, route, summed
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares
 from tcompiler.backends.mpi.world import World
 from tcompiler.kernel.ranks import MPI
@@ -80,9 +80,7 @@ class Ranks(Partition):
         return rows.along([0, (0, columns)]), rows.shares.along([0, (0, columns)])
 
     def summed(self, mode: int, rows: Array) -> Array:
-        blocks, shares = self._grids(mode, rows.shape[1])
-        whole = Grid.whole((self.shape[mode], rows.shape[1]), self.size)
-        return Fetch(self.world, shares, whole)(Fold(self.world, blocks, shares)(rows, "sum"))
+        return summed(self.world, rows, self._grids(mode, rows.shape[1])[0])
 
     def kept(self, block: Factors) -> list[Any]:
         found = []
@@ -97,4 +95,4 @@ class Ranks(Partition):
         if isinstance(kept, np.ndarray):
             return super()._rows(mode, kept)
         blocks, shares = self._grids(mode, kept.shape[1])
-        return Fetch(self.world, shares, blocks)(kept.local)
+        return route(Fetch, self.world, shares, blocks)(kept.local)

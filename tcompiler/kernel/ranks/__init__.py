@@ -92,7 +92,7 @@ class MPI(Elsewhere):
                 raise InvalidValue(f"root is a rank from 0 to {self.size - 1}, not {root!r}")
             whole = _whole(X, root) if world.rank == root else None
             kind = None if whole is None else _kind(whole, getattr(X, "labels", None))
-            tensor, symmetric, labels = world.roots(kind, root) or (None, None, None)
+            tensor, symmetric, labels = world.broadcast(kind, root) or (None, None, None)
             assert isinstance(tensor, Tensor)
             if not tensor.format:
                 shares = placing.from_root(world, unwrapped(whole), tensor, self._grid, root)

@@ -1,7 +1,6 @@
 """Processor grids: which box of an index space, or of a tensor, each rank has."""
 
 import math
-import weakref
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -136,17 +135,14 @@ class Grid:
         within = np.stack(np.unravel_index(places, pieces), axis=1)
         return Grid(tuple(map(_divided, self.cuts, pieces)), self.cells * pieces + within)
 
+    @lazy
+    def uncut(self) -> "Grid":
+        """Every rank has all the boxes together."""
+        return Grid.of([cuts[[0, -1]] for cuts in self.cuts], self.ranks)
+
     def holds(self, other: "Grid") -> bool:
         """Whether each rank's box here contains its box there."""
-        if (found := self._held.get(other)) is None:
-            found = bool((self.low <= other.low).all() and (other.high <= self.high).all())
-            self._held[other] = found
-        return found
-
-    @lazy
-    def _held(self) -> "weakref.WeakKeyDictionary[Grid, bool]":
-        """Each call of a kernel asks about the same grids again."""
-        return weakref.WeakKeyDictionary()
+        return bool((self.low <= other.low).all() and (other.high <= self.high).all())
 
     def tiles(self, shape: Sequence[int]) -> bool:
         """Whether every cell of a tensor of this shape is in some rank's box."""

@@ -1,5 +1,9 @@
 """How many elements each rank sends. For dense tensors it is exact, and for sparse a guess."""
 
+from collections.abc import Hashable
+from dataclasses import field
+from typing import Any
+
 import numpy as np
 
 from tcompiler.native.memory import Array
@@ -15,6 +19,8 @@ class Touched:
 
     mode: int
     rows: tuple[Array, ...]
+    # The ways to move these rows, which the back end keeps for as long as they last.
+    routes: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
 
 def is_all_gather(shares: Grid, blocks: Grid) -> bool:
@@ -42,8 +48,8 @@ def to_gather(held: Held) -> Array:
     """For every rank to get the whole of a dense result."""
     if held.grid is None:
         return np.zeros(1)
-    whole = Grid.whole(held.tensor.stored_shape, held.grid.ranks)
-    return to_fetch(Read("", replace(held, tensor=replace(held.tensor, mask=None)), whole))
+    unmasked = replace(held, tensor=replace(held.tensor, mask=None))
+    return to_fetch(Read("", unmasked, held.grid.uncut))
 
 
 def to_fold(stage: Stage, touched: Touched | None = None) -> Array:
