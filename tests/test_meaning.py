@@ -208,6 +208,18 @@ def test_a_long_single_precision_sum_does_not_stall():
     np.testing.assert_allclose(rows, [0.1 * (1 << 20)], rtol=1e-6)
 
 
+@pytest.mark.parametrize("term", ["abs(x[n] + z[n])", "z[I[n]]"])
+def test_a_sparse_operand_of_few_entries_need_not_make_a_sum_short(term):
+    length, tenth = 1 << 20, np.float32([0.1])
+    operands = {
+        "x": np.broadcast_to(tenth, length),
+        "I": np.broadcast_to(0, length),
+        "z": tc.sparse([[0]], tenth, (length,)),
+    }
+    given = {name: operand for name, operand in operands.items() if name in term}
+    np.testing.assert_allclose(tc.evaluate(f"s = sum[n]({term})", given), length / 10, rtol=1e-5)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_factor_outside_a_sum_is_applied_after_it(threads):
     X = tc.sparse(np.divmod(np.arange(7 * 100_003), 7), 1.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, accesses, map_children
 from tcompiler.ir.polynomials import doubled
 from tcompiler.ir.promotion import cast
@@ -56,15 +57,25 @@ def _most_terms(
 ) -> float:
     """About how many terms the longest running sum has."""
     found = [access for factor in product.factors for access in accesses(factor.expr)]
-    longest = [0.0]
-    unaccounted = set(product.indices)
+    listed = (_listed_indices(f.expr, tensors) for f in product.factors if not f.divides)
+    swept = frozenset(product.indices).difference(*listed)
+    longest = [0.0, *(count_cells([extents[index]]) for index in swept)]
     for access in found:
-        if (summed := access.free.intersection(product.indices)) and tensors[access.name].format:
+        if not tensors[access.name].format:
+            longest.append(count_cells(extents[index] for index in access.free & swept))
+        elif summed := access.free.intersection(product.indices):
             longest.append(_busiest_slice(access, summed, tensors[access.name]))
-            unaccounted -= summed
-    for access in found:
-        longest.append(count_cells(extents[index] for index in access.free & unaccounted))
     return max(longest) if all(extents[index] for index in product.indices) else 0
+
+
+def _listed_indices(expr: Expr, tensors: Mapping[str, Tensor]) -> frozenset[str]:
+    """Those along which `expr` has no more terms than its sparse operands have entries."""
+    if isinstance(expr, Access):
+        direct = frozenset(s for s in expr.subscripts if isinstance(s, str))
+        return direct if tensors[expr.name].format else frozenset()
+    inside = [_listed_indices(child, tensors) for child in expr.children]
+    clauses = presence_clauses(expr) if isinstance(expr, Apply) else [range(len(inside))]
+    return expr.free.intersection(*({i for n in clause for i in inside[n]} for clause in clauses))
 
 
 def _busiest_slice(access: Access, summed: frozenset[str], tensor: Tensor) -> float:
