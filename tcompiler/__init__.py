@@ -44,7 +44,7 @@ _HOMES = {
     "asarray": "kernel.conversion",
     "compile": "kernel.kernel",
     "cp": "algorithms.cp.decompose",
-    "cumulant": "algorithms.moments",
+    "cumulant": "algorithms.moments.tensors",
     "einsum": "algorithms.einsum",
     "emulator": "emulator",
     "evaluate": "kernel.kernel",
@@ -54,10 +54,10 @@ _HOMES = {
     "hadamard": "algorithms.tenalg.products",
     "khatri_rao": "algorithms.tenalg.products",
     "kronecker": "algorithms.tenalg.products",
-    "kurtosis_vectors": "algorithms.kurtosis",
+    "kurtosis_vectors": "algorithms.moments.kurtosis",
     "load": "kernel.loaded",
     "mode_dot": "algorithms.tenalg.contractions",
-    "moment": "algorithms.moments",
+    "moment": "algorithms.moments.tensors",
     "mttkrp": "algorithms.operations",
     "multi_mode_dot": "algorithms.tenalg.contractions",
     "procrustes": "algorithms.tenalg.proximal",
@@ -74,7 +74,7 @@ _HOMES = {
     "transpose": "algorithms.axes",
     "ttm": "algorithms.operations",
     "ttv": "algorithms.operations",
-    "tucker": "algorithms.tucker.decomposition",
+    "tucker": "algorithms.tucker.decompose",
     "unfold": "algorithms.tenalg.reshaping",
     "use_in_tensorly": "algorithms.tenalg.backend",
     "write": "algorithms.files",
@@ -145,17 +145,17 @@ if TYPE_CHECKING:
     from tcompiler.algorithms.einsum import einsum
     from tcompiler.algorithms.files import read, write
     from tcompiler.algorithms.gcp.decompose import gcp
-    from tcompiler.algorithms.kurtosis import kurtosis_vectors
     from tcompiler.algorithms.models.cp import CPModel
     from tcompiler.algorithms.models.tucker import TuckerModel
-    from tcompiler.algorithms.moments import cumulant, moment
+    from tcompiler.algorithms.moments.kurtosis import kurtosis_vectors
+    from tcompiler.algorithms.moments.tensors import cumulant, moment
     from tcompiler.algorithms.operations import mttkrp, ttm, ttv
     from tcompiler.algorithms.tenalg.backend import use_in_tensorly
     from tcompiler.algorithms.tenalg.contractions import mode_dot, multi_mode_dot
     from tcompiler.algorithms.tenalg.products import hadamard, khatri_rao, kronecker
     from tcompiler.algorithms.tenalg.proximal import procrustes, soft_thresholding, svd_thresholding
     from tcompiler.algorithms.tenalg.reshaping import fold, unfold
-    from tcompiler.algorithms.tucker.decomposition import tucker
+    from tcompiler.algorithms.tucker.decompose import tucker
     from tcompiler.algorithms.tucker.power import power_method
     from tcompiler.algorithms.tucker.robust import RobustParts, robust_pca
     from tcompiler.backends.cpu.target import CPU

@@ -17,8 +17,8 @@ from test_gcp import RANK, SHAPE, as_sparse, assert_same, planted, poisson_loss
 import tcompiler as tc
 from tcompiler.algorithms.fitting.data import checked_data
 from tcompiler.algorithms.gcp import centre
-from tcompiler.algorithms.gcp.blocks import divided
 from tcompiler.algorithms.gcp.factors import Factors
+from tcompiler.algorithms.gcp.grids import divided
 from tcompiler.algorithms.gcp.losses import checked_loss
 from tcompiler.algorithms.gcp.partition import Ranks
 from tcompiler.algorithms.gcp.replicas import Replicas

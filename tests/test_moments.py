@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import tcompiler as tc
-from tcompiler.algorithms import samples, summaries
+from tcompiler.algorithms.moments import samples, summaries
 from tcompiler.cli import main
 
 ORDERS = range(2, 7)

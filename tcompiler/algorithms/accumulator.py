@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from tcompiler.algorithms import summaries
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.moments import checked_flag, checked_order
-from tcompiler.algorithms.shared_rows import Rows
-from tcompiler.algorithms.summaries import Point, Summary
+from tcompiler.algorithms.moments import summaries
+from tcompiler.algorithms.moments.shared_rows import SharedRows
+from tcompiler.algorithms.moments.summaries import Point, Summary
+from tcompiler.algorithms.moments.tensors import checked_flag, checked_order
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
@@ -66,7 +66,7 @@ class MomentAccumulator:
         """Take in the rows of a dense or sparse matrix. On an MPI target, all ranks call this."""
         orders, sums, summary = range(1, self.order + 1), {}, None
         with Team(self._target).together("update", self._order, self._keep):
-            rows, columns = (samples := Rows(X, self._target)).shape
+            rows, columns = (samples := SharedRows(X, self._target)).shape
             self._check_columns(columns, "X")
             if rows and self._keep != "central":
                 sums = summaries.power_sums(samples, orders)

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tcompiler.algorithms import moment_programs as programs
-from tcompiler.algorithms import moments, summaries
 from tcompiler.algorithms.accumulator import MomentAccumulator
-from tcompiler.algorithms.moments import checked_order, result_type
-from tcompiler.algorithms.samples import Samples, checked_samples
+from tcompiler.algorithms.moments import programs, summaries, tensors
+from tcompiler.algorithms.moments.samples import Samples, checked_samples
+from tcompiler.algorithms.moments.tensors import checked_order, result_type
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.cli import report
 from tcompiler.cli.arguments import SAMPLE_FLAGS
@@ -72,11 +71,11 @@ def _on_ranks(arguments: argparse.Namespace, options: Options, order: int, targe
     if not X.shape[0]:
         raise InvalidValue(f"{arguments.input}: there are no rows of numbers")
     if arguments.cumulant:
-        result = moments.cumulant(X, order, target=target)
+        result = tensors.cumulant(X, order, target=target)
     else:
-        result = moments.moment(X, order, arguments.center or arguments.standardize, target=target)
+        result = tensors.moment(X, order, arguments.center or arguments.standardize, target=target)
     if arguments.standardize:
-        covariance = moments.cumulant(X, 2, target=target)
+        covariance = tensors.cumulant(X, 2, target=target)
         scaled = _standardised(result, covariance, names, CPU(target.threads))
         result = in_type(scaled, result.dtype)
     return result, X.shape[0], names

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.kernel.ranks import MPI
-from tcompiler.kernel.ranks.reading import Ranks
+from tcompiler.kernel.ranks.reading import ReadingRanks
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.memory import Array, require
 
@@ -35,7 +35,7 @@ def drawn(
 
     if (size := math.prod(spec.shape)) <= _FEW or on is None:
         return draw(size).reshape(spec.shape)
-    start, stop = (ranks := Ranks(on)).run_of(size)
+    start, stop = (ranks := ReadingRanks(on)).run_of(size)
     require((stop - start) * spec.dtype.itemsize, f"a rank's share of random operand {name}")
     skip(start)
     run = draw(stop - start)

@@ -15,7 +15,7 @@ from tcompiler.io.source import Source
 from tcompiler.io.text import reading_text
 from tcompiler.kernel.kernel import compile
 from tcompiler.kernel.ranks import MPI
-from tcompiler.kernel.ranks.reading import Ranks, on_ranks, tensor_in
+from tcompiler.kernel.ranks.reading import ReadingRanks, on_ranks, tensor_in
 from tcompiler.storage.formats import SYMMETRIC
 
 
@@ -24,7 +24,9 @@ def read_samples(
 ) -> tuple[Any, list[str] | None]:
     """The distributed matrix of the chosen columns, and their names if they have any."""
 
-    def reader(source: Source, ranks: Ranks) -> tuple[Any, list[str] | None, list[int] | None]:
+    def reader(
+        source: Source, ranks: ReadingRanks
+    ) -> tuple[Any, list[str] | None, list[int] | None]:
         kind = recognise(source, plain := replace(options, columns=None))
         if is_number_table(source, kind, options, arguments.header):
             with reading_text(source, options.encoding) as text:

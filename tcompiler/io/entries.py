@@ -7,7 +7,7 @@ from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect, warn
 from tcompiler.io.rows import Rows
 from tcompiler.io.source import Source
-from tcompiler.io.team import ALONE, Team
+from tcompiler.io.team import ALONE, ReadingTeam
 from tcompiler.native.memory import Array, DType, require
 from tcompiler.storage.convert import check_count
 from tcompiler.storage.elements import MAX_EXTENT, coordinate_type
@@ -129,8 +129,8 @@ class Entries:
         self._arrays[slot] = larger
 
 
-def summed(arrays: list[Array], shape: Shape, name: str, team: Team = ALONE) -> SparseTensor:
-    """As `Team.sparse`, but duplicates are reported, and their sums may not overflow."""
+def summed(arrays: list[Array], shape: Shape, name: str, team: ReadingTeam = ALONE) -> SparseTensor:
+    """As `ReadingTeam.sparse`, but duplicates are reported, and their sums may not overflow."""
     values, estimate = arrays[-1], None
     count = team.total(len(values))
     if limits := np.iinfo(values.dtype) if values.dtype.kind in "iu" else None:

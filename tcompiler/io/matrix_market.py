@@ -21,7 +21,7 @@ from tcompiler.io.problems import Defect, quoted
 from tcompiler.io.rows import RowParser, Rows
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
-from tcompiler.io.team import Team
+from tcompiler.io.team import ReadingTeam
 from tcompiler.io.text import Text, reading_text
 from tcompiler.io.tns_sparse import skip_names
 from tcompiler.native.memory import Array, DType, allocate
@@ -167,7 +167,7 @@ def _read_array(
     return team.dense(columns.reshape(-1), shape, "F")
 
 
-def _triangle_entries(run: Array, size: int, below: int, team: Team) -> SparseTensor:
+def _triangle_entries(run: Array, size: int, below: int, team: ReadingTeam) -> SparseTensor:
     """A member's run of a lower triangle that is listed by columns."""
     places = np.arange(len(run)) + sum(team.everyones(len(run))[: team.rank])
     ends = np.cumsum(size - below - np.arange(size))
@@ -197,7 +197,7 @@ def _check_diagonal(places: Array, values: Array, symmetry: str) -> None:
         )
 
 
-def _with_mirror_image(half: SparseTensor, symmetry: str, team: Team) -> SparseTensor:
+def _with_mirror_image(half: SparseTensor, symmetry: str, team: ReadingTeam) -> SparseTensor:
     (rows, columns), values = half.coords, half.values
     off = rows != columns
     _check_diagonal(rows[~off], values[~off], symmetry)

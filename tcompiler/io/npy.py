@@ -12,7 +12,7 @@ from tcompiler.io.options import Options, Shape, Tensor
 from tcompiler.io.problems import Defect
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import CHUNK_BYTES, Source
-from tcompiler.io.team import Team
+from tcompiler.io.team import ReadingTeam
 from tcompiler.native.memory import Array, DType, allocate
 from tcompiler.storage.elements import MAX_MODES, element_type
 
@@ -48,7 +48,7 @@ def mapped(source: Source, options: Options) -> Array:
 
 
 def read_part(
-    source: Source, team: Team, axis: int | None, tensor_options: Options | None = None
+    source: Source, team: ReadingTeam, axis: int | None, tensor_options: Options | None = None
 ) -> Part:
     """A member's slices along `axis`, or with None, its flat run of the values as they are stored.
 

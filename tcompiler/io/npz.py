@@ -24,7 +24,7 @@ from tcompiler.io.problems import Defect, listed
 from tcompiler.io.saved import VERSIONS, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
-from tcompiler.io.team import ALONE, Team
+from tcompiler.io.team import ALONE, ReadingTeam
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES, element_type
 from tcompiler.storage.symmetric import SymmetricTensor, check_packed_shape, packed_of
@@ -43,7 +43,7 @@ _DAMAGE = (
 class Archive:
     """The arrays of a zip file, by name, each read when it is asked for."""
 
-    def __init__(self, archive: zipfile.ZipFile, length: int, team: Team) -> None:
+    def __init__(self, archive: zipfile.ZipFile, length: int, team: ReadingTeam) -> None:
         self._archive, self._length, self.team = archive, length, team
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         self._members = {member.filename.removesuffix(".npy"): member for member in members}
@@ -55,7 +55,7 @@ class Archive:
     def part(self, name: str, axis: int | None = 0) -> npy.Part:
         return self._read(name, self.team, axis)
 
-    def _read(self, name: str, team: Team, axis: int | None) -> npy.Part:
+    def _read(self, name: str, team: ReadingTeam, axis: int | None) -> npy.Part:
         if (member := self._members.get(name)) is None:
             raise Defect(f"the array {name!r} is missing; save the tensor again")
         if member.flag_bits & 1:
@@ -174,7 +174,7 @@ def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor | Saved:
     return _dense(archive, options.choose(archive.names))
 
 
-def _own(listing: npz_sparse.Listing, team: Team) -> SparseTensor:
+def _own(listing: npz_sparse.Listing, team: ReadingTeam) -> SparseTensor:
     if before := sum(team.everyones(len(listing.values))[: team.rank]):
         for mode, extent in enumerate(listing.shape):
             check_coordinates(mode, listing.columns[mode], extent, before)

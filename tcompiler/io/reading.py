@@ -15,7 +15,7 @@ from tcompiler.io.problems import Defect, PathName, file_name, naming, warn
 from tcompiler.io.progress import MeteredFile
 from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
-from tcompiler.io.team import ALONE, Team
+from tcompiler.io.team import ALONE, ReadingTeam
 from tcompiler.native.host import usable_cores
 from tcompiler.storage import symmetric
 from tcompiler.storage.convert import from_dense
@@ -90,7 +90,7 @@ def read(
 
 
 @contextlib.contextmanager
-def opened(path: PathName, progress: bool | None, team: Team = ALONE) -> Iterator[Source]:
+def opened(path: PathName, progress: bool | None, team: ReadingTeam = ALONE) -> Iterator[Source]:
     """A file to read. Whatever goes wrong meanwhile is refused under its name."""
     name = file_name(path)
     with naming(name, "read"), io.BufferedReader(MeteredFile(name, progress)) as file:

@@ -10,7 +10,7 @@ from typing import IO
 
 from tcompiler.io.compression import DAMAGE, Compression, compression_of
 from tcompiler.io.problems import Defect
-from tcompiler.io.team import ALONE, Team
+from tcompiler.io.team import ALONE, ReadingTeam
 from tcompiler.native.memory import require
 
 # A chunk and the numbers parsed from it stay in the cache, yet dwarf the Python spent on them.
@@ -29,7 +29,9 @@ class Source:
     the chunks so far come from, and the chunks end early at `stop`.
     """
 
-    def __init__(self, name: str, file: IO[bytes], stored_bytes: int, team: Team = ALONE) -> None:
+    def __init__(
+        self, name: str, file: IO[bytes], stored_bytes: int, team: ReadingTeam = ALONE
+    ) -> None:
         self.name, self.team = name, team
         self.consumed, self.stop = 0, sys.maxsize
         self._file, self.stored_bytes = file, stored_bytes

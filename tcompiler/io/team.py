@@ -16,7 +16,7 @@ from tcompiler.storage.tensor import SparseTensor, from_entries
 T = TypeVar("T")
 
 
-class Team:
+class ReadingTeam:
     """One process alone. A larger team's dense and symmetric tensors are distributed ones."""
 
     rank, size = 0, 1
@@ -59,7 +59,7 @@ class Team:
         return own.to_dense()
 
 
-ALONE = Team()
+ALONE = ReadingTeam()
 
 
 def shaped(values: Array, shape: Shape, order: str) -> Array:

@@ -26,7 +26,7 @@ _ARRAY, _DIGEST = "$array", "$sha256"
 _REMEDY = "remove it or choose another path"
 
 
-class Stage(NamedTuple):
+class Snapshot(NamedTuple):
     """A run after some steps."""
 
     state: State
@@ -50,10 +50,10 @@ class Checkpoint:
             "options": plain(options, lambda array: {_DIGEST: digest(local(array), team)}),
         }
 
-    def load(self) -> Stage | None:
+    def load(self) -> Snapshot | None:
         return self._team.agreed(self._read() if self._team.is_first else None)
 
-    def _read(self) -> Stage | None:
+    def _read(self) -> Snapshot | None:
         # An empty file is how a temporary name is reserved, and holds nothing to lose.
         if not os.path.exists(self.path) or not os.path.getsize(self.path):
             return None
@@ -71,11 +71,11 @@ class Checkpoint:
                     _with_arrays(saved.facts["state"], saved.arrays),
                     saved.facts["history"],
                 )
-                return Stage(dict(state), [dict(record) for record in history])
+                return Snapshot(dict(state), [dict(record) for record in history])
             except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
                 raise Defect(f"the checkpoint is damaged; {_REMEDY}") from None
 
-    def save(self, stage: Stage) -> None:
+    def save(self, snapshot: Snapshot) -> None:
         arrays: dict[str, Array] = {}
 
         def set_aside(array: Any) -> dict[str, str]:
@@ -83,10 +83,10 @@ class Checkpoint:
             arrays[name := f"state_{len(arrays)}"] = whole if self._team.is_first else np.empty(0)
             return {_ARRAY: name}
 
-        state = plain(stage.state, set_aside)
+        state = plain(snapshot.state, set_aside)
         if not self._team.is_first:
             return
-        facts = self._call | {"state": state, "history": plain(stage.history)}
+        facts = self._call | {"state": state, "history": plain(snapshot.history)}
         facts["checksum"] = _checksum(facts, arrays)
         with naming(self.path, "write"), replacing(self.path) as file:
             npz.write_saved(

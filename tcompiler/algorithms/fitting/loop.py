@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tcompiler.algorithms.fitting.arguments import checked_flag
-from tcompiler.algorithms.fitting.checkpoints import Checkpoint, Stage
+from tcompiler.algorithms.fitting.checkpoints import Checkpoint, Snapshot
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Driver, Record
 from tcompiler.algorithms.fitting.interrupts import Interrupts
@@ -170,7 +170,7 @@ class _Run(Generic[M]):
         (state, count), began = self._done, time.monotonic()
         if self._file and count != self._saved_count:
             try:
-                self._file.save(Stage(state, self._history[:count]))
+                self._file.save(Snapshot(state, self._history[:count]))
                 self._saved_count = count
             except FileFailure as error:
                 # A full disk should not cost the work that it was to protect.

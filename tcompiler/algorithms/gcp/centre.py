@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition
 from tcompiler.backends.mpi.world import library
 from tcompiler.native.memory import Array, allocate, require
 
@@ -17,7 +17,7 @@ _PULL = 0.9
 _LONGEST_PIECE = 1 << 27
 
 
-def _slots(team: Ranks, rank: int) -> list[int]:
+def _slots(team: MPIPartition, rank: int) -> list[int]:
     """For each mode, the room that each member of its group has for its share of a matrix."""
     rows = [max(own.stop - own.start for own in owners.values()) for owners in team.owners]
     longest = np.max(team.everyones(rows), axis=0).tolist()
@@ -25,7 +25,7 @@ def _slots(team: Ranks, rank: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def window(team: Ranks, rank: int, centres: int) -> Iterator[Any]:
+def window(team: MPIPartition, rank: int, centres: int) -> Iterator[Any]:
     """Open to all ranks, with room for so many `centres`."""
     size = 8 * max(centres * sum(_slots(team, rank)), 1)
     require(size, "a share of the centre")
@@ -55,7 +55,7 @@ class Centre:
     """The `number`th in the window: of the shared rows of `block`, and no less than `bound`."""
 
     def __init__(
-        self, team: Ranks, opened: Any, number: int, block: Factors, bound: float | None
+        self, team: MPIPartition, opened: Any, number: int, block: Factors, bound: float | None
     ) -> None:
         self._world, self._window, self._mpi = team.world, opened, library()
         self._pieces, self._bound = list[_Piece](), bound

@@ -20,12 +20,12 @@ from tcompiler.algorithms.fitting.driver import Driver
 from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.gcp import centre, objective
-from tcompiler.algorithms.gcp.blocks import divided
 from tcompiler.algorithms.gcp.contest import Contest
 from tcompiler.algorithms.gcp.domains import check_domain, natural_bound
+from tcompiler.algorithms.gcp.grids import divided
 from tcompiler.algorithms.gcp.losses import Loss, checked_loss
 from tcompiler.algorithms.gcp.observations import Observations, census
-from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition
 from tcompiler.algorithms.gcp.polish import Polished
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.quasi_newton import QuasiNewton
@@ -146,7 +146,7 @@ def gcp(
             cells = max(_JUDGED_CELLS, settings.batch_size * settings.epoch_iters // 4)
         problem, window = Problem(data, team, observed, chosen, rank, cells, cpu), None
         team.check_same(rank, chosen.name, chosen.bound, settings)
-        if method == ELASTIC and isinstance(team, Ranks):
+        if method == ELASTIC and isinstance(team, MPIPartition):
             window = stack.enter_context(centre.window(team, rank, Elastic.CENTRES))
         rng = np.random.default_rng(team.seed(seed))
         given = team.agreed(given)

@@ -52,7 +52,7 @@ class Partition(Team):
         return kept[self.box[mode]]
 
 
-class Ranks(Partition):
+class MPIPartition(Partition):
     """The ranks whose blocks span the same rows of a mode are a group, and each owns a share."""
 
     world: World

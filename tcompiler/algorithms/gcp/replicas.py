@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition
 from tcompiler.backends.mpi.world import Message
 from tcompiler.native.memory import Array, allocate
 
@@ -11,7 +11,7 @@ from tcompiler.native.memory import Array, allocate
 class Replicas:
     """Messages about the shared rows of one `block`, made once and used at every step."""
 
-    def __init__(self, team: Ranks, block: Factors) -> None:
+    def __init__(self, team: MPIPartition, block: Factors) -> None:
         self._world = team.world
         # This rank's rows, with room for each other member's version of them.
         self._shares: list[tuple[Array, list[Array]]] = []

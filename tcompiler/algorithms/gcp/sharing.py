@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tcompiler.algorithms.gcp.centre import Centre
-from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition
 from tcompiler.algorithms.gcp.replicas import Replicas
 from tcompiler.algorithms.gcp.steps import Update
 
@@ -33,7 +33,7 @@ class Sharing:
 class Summed(Sharing):
     """A row's owner gets the sum of its gradients, takes the step, and sends the row back."""
 
-    def __init__(self, team: Ranks, update: Update) -> None:
+    def __init__(self, team: MPIPartition, update: Update) -> None:
         factors = update.changing["A"]
         self._gradient, self._factors = Replicas(team, update.gradient), Replicas(team, factors)
         own = (factors.span(mode, owners[team.rank]) for mode, owners in enumerate(team.owners))
@@ -69,7 +69,7 @@ class _Apart(Sharing):
 class Averaged(_Apart):
     """Local SGD: every `period` steps, the copies of a row become their mean."""
 
-    def __init__(self, team: Ranks, update: Update, period: int) -> None:
+    def __init__(self, team: MPIPartition, update: Update, period: int) -> None:
         factors, self._means, squares = (Replicas(team, update.changing[name]) for name in "ABC")
         super().__init__(period, factors.average, squares.average)
 
@@ -83,7 +83,7 @@ class Elastic(_Apart):
 
     CENTRES = 2
 
-    def __init__(self, team: Ranks, update: Update, period: int, window: Any) -> None:
+    def __init__(self, team: MPIPartition, update: Update, period: int, window: Any) -> None:
         self._factors = Centre(team, window, 0, update.changing["A"], update.bound)
         self._squares = Centre(team, window, 1, update.changing["C"], 0.0)
         self._moments = [Replicas(team, update.changing[name]) for name in "BC"]

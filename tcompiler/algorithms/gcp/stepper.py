@@ -8,7 +8,7 @@ import numpy as np
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.gcp import sharing
 from tcompiler.algorithms.gcp.factors import Factors
-from tcompiler.algorithms.gcp.partition import Partition, Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition, Partition
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.sampling import sampler
 from tcompiler.algorithms.gcp.settings import ELASTIC, LOCAL_SGD, Settings
@@ -90,7 +90,7 @@ def _gains(gradient: Factors, team: Partition) -> Factors:
 
 
 def _sharing(team: Partition, update: Update, settings: Settings, window: Any) -> sharing.Sharing:
-    if not isinstance(team, Ranks):
+    if not isinstance(team, MPIPartition):
         return sharing.Sharing()
     if settings.method == LOCAL_SGD:
         return sharing.Averaged(team, update, settings.period)

@@ -8,11 +8,11 @@ import numpy as np
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
-from tcompiler.algorithms.tucker.blocks import orthonormal
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.singular import left_vectors
 from tcompiler.algorithms.tucker.sweeps import Sweeps
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.algorithms.tucker.vectors import orthonormal
 from tcompiler.native.blas import serially
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, orthonormal, plus_mixed
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.algorithms.tucker.vectors import inner, mixed, noise, orthonormal, plus_mixed
 from tcompiler.native.memory import Array
 
 # The basis has this many blocks, or more of narrow ones. A restart keeps a third.

@@ -13,11 +13,11 @@ from tcompiler.algorithms.cp.updates import Hals
 from tcompiler.algorithms.fitting.driver import State
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.tucker import TuckerModel
-from tcompiler.algorithms.tucker.blocks import inner
 from tcompiler.algorithms.tucker.hooi import completed
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.sweeps import Sweeps
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.algorithms.tucker.vectors import inner
 from tcompiler.native.memory import Array
 
 _CORE_STEPS, _FIRST_CORE_STEPS = 10, 50

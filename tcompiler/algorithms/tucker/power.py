@@ -19,8 +19,8 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.targets import collective, host_and_device, kept_on
-from tcompiler.algorithms.tucker.blocks import inner, mixed, noise, plus_mixed
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
+from tcompiler.algorithms.tucker.vectors import inner, mixed, noise, plus_mixed
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.devices import Device

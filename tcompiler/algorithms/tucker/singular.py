@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.tucker.blocks import orthonormal
 from tcompiler.algorithms.tucker.lanczos import has_room, lanczos_vectors
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.unfolding import Unfolding
+from tcompiler.algorithms.tucker.vectors import orthonormal
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.blas import serially
 from tcompiler.native.lapack import largest_eigenpairs

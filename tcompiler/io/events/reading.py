@@ -21,7 +21,7 @@ from tcompiler.io.options import TABLE_OPTIONS, Options
 from tcompiler.io.pipeline import map_ahead
 from tcompiler.io.problems import Defect, counted, listed, quoted, warn
 from tcompiler.io.source import Source
-from tcompiler.io.team import Team
+from tcompiler.io.team import ReadingTeam
 from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.convert import check_count
@@ -202,7 +202,7 @@ def parsed_blocks(text: Text, parse: Callable[[bytes], Block]) -> Iterator[Block
 class _Events:
     """The rows so far, each as the numbers of its words."""
 
-    def __init__(self, heading: Heading, options: Options, file: str, team: Team) -> None:
+    def __init__(self, heading: Heading, options: Options, file: str, team: ReadingTeam) -> None:
         self._options, self._file, self._team = options, file, team
         self._names = [heading.names[place] for place in heading.modes]
         self._vocabularies = [Vocabulary() for _ in self._names]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tcompiler.io.events.cells import Cells
 from tcompiler.io.problems import Defect
-from tcompiler.io.team import Team
+from tcompiler.io.team import ReadingTeam
 from tcompiler.native.memory import Array, require
 from tcompiler.native.routine import Routine
 
@@ -44,7 +44,7 @@ class Vocabulary:
         """The line on which each word was first met."""
         return self._lines[: self.count]
 
-    def merged(self, team: Team) -> tuple[Words, Array | slice]:
+    def merged(self, team: ReadingTeam) -> tuple[Words, Array | slice]:
         """The words of all members in the order met, and where this one's are among them."""
         if team.size == 1:
             return Words(self.text, self.lines), slice(None)

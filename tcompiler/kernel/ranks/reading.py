@@ -18,7 +18,7 @@ from tcompiler.io.problems import Defect, PathName, file_name, holding_warnings,
 from tcompiler.io.reading import in_format, opened, read_as
 from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
-from tcompiler.io.team import ALONE, Team, shaped
+from tcompiler.io.team import ALONE, ReadingTeam, shaped
 from tcompiler.kernel.operands import describe
 from tcompiler.kernel.ranks import MPI, running
 from tcompiler.kernel.spec import Spec
@@ -33,7 +33,7 @@ from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries
 T = TypeVar("T")
 
 
-class Ranks(Team):
+class ReadingRanks(ReadingTeam):
     """A target's ranks as a team."""
 
     def __init__(self, target: MPI) -> None:
@@ -150,7 +150,11 @@ def read(
 
 
 def tensor_in(
-    source: Source, ranks: Ranks, kind: FileFormat, options: Options, format: str | None = None
+    source: Source,
+    ranks: ReadingRanks,
+    kind: FileFormat,
+    options: Options,
+    format: str | None = None,
 ) -> Any:
     if not kind.in_shares:
         source.team, whole = ALONE, None
@@ -171,10 +175,10 @@ def _no_model(found: Any) -> Any:
 
 
 def on_ranks(
-    target: MPI, path: PathName, progress: bool | None, reader: Callable[[Source, Ranks], T]
+    target: MPI, path: PathName, progress: bool | None, reader: Callable[[Source, ReadingRanks], T]
 ) -> T:
     """Run a reader on all ranks. All raise the refusal that is first in the file, and one warns."""
-    ranks, world = Ranks(target), running(target)
+    ranks, world = ReadingRanks(target), running(target)
     with world.together("file"), holding_warnings() as held:
         _refuse_pipe(name := file_name(path), ranks)
         with opened(name, progress if ranks.rank == 0 else False, ranks) as source:
@@ -187,7 +191,7 @@ def on_ranks(
     return found
 
 
-def _refuse_pipe(name: str, ranks: Ranks) -> None:
+def _refuse_pipe(name: str, ranks: ReadingRanks) -> None:
     with naming(name, "read"):
         mode = os.stat(name).st_mode
         if ranks.size > 1 and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):

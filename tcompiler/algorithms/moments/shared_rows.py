@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.samples import Samples, check_matrix, checked_samples, integer_pivot
+from tcompiler.algorithms.moments.samples import (
+    Samples,
+    check_matrix,
+    checked_samples,
+    integer_pivot,
+)
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.backends.mpi.agreement import is_same_everywhere
 from tcompiler.backends.mpi.dense import summed
@@ -21,7 +26,7 @@ from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.slices import cut
 
 
-class Rows:
+class SharedRows:
     """`own` are this process's rows, which may be none, and `shape` is that of all.
 
     Making it and its methods are collective, and the methods give every rank the same bits.

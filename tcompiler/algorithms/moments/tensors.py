@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms import summaries
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.moment_programs import MAX_ORDER
-from tcompiler.algorithms.samples import Samples
-from tcompiler.algorithms.shared_rows import Rows
+from tcompiler.algorithms.moments import summaries
+from tcompiler.algorithms.moments.programs import MAX_ORDER
+from tcompiler.algorithms.moments.samples import Samples
+from tcompiler.algorithms.moments.shared_rows import SharedRows
 from tcompiler.algorithms.targets import collective
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.ranks import Target
@@ -67,8 +67,8 @@ def result_type(samples: Samples) -> DType:
     return np.dtype(np.float32 if samples.dtype.char == "f" else np.float64)
 
 
-def _with_rows(X: Any, target: Target | None) -> Rows:
-    rows = Rows(X, target)
+def _with_rows(X: Any, target: Target | None) -> SharedRows:
+    rows = SharedRows(X, target)
     if not rows.shape[0]:
         raise InvalidValue(f"X has no rows: its shape is {rows.shape}")
     return rows

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tcompiler.algorithms import moment_programs as programs
-from tcompiler.algorithms.samples import Samples, batches, less_pivot
-from tcompiler.algorithms.shared_rows import Rows
+from tcompiler.algorithms.moments import programs
+from tcompiler.algorithms.moments.samples import Samples, batches, less_pivot
+from tcompiler.algorithms.moments.shared_rows import SharedRows
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
@@ -83,7 +83,7 @@ class Sums:
                     programs.symmetric_result(order, source, {"X": batch}, self._target)
                 )
 
-    def pool(self, X: Rows) -> None:
+    def pool(self, X: SharedRows) -> None:
         """Take in the sums of the other ranks."""
         for order, total in self.totals.items():
             self.totals[order] = X.summed(total)
@@ -98,10 +98,10 @@ class Sums:
 
 def raw_moment(parts: Iterable[Any], order: int, target: Target) -> SymmetricTensor:
     """The moment of the rows of one or more matrices together."""
-    return mean_power((Rows(X, target) for X in parts), order)
+    return mean_power((SharedRows(X, target) for X in parts), order)
 
 
-def mean_power(parts: Iterable[Rows], order: int) -> SymmetricTensor:
+def mean_power(parts: Iterable[SharedRows], order: int) -> SymmetricTensor:
     sums, rows = None, 0
     for X in parts:
         sums, rows = sums or Sums([order], X.shape[1], X.cores), rows + X.shape[0]
@@ -112,7 +112,7 @@ def mean_power(parts: Iterable[Rows], order: int) -> SymmetricTensor:
     return sums.means(rows)[order]
 
 
-def power_sums(X: Rows, orders: Collection[int]) -> dict[int, Array]:
+def power_sums(X: SharedRows, orders: Collection[int]) -> dict[int, Array]:
     """The unique entries of the sums of the rows' outer powers, by their order."""
     sums = Sums(orders, X.shape[1], X.cores)
     if isinstance(X.own, np.ndarray):
@@ -124,7 +124,7 @@ def power_sums(X: Rows, orders: Collection[int]) -> dict[int, Array]:
     return sums.totals
 
 
-def summarise(X: Rows, orders: Collection[int]) -> Summary:
+def summarise(X: SharedRows, orders: Collection[int]) -> Summary:
     """Ranks find the mean together before any multiplies, so that their sums simply add."""
     pivot = X.pivot()
 
@@ -139,7 +139,7 @@ def summarise(X: Rows, orders: Collection[int]) -> Summary:
     return found._replace(mean=mean)
 
 
-def _summarise_dense(runs: _Runs, X: Rows, orders: Collection[int]) -> Summary:
+def _summarise_dense(runs: _Runs, X: SharedRows, orders: Collection[int]) -> Summary:
     (rows, columns), target = X.shape, X.cores
     sums, zero = Sums(orders, columns, target), np.zeros(columns)
     first, total = next(runs(), None), cached_kernel(_SUM, target)
@@ -172,7 +172,7 @@ def _padded(rows: int, size: int) -> int:
     return -(-rows // step) * step
 
 
-def _summarise_sparse(runs: _Runs, X: Rows, orders: Collection[int]) -> Summary:
+def _summarise_sparse(runs: _Runs, X: SharedRows, orders: Collection[int]) -> Summary:
     """Only the columns that are over half full are centred, which at most doubles their entries.
 
     The mean of any other is within its standard deviation of zero, so little cancels when the

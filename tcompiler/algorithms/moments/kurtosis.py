@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.moment_programs import symmetric_result
+from tcompiler.algorithms.moments.programs import symmetric_result
 from tcompiler.algorithms.targets import collective, own_cores
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue

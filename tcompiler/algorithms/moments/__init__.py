@@ -1,0 +1,1 @@
+"""Moments and cumulants of samples. `MomentAccumulator` lies outside, where pickles name it."""
