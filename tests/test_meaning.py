@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from strategies import laid_out
-from support import dense, random_dense, random_sparse
+from support import assert_matches_reference, dense, random_dense, random_sparse
 
 import tcompiler as tc
 
@@ -198,6 +198,15 @@ def test_contractions_agree_with_einsum(evaluate, subscripts):
     np.testing.assert_allclose(
         dense(result), np.einsum(subscripts, *map(dense, tensors)), rtol=1e-12
     )
+
+
+def test_what_reads_an_overflowed_integer_sees_it_wrapped():
+    x = tc.asarray(np.array([2**62 + 1, 3, -(2**63), 2**63 - 1, 3_037_000_500]), "coo")
+    source = """
+        a[i] = x[i] * x[i] < 0; b[i] = x[i] + 1 > x[i]; c[i] = x[i] * 4 == 0
+        d[i] = x[i] - 1 < x[i]; e[i] = x[i]^2 < 0; f = sum[i](max(x[i], 0)) < 0
+    """
+    assert_matches_reference(source, {"x": x})
 
 
 def test_a_long_single_precision_sum_does_not_stall():

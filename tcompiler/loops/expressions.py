@@ -26,6 +26,8 @@ from tcompiler.planner.tensors import absence_of
 from tcompiler.records import record
 
 _REAL = Type(np.dtype(np.float64))
+_SIGNED, _UNSIGNED = Type(np.dtype(np.int64)), Type(np.dtype(np.uint64))
+_OVERFLOWING = ("add", "sub", "mul", "square")
 # For each reduction, the operation that folds a vector's lanes into one.
 _ACROSS = {"sum": "total", "prod": "product", "max": "greatest", "min": "least"}
 
@@ -49,6 +51,14 @@ def widened(value: Value, lanes: int) -> Value:
     return (
         value if value.type.lanes == lanes else Op("splat", (value,), Type(value.type.dtype, lanes))
     )
+
+
+def _wrapping(value: Value) -> Value:
+    """Unsigned, if it could overflow: compilers take it that a signed word never does."""
+    if not (isinstance(value, Op) and value.name in _OVERFLOWING and value.type == _SIGNED):
+        return value
+    args = tuple(cast(_wrapping(arg), _UNSIGNED) for arg in value.args)
+    return cast(Op(value.name, args, _UNSIGNED), _SIGNED)
 
 
 @record(frozen=False)
@@ -77,7 +87,7 @@ class Expressions:
             product = op("fma", widened(a.value, lanes), widened(b.value, lanes), total)
             return Term(product, all_of([a.present, b.present]))
         term = self.term(expr)
-        return Term(op("add", total, widened(term.value, lanes)), term.present)
+        return Term(_wrapping(op("add", total, widened(term.value, lanes))), term.present)
 
     def type(self, expr: Expr) -> Type:
         return Type(type_of(expr), self.code.lanes(expr.free)[1])
@@ -114,7 +124,7 @@ class Expressions:
         ways = [all_of(args[n].present for n in clause) for clause in clauses]
         tested = [way for way in ways if way is not None]
         present = fold("or", tested) if len(tested) == len(ways) else None
-        return Term(Op(expr.op, tuple(values), kind), present, cleared=expr.op == "add")
+        return Term(_wrapping(Op(expr.op, tuple(values), kind)), present, cleared=expr.op == "add")
 
     def _sum(self, expr: Reduce) -> Term:
         code, loop = self.code, self.where.nest.inner[expr.indices]
@@ -140,7 +150,8 @@ class Expressions:
             runs = self.loops.never_empty(loop)
         else:
             runs = loop.trips > 0 or not self._can_be_absent(expr)
-        return Term(fold("add", parts), None if runs and not any(flags) else seen, cleared=True)
+        total = _wrapping(fold("add", parts))
+        return Term(total, None if runs and not any(flags) else seen, cleared=True)
 
     def _can_be_absent(self, expr: Expr) -> bool:
         return absence_of(expr, self.where.tensors) is not None
@@ -160,12 +171,14 @@ class Expressions:
         def fold_term(_: int) -> None:
             width = code.lanes(frozenset(expr.indices))[1]
             term, so_far = self.term(expr.body), rows.get(width, result)
-            update = Assign(so_far, op(combine, so_far, widened(term.value, so_far.type.lanes)))
+            folded = op(combine, so_far, widened(term.value, so_far.type.lanes))
+            update = Assign(so_far, _wrapping(folded))
             code.emit(*guarded(term.present, update, increased(count, number(width or 1))))
 
         self.loops.loop(loop, fold_term)
         if rows:
-            code.emit(Assign(result, fold(combine, (_across(expr, row) for row in rows.values()))))
+            across = fold(combine, (_across(expr, row) for row in rows.values()))
+            code.emit(Assign(result, _wrapping(across)))
         if not self._can_be_absent(expr):
             return Term(result)
         if reduction != expr.op:
