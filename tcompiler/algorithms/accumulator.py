@@ -9,8 +9,9 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.moments import summaries
 from tcompiler.algorithms.moments.shared_rows import SharedRows
 from tcompiler.algorithms.moments.summaries import Point, Summary
-from tcompiler.algorithms.moments.tensors import checked_flag, checked_order
+from tcompiler.algorithms.moments.tensors import checked_order
 from tcompiler.algorithms.targets import own_cores
+from tcompiler.arguments import checked_choice, checked_flag
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.ranks import Target
@@ -37,8 +38,7 @@ class MomentAccumulator:
         keep: Literal["both", "raw", "central"] = "both",
         target: Target | None = None,
     ) -> None:
-        if not isinstance(keep, str) or keep not in _KINDS:
-            raise InvalidValue(f'keep is "both", "raw" or "central", not {keep!r}')
+        checked_choice(keep, "keep", _KINDS)
         self._order, self._keep, self._target = checked_order(order), keep, checked_target(target)
         self._rows = self._columns = 0
         # Neither is changed in place, so accumulators may share them. The sums start at order 1.
@@ -105,7 +105,7 @@ class MomentAccumulator:
     def moment(self, order: int | None = None, center: bool = False) -> SymmetricTensor:
         """As `tcompiler.moment` of all the rows; by default, of the accumulator's order."""
         order = self._kept(order)
-        if checked_flag(center):
+        if checked_flag(center, "center"):
             return self._central().central[order]
         if self._keep == "central":
             raise InvalidValue(

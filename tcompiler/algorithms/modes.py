@@ -1,21 +1,10 @@
 """Modes as the ready-made operations take them, and the indices that stand for them."""
 
-import contextlib
-import operator
-import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-from tcompiler.errors import InvalidAxis, InvalidType
-
-
-def checked_integer(value: Any, name: str) -> int:
-    if type(value) is int:
-        return value
-    if not isinstance(value, bool):
-        with contextlib.suppress(TypeError):
-            return operator.index(value)
-    raise InvalidType(f"{name} is an integer, not {reprlib.repr(value)}")
+from tcompiler.arguments import checked_integer
+from tcompiler.errors import InvalidAxis
 
 
 def checked_mode(mode: Any, ndim: int, name: str) -> int:

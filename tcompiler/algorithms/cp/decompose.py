@@ -8,7 +8,7 @@ import numpy as np
 
 from tcompiler.algorithms.cp import starts
 from tcompiler.algorithms.cp.als import Alternation
-from tcompiler.algorithms.fitting import arguments
+from tcompiler.algorithms.fitting.arguments import checked_rank, checked_seed
 from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.digests import digest
@@ -16,6 +16,7 @@ from tcompiler.algorithms.fitting.loop import run
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
 from tcompiler.algorithms.targets import collective, host_and_device
+from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.devices import Device
@@ -52,18 +53,18 @@ def cp(
     """
     target, device = host_and_device(target)
     checked_target(target)
-    max_iters = arguments.checked_count(max_iters, "max_iters", 0)
-    tol, seed = arguments.checked_number(tol, "tol"), arguments.checked_seed(seed)
-    nonnegative = arguments.checked_flag(nonnegative, "nonnegative")
+    max_iters = checked_count(max_iters, "max_iters", 0)
+    tol, seed = checked_number(tol, "tol"), checked_seed(seed)
+    nonnegative = checked_flag(nonnegative, "nonnegative")
     data = checked_data(
         X, mask, target=target, rounded_to=device._element if device else None, rescale=True
     )
     if device and data.mask is not None:
         raise InvalidValue(f"cp with a mask does not run on {device._called}; use the CPU")
-    rank = arguments.checked_rank(rank, data.shape)
+    rank = checked_rank(rank, data.shape)
     require(8 * (len(data.shape) + _SOLVER_MATRICES) * rank**2, f"solving at rank {rank:,}")
     if isinstance(init, str):
-        arguments.checked_choice(init, "init", ("random", "svd"))
+        checked_choice(init, "init", ("random", "svd"))
     else:
         init = starting_factors(init, data.shape, rank, np.dtype(np.float64))
         _check_start(init, nonnegative)

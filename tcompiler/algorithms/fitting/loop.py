@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tcompiler.algorithms.fitting.arguments import checked_flag
 from tcompiler.algorithms.fitting.checkpoints import Checkpoint, Snapshot
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Driver, Record
@@ -15,6 +14,7 @@ from tcompiler.algorithms.fitting.interrupts import Interrupts
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import plain
 from tcompiler.algorithms.models.model import INTERRUPTED, Model
+from tcompiler.arguments import checked_flag
 from tcompiler.errors import FileFailure, InvalidValue
 from tcompiler.io import progress as bars
 from tcompiler.io.problems import PathName, counted, warn

@@ -8,13 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.arguments import (
-    checked_choice,
-    checked_count,
-    checked_flag,
-    checked_rank,
-    checked_seed,
-)
+from tcompiler.algorithms.fitting.arguments import checked_rank, checked_seed
 from tcompiler.algorithms.fitting.data import checked_data
 from tcompiler.algorithms.fitting.driver import Driver
 from tcompiler.algorithms.fitting.loop import run
@@ -42,6 +36,7 @@ from tcompiler.algorithms.gcp.start import given_start, random_starts
 from tcompiler.algorithms.gcp.stepper import Stepper
 from tcompiler.algorithms.gcp.stochastic import Epochs
 from tcompiler.algorithms.models.cp import CPModel, starting_factors
+from tcompiler.arguments import checked_choice, checked_count, checked_flag
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.problems import PathName

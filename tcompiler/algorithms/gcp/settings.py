@@ -3,14 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tcompiler.algorithms.fitting.arguments import (
-    checked_choice,
-    checked_count,
-    checked_flag,
-    checked_number,
-)
 from tcompiler.algorithms.gcp.observations import Census
 from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
+from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue
 
 LOCAL_SGD, ELASTIC = "local-sgd", "elastic"
@@ -86,7 +81,7 @@ def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> 
         checked_choice(_or(asked.sampling, _scheme(observed)), "sampling", SCHEMES),
         size,
         checked_count(_or(asked.epoch_iters, steps), "epoch_iters"),
-        checked_count(_or(asked.starts, starts), "starts"),
+        checked_count(_or(asked.starts, starts), "starts", most=MAX_STARTS),
         checked_number(_or(asked.rate, _RATE), "rate", positive=True),
         checked_number(_or(asked.decay, _DECAY), "decay", positive=True),
         checked_count(_or(asked.max_fails, _FAILS), "max_fails", 0),
@@ -96,8 +91,6 @@ def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> 
     )
     if settings.decay > 1:
         raise InvalidValue(f"decay must be at most 1, not {asked.decay}")
-    if settings.starts > MAX_STARTS:
-        raise InvalidValue(f"starts must be at most {MAX_STARTS:,}, not {settings.starts:,}")
     if settings.starts > 1 and not is_random:
         raise InvalidValue(f"init gives one start, so starts cannot be {settings.starts}")
     return settings

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.arguments import checked_factors, checked_flag
+from tcompiler.algorithms.fitting.arguments import checked_factors
 from tcompiler.algorithms.models import columns
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
+from tcompiler.arguments import checked_flag
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.io.saved import CP, Saved
 from tcompiler.libraries import imported

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.arguments import checked_count
+from tcompiler.arguments import checked_count
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName, file_name, naming
 from tcompiler.io.writing import replacing, try_folder

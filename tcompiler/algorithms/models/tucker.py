@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.arguments import checked_count, checked_flag
 from tcompiler.algorithms.models import columns
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
+from tcompiler.arguments import checked_count, checked_flag
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.io.saved import TUCKER, Saved

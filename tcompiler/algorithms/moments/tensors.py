@@ -1,6 +1,5 @@
 """Moment and cumulant tensors of a matrix whose rows are samples."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from tcompiler.algorithms.moments.programs import MAX_ORDER
 from tcompiler.algorithms.moments.samples import Samples
 from tcompiler.algorithms.moments.shared_rows import SharedRows
 from tcompiler.algorithms.targets import collective
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.arguments import checked_count, checked_flag
+from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import DType
 from tcompiler.storage.symmetric import SymmetricTensor, in_type
@@ -27,7 +27,8 @@ def moment(
     or sparse. The work is in float64, and so is the result unless `X` is float32. On an MPI
     target the ranks share the rows, and each gets the whole result.
     """
-    order, center, rows = checked_order(order), checked_flag(center), _with_rows(X, target)
+    order, center = checked_order(order), checked_flag(center, "center")
+    rows = _with_rows(X, target)
     Team(target).check_same(order, center)
     if center:
         found = summaries.summarise(rows, [order]).central[order]
@@ -49,18 +50,7 @@ def cumulant(X: Any, order: int, *, target: Target | None = None) -> SymmetricTe
 
 
 def checked_order(order: Any) -> int:
-    if isinstance(order, bool) or not isinstance(order, int | np.integer):
-        raise InvalidType(f"order is an integer from 2 to {MAX_ORDER}, not {order!r}")
-    if not 2 <= order <= MAX_ORDER:
-        raise InvalidValue(f"order must be from 2 to {MAX_ORDER}, not {order}")
-    return operator.index(order)
-
-
-def checked_flag(center: Any) -> bool:
-    # A vector or a number would be taken for the point to centre on.
-    if not isinstance(center, bool | np.bool_):
-        raise InvalidType(f"center is True or False, not {type(center).__name__}")
-    return bool(center)
+    return checked_count(order, "order", 2, MAX_ORDER)
 
 
 def result_type(samples: Samples) -> DType:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.axes import paired_modes
-from tcompiler.algorithms.modes import access, checked_integer, checked_mode, indices_for
+from tcompiler.algorithms.modes import access, checked_mode, indices_for
 from tcompiler.algorithms.operations import mode_product_source, mttkrp_source, other_factors
 from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tenalg.products import common_extent, outer_terms, scales
@@ -19,6 +19,7 @@ from tcompiler.algorithms.tenalg.runner import (
     runner_for,
     skipping,
 )
+from tcompiler.arguments import checked_integer
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting import blocks
-from tcompiler.algorithms.modes import access, checked_integer, indices_for
+from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import admitted, refuse_ranks
+from tcompiler.arguments import checked_integer
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.kernel.conversion import asarray

@@ -7,14 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting import loop
-from tcompiler.algorithms.fitting.arguments import (
-    checked_choice,
-    checked_count,
-    checked_factors,
-    checked_flag,
-    checked_number,
-    checked_seed,
-)
+from tcompiler.algorithms.fitting.arguments import checked_factors, checked_seed
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.models.tucker import TuckerModel
@@ -23,6 +16,7 @@ from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tucker.hooi import HOOI
 from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
+from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue, OutOfMemory
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.ranks import Target

@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting import loop
-from tcompiler.algorithms.fitting.arguments import (
-    checked_count,
-    checked_flag,
-    checked_number,
-    checked_rank,
-    checked_seed,
-)
+from tcompiler.algorithms.fitting.arguments import checked_rank, checked_seed
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
@@ -21,6 +15,7 @@ from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.targets import collective, host_and_device, kept_on
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
 from tcompiler.algorithms.tucker.vectors import inner, mixed, noise, plus_mixed
+from tcompiler.arguments import checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.devices import Device
@@ -61,12 +56,8 @@ def power_method(
         checked_seed(seed),
         checked_number(tol, "tol"),
     )
-    starts, iterations = (
-        checked_count(starts, "starts"),
-        checked_count(max_iters, "max_iters"),
-    )
-    if starts > _MOST_STARTS:
-        raise InvalidValue(f"starts must be at most {_MOST_STARTS:,}, not {starts:,}")
+    starts = checked_count(starts, "starts", most=_MOST_STARTS)
+    iterations = checked_count(max_iters, "max_iters")
     symmetric = None if symmetric is None else checked_flag(symmetric, "symmetric")
     if isinstance(X, SymmetricTensor) and X.ndim > 1:
         # The unique entries stand for the tensor in checks and checkpoints.

@@ -13,7 +13,6 @@ from typing import Any, cast
 import numpy as np
 
 from tcompiler.algorithms.fitting import loop
-from tcompiler.algorithms.fitting.arguments import checked_count, checked_number
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
@@ -21,6 +20,7 @@ from tcompiler.algorithms.targets import collective, refuse_ranks
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
 from tcompiler.algorithms.tucker.programs import ONE, Programs
+from tcompiler.arguments import checked_count, checked_number
 from tcompiler.errors import InvalidType
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.ranks import Target

@@ -1,13 +1,13 @@
 """`MPI`, the target of many processes."""
 
 import math
-import operator
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tcompiler.arguments import checked_count
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
@@ -84,12 +84,7 @@ class MPI(Elsewhere):
 
         world = running(self)
         with world.together("scatter", str(root), self._grid):
-            if (
-                isinstance(root, bool)
-                or not hasattr(root, "__index__")
-                or not 0 <= root < self.size
-            ):
-                raise InvalidValue(f"root is a rank from 0 to {self.size - 1}, not {root!r}")
+            root = checked_count(root, "root", 0, self.size - 1)
             whole = _whole(X, root) if world.rank == root else None
             kind = None if whole is None else _kind(whole, getattr(X, "labels", None))
             tensor, symmetric, labels = world.broadcast(kind, root) or (None, None, None)
@@ -182,11 +177,7 @@ def _kind(whole: Any, labels: Any) -> tuple[Tensor, bool, Any]:
 
 
 def _count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InvalidType(f"{name} is an integer, not {value!r}")
-    if not 1 <= (count := operator.index(value)) <= MAX_PROCESSES:
-        raise InvalidValue(f"{name} must be from 1 to {MAX_PROCESSES:,}, not {count:,}")
-    return count
+    return checked_count(value, name, most=MAX_PROCESSES)
 
 
 def _checked_grid(grid: Any) -> "Parts | None":
