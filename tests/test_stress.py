@@ -9,7 +9,7 @@ import pytest
 from support import random_dense, run_python
 
 import tcompiler as tc
-from tcompiler.io import pipeline, writing
+from tcompiler.io import pipeline, replacing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
 DENSE = random_dense(30, 21)
@@ -32,7 +32,7 @@ def test_a_disk_that_fills_at_any_point_keeps_the_old_file(tmp_path, suffix):
 
 KILLED = """
 import os, signal, sys
-from tcompiler.io.writing import replacing
+from tcompiler.io.replacing import replacing
 if os.fork() == 0:
     with replacing(sys.argv[1]) as file:
         file.write(bytes(100_000))
@@ -42,7 +42,7 @@ print(os.wait()[1])
 
 
 def test_a_killed_write_leaves_nothing(tmp_path):
-    if not (nameless := writing._nameless(tmp_path)):
+    if not (nameless := replacing._nameless(tmp_path)):
         pytest.skip("this file system has no nameless files")
     nameless.close()
     (path := tmp_path / "run.checkpoint").write_text("old")

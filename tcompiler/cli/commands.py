@@ -25,7 +25,8 @@ from tcompiler.io.file_formats import named_by
 from tcompiler.io.label_files import check_labels_writable, write_labels
 from tcompiler.io.problems import counted
 from tcompiler.io.reading import in_format
-from tcompiler.io.writing import destination, write_tensor
+from tcompiler.io.replacing import destination
+from tcompiler.io.writing import write_tensor
 from tcompiler.ir.checks import normal_name, results_of
 from tcompiler.kernel.kernel import Kernel, compile
 from tcompiler.kernel.ranks import MPI

@@ -18,7 +18,7 @@ from tcompiler.backends.wse.emulator.settings import check_setting_name
 from tcompiler.cli.launcher import check_lone_process
 from tcompiler.errors import MissingFile
 from tcompiler.io.problems import naming
-from tcompiler.io.writing import replacing, try_folder
+from tcompiler.io.replacing import replacing, try_folder
 
 
 def emulate(arguments: argparse.Namespace) -> int:

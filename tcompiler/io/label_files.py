@@ -9,8 +9,9 @@ from tcompiler.io.compression import split_suffix
 from tcompiler.io.file_formats import named_by
 from tcompiler.io.problems import Defect, PathName, file_name, naming, quoted
 from tcompiler.io.reading import read
+from tcompiler.io.replacing import destination
+from tcompiler.io.sink import new_file
 from tcompiler.io.source import Source
-from tcompiler.io.writing import destination, replacing
 from tcompiler.native.memory import Array, require
 
 
@@ -48,9 +49,8 @@ def write_labels(path: PathName, labels: dict[str, Array]) -> None:
         mode: (array if array.dtype.kind in "iuf" else array.astype(str)).tolist()
         for mode, array in labels.items()
     }
-    text, compression = json.dumps(lists).encode() + b"\n", split_suffix(name)[1]
-    with naming(name, "write"), replacing(name) as file:
-        file.write(compression.compress(text) if compression else text)
+    with naming(name, "write"), new_file(name) as sink:
+        sink.file.write(sink.packed(json.dumps(lists).encode() + b"\n"))
 
 
 def _array(mode: str, items: object) -> Array:

@@ -88,37 +88,31 @@ def checked_options(**given: Any) -> Options:
         raise InvalidType(f"read has no option {min(unknown)}=")
     checks: dict[str, Callable[[Any], Any]] = {
         "shape": checked_shape,
-        "index_base": checked_base,
+        "index_base": _checked_base,
         "ignore_extra": bool,
-        "labels": label_arrays,
-        **{n: partial(checked_names, option=n) for n in ("columns", "names", "same_labels")},
+        "labels": _label_arrays,
+        **{n: partial(_checked_names, option=n) for n in ("columns", "names", "same_labels")},
     }
     return Options(
         **{n: checks[n](v) if n in checks else v for n, v in given.items() if v is not None}
     )
 
 
-def checked_base(base: Any) -> int | tuple[int, ...] | None:
-    if base is None:
-        return None
+def _checked_base(base: Any) -> int | tuple[int, ...]:
     bases = tuple(base) if np.iterable(base) else (base,)
     if not bases or not all(np.ndim(each) == 0 and each in (0, 1) for each in bases):
         raise InvalidValue(f"index_base is 0 or 1, or one of those for each mode, not {base!r}")
     return tuple(map(int, bases)) if np.iterable(base) else int(base)
 
 
-def checked_names(names: Any, option: str) -> tuple[str, ...] | None:
-    if names is None:
-        return None
+def _checked_names(names: Any, option: str) -> tuple[str, ...]:
     found = tuple(names) if np.iterable(names) and not isinstance(names, str) else (names,)
     if not found or not all(isinstance(name, str) for name in found):
         raise InvalidType(f"{option} is a list of the names of columns, not {names!r}")
     return found
 
 
-def label_arrays(labels: Any) -> dict[str, Array] | None:
-    if labels is None:
-        return None
+def _label_arrays(labels: Any) -> dict[str, Array]:
     try:
         if isinstance(labels, Mapping) and all(isinstance(name, str) for name in labels):
             arrays = {name: np.asarray(given) for name, given in labels.items()}

@@ -1,12 +1,13 @@
 """Where a writer puts a file, and the printing of text bodies."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-from tcompiler.io.compression import Compression
+from tcompiler.io.compression import Compression, split_suffix
 from tcompiler.io.pipeline import map_ahead
 from tcompiler.io.printer import print_rows
+from tcompiler.io.replacing import replacing
 from tcompiler.native.memory import Array
 
 _FIELDS_A_BLOCK = 1 << 17
@@ -22,6 +23,9 @@ class Sink(NamedTuple):
     layout: str | None
     # The storage format to record, if it is not the tensor's own.
     format: str | None = None
+
+    def packed(self, text: bytes) -> bytes:
+        return self.compression.compress(text) if self.compression else text
 
     def write_rows(
         self,
@@ -40,8 +44,7 @@ class Sink(NamedTuple):
             span = slice(start, start + step)
             part = values.reshape(-1)[span] if values.flags.c_contiguous else values.flat[span]
             rows = (printer or print_rows)([column[span] for column in coordinates], part)
-            text = rows if start else header + rows
-            return self.compression.compress(text) if self.compression else text
+            return self.packed(rows if start else header + rows)
 
         starts = iter(range(0, max(values.size, 1), step))
         with contextlib.closing(map_ahead(block, starts)) as blocks:
@@ -53,5 +56,12 @@ class Sink(NamedTuple):
         for start in range(0, len(matrix), step):
             rows = matrix[start : start + step].tolist()
             text = "".join(" ".join(map(repr, row)) + "\n" for row in rows).encode()
-            text = text if start else header + text
-            self.file.write(self.compression.compress(text) if self.compression else text)
+            self.file.write(self.packed(text if start else header + text))
+
+
+@contextlib.contextmanager
+def new_file(name: str, layout: str | None = None, format: str | None = None) -> Iterator[Sink]:
+    """It takes the place of the file of that name once it is whole."""
+    plain, compression = split_suffix(name)
+    with replacing(name) as file:
+        yield Sink(name, file, "." + plain.rpartition(".")[2], compression, layout, format)

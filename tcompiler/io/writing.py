@@ -1,33 +1,24 @@
 """`write`: from a tensor to a file, whole or not at all."""
 
-import contextlib
-import io
-import os
-import shutil
-import stat
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import numpy.ma  # NumPy would import it in the middle of a call, which a fork could split.
 
-from tcompiler.errors import FileFailure, InvalidType, InvalidValue, MissingFile, OutOfMemory
+from tcompiler.errors import InvalidType, InvalidValue, OutOfMemory
 from tcompiler.io.compression import COMPRESSIONS, split_suffix
 from tcompiler.io.file_formats import FILE_FORMATS, FileFormat, named_by
 from tcompiler.io.options import AnyTensor
 from tcompiler.io.problems import PathName, file_name, listed, naming, warn
+from tcompiler.io.replacing import destination, try_folder
 from tcompiler.io.saved import CP, Saveable, Saved
-from tcompiler.io.sink import Sink
+from tcompiler.io.sink import new_file
 from tcompiler.native.memory import Array
 from tcompiler.storage import foreign
 from tcompiler.storage.elements import element_type
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
-
-_OPEN_FILES = "/proc/self/fd"
 
 
 def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
@@ -54,9 +45,7 @@ def write_tensor(name: str, tensor: Any, layout: str | None, format: str | None 
     with naming(name, "write"):
         checked = _checked(tensor)
         kind = _format(name, isinstance(checked, SparseTensor), layout)
-        plain, compression = split_suffix(name)
-        with replacing(name) as file:
-            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout, format)
+        with new_file(name, layout, format) as sink:
             if not isinstance(checked, SymmetricTensor):
                 kind.write(sink, checked)
             elif kind.write_symmetric:
@@ -70,9 +59,7 @@ def write_tensor(name: str, tensor: Any, layout: str | None, format: str | None 
 def _write_model(name: str, model: Saved, layout: str | None) -> None:
     with naming(name, "write"):
         kind = _model_format(name, model.kind, layout)
-        plain, compression = split_suffix(name)
-        with replacing(name) as file:
-            sink = Sink(name, file, plain[plain.rindex(".") :], compression, layout)
+        with new_file(name, layout) as sink:
             kind.write_saved[model.kind](sink, model)
     if model.labels is not None and not kind.holds_labels:
         warn(name, "this format has no place for the labels; .npz keeps them")
@@ -92,12 +79,6 @@ def check_model_writable(path: PathName, model: str) -> None:
     with naming(name, "write"):
         _model_format(name, model, None)
     try_folder(name)
-
-
-def try_folder(name: str) -> None:
-    """Before long work, see that the file can be made: permissions do not tell everything."""
-    with naming(name, "write"):
-        tempfile.TemporaryFile(dir=destination(name).parent).close()
 
 
 def _model_format(name: str, model: str, layout: str | None) -> FileFormat:
@@ -153,66 +134,3 @@ def _expanded(tensor: SymmetricTensor) -> Array:
         return tensor.to_dense()
     except OutOfMemory as error:
         raise OutOfMemory(f"{error}; .npz holds only the unique entries") from None
-
-
-def destination(name: str) -> Path:
-    # A link stays a link: it is the file behind it that is replaced.
-    target = Path(os.path.realpath(name))
-    if not target.parent.is_dir():
-        raise MissingFile(f"there is no folder {target.parent}; create it first")
-    if target.exists() and not target.is_file():
-        raise FileFailure("this is a folder or a device, not a file; choose another name")
-    for place in (target.parent, target):
-        if place.exists() and not os.access(place, os.W_OK):
-            raise FileFailure(f"{place} is read-only; change its permissions or the path")
-    return target
-
-
-class _Draft(io.BufferedWriter):
-    """Given a descriptor, NumPy and Pillow write to it from C, and overlook a short last write."""
-
-    def fileno(self) -> int:
-        raise io.UnsupportedOperation("fileno")
-
-
-@contextlib.contextmanager
-def replacing(name: str) -> Iterator[BinaryIO]:
-    """A new file that takes the target's place once it is complete and on the disk."""
-    target = destination(name)
-    # Not from tempfile, whose files only their owner may read.
-    temporary = target.with_name(f".tcompiler-{os.urandom(8).hex()}.part")
-    try:
-        nameless = _nameless(target.parent)
-        with nameless or io.FileIO(temporary, "x") as raw, _Draft(raw) as file:
-            with contextlib.suppress(OSError):
-                os.chmod(raw.name, stat.S_IMODE(target.stat().st_mode))
-            yield file
-            file.flush()
-            os.fsync(raw.fileno())
-            if nameless:
-                _give_name(nameless, temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def _nameless(folder: Path) -> io.FileIO | None:
-    """A file that a killed process does not leave behind, where the system has such."""
-    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
-        with contextlib.suppress(OSError):
-            return io.FileIO(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+")
-    return None
-
-
-def _give_name(file: io.FileIO, path: Path) -> None:
-    link = f"{_OPEN_FILES}/{file.fileno()}"
-    try:
-        # The descriptor is not used, but without one Python does not follow the link.
-        os.link(link, path, src_dir_fd=file.fileno())
-    except OSError:
-        file.seek(0)
-        with open(path, "xb") as copy:
-            os.chmod(path, stat.S_IMODE(os.fstat(file.fileno()).st_mode))
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            os.fsync(copy.fileno())

@@ -24,7 +24,8 @@ def checked_seed(seed: Any) -> int | None:
 
 def checked_rank(rank: Any, shape: Sequence[int], copies: int = 3) -> int:
     """The rank of a CP model, of whose factors memory must hold so many `copies`."""
-    count = checked_count(rank, "rank", most=MAX_RANK)
+    if (count := checked_count(rank, "rank")) > MAX_RANK:
+        raise InvalidValue(f"rank must be at most {MAX_RANK:,}, not {count:,}")
     require(8 * copies * count * sum(shape), f"a model of rank {count:,} and shape {tuple(shape)}")
     return count
 

@@ -23,7 +23,7 @@ from tcompiler.storage.tensor import SparseTensor, copies_of, with_copies
 def is_sparse(tensor: Any) -> bool:
     if isinstance(tensor, DistributedTensor):
         return tensor.format not in ("dense", SYMMETRIC)
-    return isinstance(tensor, SparseTensor)
+    return isinstance(tensor, SparseTensor | Copies)
 
 
 def own_block(tensor: Any) -> tuple[Any, tuple[int, ...]]:

@@ -17,9 +17,9 @@ from tcompiler.io import npz
 from tcompiler.io.options import Options
 from tcompiler.io.problems import Defect, PathName, file_name, naming
 from tcompiler.io.reading import opened
+from tcompiler.io.replacing import try_folder
 from tcompiler.io.saved import CHECKPOINT, Saved
-from tcompiler.io.sink import Sink
-from tcompiler.io.writing import replacing, try_folder
+from tcompiler.io.sink import new_file
 from tcompiler.native.memory import Array
 
 _ARRAY, _DIGEST = "$array", "$sha256"
@@ -88,10 +88,8 @@ class Checkpoint:
             return
         facts = self._call | {"state": state, "history": plain(snapshot.history)}
         facts["checksum"] = _checksum(facts, arrays)
-        with naming(self.path, "write"), replacing(self.path) as file:
-            npz.write_saved(
-                Sink(self.path, file, ".npz", None, None), Saved(CHECKPOINT, facts, arrays)
-            )
+        with naming(self.path, "write"), new_file(self.path) as sink:
+            npz.write_saved(sink, Saved(CHECKPOINT, facts, arrays))
 
     def _check_same_call(self, facts: dict[str, Any]) -> None:
         call, theirs, ours = self._call, facts["options"], self._call["options"]

@@ -23,11 +23,6 @@ def local(value: Any) -> Array:
     return np.asarray(value)
 
 
-def indices(count: int, stem: str = "i") -> list[str]:
-    """An index for each mode, to write programs with."""
-    return [f"{stem}{mode}" for mode in range(count)]
-
-
 def plain(value: Any, on_array: Callable[[Any], Any] = lambda array: local(array).tolist()) -> Any:
     """Nested lists and dicts as JSON can hold them, with what `on_array` makes of each tensor."""
     if isinstance(value, np.generic):

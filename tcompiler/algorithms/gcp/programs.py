@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tcompiler.algorithms.fitting.values import indices
 from tcompiler.algorithms.gcp.losses import DATUM, MODEL, Loss
+from tcompiler.algorithms.modes import indices_for
 from tcompiler.frontends.derivatives.reverse import slope
 from tcompiler.ir.expr import Access, Apply, Expr, walk
 from tcompiler.ir.printing import show
@@ -50,14 +50,14 @@ def undefined_below_zero(loss: Loss) -> str:
 
 
 def _over_cells(order: int, term: Callable[[list[str]], str]) -> str:
-    modes = indices(order)
+    modes = indices_for(order)
     cell, product = ",".join(modes), " * ".join(f"A{n}[{i},r]" for n, i in enumerate(modes))
     return f"m[{cell}] = sum[r]({product})\nloss = sum[{cell}]({term(modes)})"
 
 
 def loss_of_zeros(loss: Loss, order: int) -> str:
     """The loss if every cell were zero. The planner collapses it where it is a polynomial."""
-    unused = "" if MODEL in walk(loss.at_zero) else f" + 0 * m[{','.join(indices(order))}]"
+    unused = "" if MODEL in walk(loss.at_zero) else f" + 0 * m[{','.join(indices_for(order))}]"
     return _over_cells(order, lambda modes: _at(loss.at_zero, modes) + unused)
 
 

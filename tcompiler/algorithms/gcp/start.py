@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import indices, local
+from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.problem import Problem
+from tcompiler.algorithms.modes import indices_for
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
 
@@ -29,7 +30,7 @@ class Start(NamedTuple):
 def _profiles(problem: Problem) -> tuple[list[Array], float]:
     """Each slice's mean magnitude as a multiple of the tensor's, in columns; and the tensor's."""
     observed, team = problem.observed, problem.team
-    modes, profiles, count = indices(len(team.shape)), [], sum(team.everyones(observed.count))
+    modes, profiles, count = indices_for(len(team.shape)), [], sum(team.everyones(observed.count))
     for n, mode in enumerate(modes):
         source = (
             f"y[{mode}] = sum[{','.join(modes[:n] + modes[n + 1 :])}](abs(X[{','.join(modes)}]))"

@@ -24,6 +24,11 @@ def unit_columns(factor: Array) -> tuple[Array, Array]:
         return scaled, lengths * peaks
 
 
+def peak_signs(factor: Array) -> Array:
+    """The sign of each column's entry of the largest magnitude, in the factor's type."""
+    return np.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1).astype(factor.dtype)
+
+
 def column_products(first: Array, second: Array) -> Array:
     kernel = driver_kernel("G[r,s] = A[i,r] * B[i,s]", None, calls=FEW_CALLS)
     return local(kernel(A=first, B=second))

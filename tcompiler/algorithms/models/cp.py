@@ -56,9 +56,9 @@ class CPModel(Model):
         In every mode but the last, a column's entry of largest magnitude is positive.
         """
         weights, factors = self._unit()
-        signs = np.where(weights < 0, -1, 1)
+        signs = np.where(weights < 0, -1.0, 1.0)
         for factor in factors[:-1]:
-            flips = np.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)
+            flips = columns.peak_signs(factor)
             factor *= flips
             signs *= flips
         factors[-1] *= signs

@@ -11,7 +11,7 @@ import numpy as np
 from tcompiler.arguments import checked_count
 from tcompiler.errors import InvalidValue
 from tcompiler.io.problems import PathName, file_name, naming
-from tcompiler.io.writing import replacing, try_folder
+from tcompiler.io.replacing import replacing, try_folder
 from tcompiler.libraries import imported
 from tcompiler.native.memory import Array
 

@@ -62,7 +62,7 @@ class TuckerModel(Model):
         """The same tensor, with columns of length one, whose largest entries are positive."""
         core, factors = self._unit()
         for mode, factor in factors.items():
-            flips = np.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)
+            flips = columns.peak_signs(factor)
             factor *= flips
             core *= _along(flips, mode, core.ndim)
         fits = np.abs(core).max() <= np.finfo(self.dtype).max

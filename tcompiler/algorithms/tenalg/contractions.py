@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.axes import paired_modes
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.modes import access, checked_mode, indices_for
 from tcompiler.algorithms.operations import mode_product_source, mttkrp_source, other_factors
 from tcompiler.algorithms.targets import collective
@@ -14,7 +15,6 @@ from tcompiler.algorithms.tenalg.products import common_extent, outer_terms, sca
 from tcompiler.algorithms.tenalg.runner import (
     Runner,
     is_complex,
-    is_sparse,
     listed,
     runner_for,
     skipping,

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import collective
 from tcompiler.algorithms.tenalg.runner import (
     Runner,
-    is_sparse,
     listed,
     merged_shape,
     reshaper_for,

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.modes import checked_mode
-from tcompiler.algorithms.tenalg.runner import entries, is_sparse, reshaper_for
+from tcompiler.algorithms.tenalg.runner import entries, reshaper_for
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.shortage import within_memory

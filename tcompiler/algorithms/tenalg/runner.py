@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting import blocks
+from tcompiler.algorithms.fitting.blocks import is_sparse
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import admitted, refuse_ranks
 from tcompiler.arguments import checked_integer
@@ -104,10 +104,6 @@ def reshaper_for(name: str, target: Target | None) -> Runner:
         "keep them apart, with einsum or a program, or gather() the operands and leave out target",
     )
     return runner_for(target)
-
-
-def is_sparse(tensor: Any) -> bool:
-    return isinstance(tensor, Copies) or blocks.is_sparse(tensor)
 
 
 def is_complex(tensor: Any) -> bool:

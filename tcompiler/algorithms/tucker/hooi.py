@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.models.columns import peak_signs
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.algorithms.tucker.singular import left_vectors
@@ -39,8 +38,7 @@ class HOOI(Sweeps):
         for mode in self.ranks:
             # A vector's sign is free, so its entry of the largest size is made positive.
             factor = local(factors[mode])
-            flipped = factor.max(axis=0) < -factor.min(axis=0)
-            signs = np.where(flipped, -1, 1).astype(factor.dtype)
+            signs = peak_signs(factor)
             matrices.append(factor * signs)
             core = core * signs.reshape(-1, *[1] * (core.ndim - mode - 1))
         return TuckerModel(core * self.data.scale, matrices, tuple(self.ranks), fit=fit)

@@ -19,7 +19,8 @@ from tcompiler.backends.mpi import sparse
 from tcompiler.backends.mpi.tensor import DistributedTensor, Shares, shares_of
 from tcompiler.errors import FileFailure
 from tcompiler.io.problems import PathName, file_name
-from tcompiler.io.writing import check_writable, destination, write_tensor
+from tcompiler.io.replacing import destination
+from tcompiler.io.writing import check_writable, write_tensor
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.ranks.balance import sampled_places
 from tcompiler.planner.ranks.grid import Grid

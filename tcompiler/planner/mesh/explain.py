@@ -88,7 +88,7 @@ def as_text(plan: MeshPlan, notes: Sequence[str]) -> str:
     ]
     for number, stage in enumerate(plan.staged.stages, start=1):
         step = plan.steps.get(stage)
-        details = _stage_lines(stage, step) if step else ["It has no terms, so no PE runs."]
+        details = _stage_lines(step) if step else ["It has no terms, so no PE runs."]
         lines += [f"{number}. {stage}", *(f"   {line}" for line in details), ""]
     lines.append(
         f"Predicted: {total:,} cycles, or {total / chip.megahertz:,.1f} us "
@@ -99,7 +99,7 @@ def as_text(plan: MeshPlan, notes: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _stage_lines(stage: Stage, step: Step) -> Iterator[str]:
+def _stage_lines(step: Step) -> Iterator[str]:
     layout, grid = step.layout, step.layout.grid
     strategy, (width, height) = grid.choice.strategy, grid.size
     others = ", ".join(f"{n} {c:,.0f}" for n, c in step.alternatives.items() if n != strategy)

@@ -20,7 +20,18 @@ _BALANCED, _GRIDS_TRIED = 1.06, 12
 _MOST_RANKS_REFINED, _ROUNDS = 256, 3
 
 
-def most_axes(ranks: int, wanted: int) -> int:
+def arrangements(ranks: int, preferred: Sequence[int]) -> Array:
+    """A row for each way to cut axes among the ranks.
+
+    `preferred` lists all the axes. If there would be too many ways, the last of them stay whole.
+    """
+    axes = sorted(preferred[: _most_axes(ranks, len(preferred))])
+    parts = np.ones((len(ways := _factorings(ranks, len(axes))), len(preferred)), np.int64)
+    parts[:, axes] = ways
+    return parts
+
+
+def _most_axes(ranks: int, wanted: int) -> int:
     """For how many axes, up to `wanted`, all arrangements can be listed."""
     powers = Counter(prime_factors(ranks)).values()
 
@@ -31,7 +42,7 @@ def most_axes(ranks: int, wanted: int) -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def arrangements(ranks: int, axes: int) -> Array:
+def _factorings(ranks: int, axes: int) -> Array:
     """A row for each way to write `ranks` as so many factors. Leading axes are cut first."""
     found = np.ones((1, axes), np.int64)
     for prime, power in Counter(prime_factors(ranks)).items():
@@ -62,10 +73,7 @@ def sample_of(layout: Layout, stride: int) -> list[Array]:
 
 def storage_order(shape: Sequence[int], ranks: int) -> Array:
     """The arrangements over a tensor's modes, from that with the fewest factor rows on a rank."""
-    longest = sorted(range(len(shape)), key=lambda mode: -shape[mode])
-    modes = sorted(longest[: most_axes(ranks, len(shape))])
-    parts = np.ones((len(ways := arrangements(ranks, len(modes))), len(shape)), np.int64)
-    parts[:, modes] = ways
+    parts = arrangements(ranks, sorted(range(len(shape)), key=lambda mode: -shape[mode]))
     rows = np.array(shape, np.float64) / parts
     idle = np.prod(np.maximum(rows, 1) / np.maximum(rows, 1e-9), axis=1)
     return np.asarray(parts[np.lexsort([rows.sum(axis=1).astype(np.float32), idle])])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tcompiler.ir.expr import Access
 from tcompiler.native.memory import Array
-from tcompiler.planner.ranks.balance import arrangements, balanced_grid, most_axes
+from tcompiler.planner.ranks.balance import arrangements, balanced_grid
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
 from tcompiler.records import record
@@ -69,7 +69,9 @@ def best_grid(
         return Chosen((), Grid.whole((), ranks), sum(use.entries * use.words_each for use in reads))
     prices = _Prices(indices, extents, reads, result)
     forced = forced_parts(given, indices, lead)
-    choices = _choices(indices, extents, leading, ranks) if forced is None else np.array([forced])
+    preferred = sorted(indices, key=lambda index: (index not in leading, -extents[index]))
+    axes = [*map(indices.index, preferred)]
+    choices = arrangements(ranks, axes) if forced is None else np.array([forced])
     costs = prices.of(choices)
     order = np.argsort(costs.astype(np.float32), kind="stable")
     best: tuple[float, Grid | None] = float(costs[order[0]] + prices.of_moves(None, ranks)), None
@@ -100,19 +102,6 @@ def forced_parts(
     if given is None or any(parts > 1 and index not in indices for index, parts in given.items()):
         return None
     return tuple(given.get(index, 1) for index in indices)
-
-
-def _choices(
-    indices: tuple[str, ...], extents: Mapping[str, int], leading: Sequence[object], ranks: int
-) -> Array:
-    """Every arrangement, or if there are too many, those over the indices that matter most."""
-    axes = sorted(
-        range(len(indices)), key=lambda a: (indices[a] not in leading, -extents[indices[a]])
-    )
-    axes = sorted(axes[: most_axes(ranks, len(axes))])
-    parts = np.ones((len(ways := arrangements(ranks, len(axes))), len(indices)), np.int64)
-    parts[:, axes] = ways
-    return parts
 
 
 @record
