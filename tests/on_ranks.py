@@ -118,7 +118,15 @@ def refusal(comm, case):
         return [target.scatter(x), target.scatter(-x)][odd]
 
     ones = tc.sparse(([0, 3 + odd], [1, 1]), 1.0, (5, 2))
+
+    def plan(**operands):
+        X = tc.MPI(comm, grid=(3, 1)).scatter(tc.asarray(np.eye(12), "coo"))
+        product = tc.compile("y[i] = X[i,j] * x[j]", target=tc.MPI(comm, grid=(1, 3)))
+        return product.plan({"X": X}, **operands)
+
     cases = {
+        "plan shape": lambda: plan(x=x[odd:]),
+        "plan name": lambda: plan(z=x) if odd else plan(x=x),
         "values": lambda: double(x=x + odd),
         "number": lambda: tc.compile("y[i] = a * x[i]", target=target)(x=x, a=comm.rank),
         "pattern": lambda: tc.compile("Y[i,j] = X[i,j]", target=target)(X=ones),

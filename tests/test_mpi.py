@@ -181,6 +181,8 @@ def test_memory_for_each_rank_falls_with_their_number(ranks):
     [
         ("range", tc.Error, "holds 12, which is out of range"),
         ("name", tc.Error, "unknown operand z"),
+        ("plan name", tc.Error, "unknown operand z"),
+        ("plan shape", tc.Error, "and extent 11 in x[j]"),
         ("shape", tc.Error, "have not made the same call"),
         ("program", tc.Error, "have not made the same call"),
         ("root", tc.Error, "rank 2 is to pass the whole tensor"),

@@ -1,7 +1,8 @@
 """What a kernel needs of a target other than the CPU."""
 
+import contextlib
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ class Elsewhere:
     # Not an abstract class, as `isinstance` is slow for those.
     def _calls(self, job: Job) -> Calls:
         raise NotImplementedError
+
+    def _planning(self, given: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
+        """What surrounds `Kernel.plan` for these operands, which have passed no check."""
+        return contextlib.nullcontext()
 
 
 class Device(Elsewhere):

@@ -98,11 +98,13 @@ class Kernel:
         with no_fork():
             from tcompiler.kernel.opening import refuse_open
 
-        values = collect(operands, named, self._operands)
         if isinstance(self._calls, OnCPU):
-            return self._calls.plan(values, out, self._export)
-        refuse_open(values, "which only a plan for the CPU can take")
-        return self._calls.plan(values, out)
+            return self._calls.plan(collect(operands, named, self._operands), out, self._export)
+        mappings = (each for each in (*operands, named) if isinstance(each, Mapping))
+        with cast(Elsewhere, self._target)._planning(v for m in mappings for v in m.values()):
+            values = collect(operands, named, self._operands)
+            refuse_open(values, "which only a plan for the CPU can take")
+            return self._calls.plan(values, out)
 
     def _export(self, *arguments: Any) -> None:
         """A plan exports through its kernel, which can be pickled with it."""

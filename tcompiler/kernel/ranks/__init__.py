@@ -1,8 +1,9 @@
 """`MPI`, the target of many processes."""
 
+import contextlib
 import math
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,6 +118,12 @@ class MPI(Elsewhere):
             from tcompiler.kernel.ranks.calls import OnRanks
 
         return OnRanks(self, *job)
+
+    def _planning(self, given: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
+        """Ranks count a sparse tensor's words together. Any other plan, one can make alone."""
+        if self._world and any(is_distributed(each) and each._format for each in given):
+            return self._world.together("plan")
+        return super()._planning(given)
 
     def _identity(self) -> Hashable:
         grid = (*self._grid.items(),) if isinstance(self._grid, dict) else self._grid
