@@ -119,10 +119,10 @@ def checked_bounds():
     def checked_call(self, number, tasks, frames, memory, own, given=0):
         # The scratch arrays enter `own` within the call, before its first task.
         def run_tasks(*arguments, run=launch.pool.run):
-            bounds = [end for array in _arrays(self, memory, own) for end in _bounds(array)]
+            bounds = [end for array in _arrays(self.needs, memory, own) for end in _bounds(array)]
             _TABLE[: 3 + len(bounds)] = 0, _SPARE.ctypes.data, len(bounds) // 2, *bounds
             run(*arguments)
-            assert not _TABLE[0], f"out of bounds: {self._loops[number].summary}"
+            assert not _TABLE[0], f"out of bounds: {self.needs.functions[number].loops.summary}"
 
         with mock.patch.object(launch.pool, "run", run_tasks):
             return call(self, number, tasks, frames, memory, own, given)

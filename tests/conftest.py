@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from mpi_job import Job
 
 import tcompiler as tc
-from tcompiler.backends.cpu import launch, recording
+from tcompiler.backends.cpu import needs, recording
 from tcompiler.io import source
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel, on_cpu
@@ -79,7 +79,7 @@ def _verify_each_form():
         patch.setattr(objects, "optimised", verified(objects.optimised, needs_only_the_c_library))
         patch.setattr(kernel, "parse", verified(kernel.parse, checks.verify))
         patch.setattr(on_cpu, "plan_program", verified(on_cpu.plan_program, verify_plan))
-        patch.setattr(launch, "lower", verified(launch.lower, lambda fs: [*map(loops.verify, fs)]))
+        patch.setattr(needs, "lower", verified(needs.lower, lambda fs: [*map(loops.verify, fs)]))
         yield
 
 

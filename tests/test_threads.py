@@ -17,7 +17,7 @@ from tcompiler.forking import no_fork
 from tcompiler.native import blas, pool
 from tcompiler.native.functions import assembled
 from tcompiler.native.memory import address
-from tcompiler.planner.cuts import balanced_tasks
+from tcompiler.planner.cuts import Cutter, cut_entries
 from tcompiler.storage.tensor import copies_of
 
 
@@ -38,7 +38,8 @@ def test_a_slice_with_half_the_entries_is_shared(threads, format):
     split, layout = kernel.plan(operands)._plan.steps[-1].split, copies_of(X).primary
     assert split.threads == threads
     loads, depth = [0] * threads, len(split.loops) - 1
-    for task in balanced_tasks(split, layout, layout.tile_starts):
+    cut_entries(cutter := Cutter(split, layout), *layout.tile_starts, len(layout.levels) - 1)
+    for task in cutter.tasks:
         first, last = layout.descend(np.array(task.ranges[-1]), depth, len(layout.levels) - 1)
         loads[loads.index(min(loads))] += last - first
     assert sum(loads) == X.nnz

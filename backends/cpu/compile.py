@@ -1,11 +1,11 @@
 """From Loops to a loaded native function."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tcompiler.backends.cpu.source import print_module
 from tcompiler.lazy import lazy
-from tcompiler.loops.ir import Function, Role
+from tcompiler.loops.ir import Function, Parameter, Role
 from tcompiler.native import functions, memory
 from tcompiler.native.host import Processor
 
@@ -24,18 +24,31 @@ def translate(source: str, symbol: str) -> Any:
     return compiler.translate_generated(kernel, list(kernel.__annotations__.values()), symbol)
 
 
+class Scratch(NamedTuple):
+    """A buffer of which each thread has `length` elements."""
+
+    parameter: Parameter
+    dtype: memory.DType
+    length: int
+    zeroed: bool
+
+
 class Compiled:
     """A function, compiled when it is first needed, and the words of its frame that a run sets."""
 
     def __init__(self, function: Function, processor: Processor) -> None:
-        self._function, self._processor = function, processor
-        self.scratch = [p for p in function.parameters if p.role is Role.SCRATCH]
+        self.loops, self._processor = function, processor
+        self.scratch = [
+            Scratch(p, p.var.type.dtype, p.at[0], bool(p.at[1]))
+            for p in function.parameters
+            if p.role is Role.SCRATCH
+        ]
         words = {p.role: word for word, p in enumerate(function.parameters, start=1)}
         self.calls_blas = Role.GEMM in words
         self.worker_word, self.given_word = words.get(Role.WORKER, 0), words.get(Role.GIVEN, 0)
 
     @lazy
     def native(self) -> functions.Function:
-        source = print_module(self._function, self._processor.vector_bytes)
+        source = print_module(self.loops, self._processor.vector_bytes)
         key = f"{functions.file_digest(*_LIBRARY)}\n{source}"
         return functions.obtain(key, lambda symbol: translate(source, symbol))

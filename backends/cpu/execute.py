@@ -4,7 +4,7 @@ import time
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -75,7 +75,8 @@ class Executable:
         for step, launch, dead in self._steps:
             start = time.perf_counter()
             match step:
-                case Nest() | Fused() if launch:
+                case Nest() | Fused():
+                    assert launch is not None
                     launch.run(memory, into)
                 case Convert():
                     values[step.name] = self._converted(
@@ -96,6 +97,8 @@ class Executable:
                     values[step.name] = compute_number(step, self.plan, values)
                 case CheckRange():
                     check_range(step, values)
+                case _:
+                    assert_never(step)
             for name in dead:
                 del values[name]
             if seconds is not None:

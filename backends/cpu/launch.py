@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.backends.checks import describe_result
 from tcompiler.backends.cpu.assembly import list_entries
-from tcompiler.backends.cpu.compile import Compiled
+from tcompiler.backends.cpu.needs import Needs, Output, stored_bytes
+from tcompiler.backends.cpu.private import Part
 from tcompiler.backends.cpu.tasks import (
     VISITS,
     Frames,
@@ -17,15 +17,11 @@ from tcompiler.backends.cpu.tasks import (
     out_values,
     private_values,
     slot_of,
-    tensors_read,
 )
 from tcompiler.loops.listing import Pass
-from tcompiler.loops.lower import lower
 from tcompiler.native import blas, pool
 from tcompiler.native.memory import CACHE_LINE, Array, address, allocate
-from tcompiler.planner.plan import Native, Nest, Plan, stored_nests
-from tcompiler.planner.tensors import row_major
-from tcompiler.planner.traffic import tensor_bytes
+from tcompiler.planner.plan import Native, Plan
 from tcompiler.records import record
 from tcompiler.storage.layout import Layout
 
@@ -40,88 +36,80 @@ class Memory:
     masks: dict[str, Array]
 
 
-class Output:
-    """The result of one nest, and how room is made for it."""
+def _enter(output: Output, memory: Memory, into: Array | None) -> Array:
+    """Put a result in `memory`, and give the array that its elements go to."""
+    if output.nest.pattern:
+        layout = _with_pattern(output, memory.values[output.nest.pattern.name])
+        memory.values[output.name] = layout
+        return layout.values
+    if not output.nest.continues:
+        memory.values[output.name] = _dense_result(output, memory, into)
+    array: Array = memory.values[output.name]
+    return array
 
-    def __init__(self, nest: Nest, plan: Plan) -> None:
-        self.nest, self.name = nest, nest.target.name
-        self.tensor, self.what = plan.tensors[self.name], describe_result(nest, plan)
-        self.zeroed = not nest.fills_result
-        self.compact = self.tensor.stored_strides == row_major(self.tensor.stored_shape)
 
-    def enter(self, memory: Memory, into: Array | None) -> Array:
-        """Put the result in `memory`, and give the array that its elements go to."""
-        if self.nest.pattern:
-            layout = self._shared_pattern(memory.values[self.nest.pattern.name])
-            memory.values[self.name] = layout
-            return layout.values
-        if not self.nest.continues:
-            memory.values[self.name] = self._dense_result(memory, into)
-        array: Array = memory.values[self.name]
-        return array
+def _dense_result(output: Output, memory: Memory, into: Array | None) -> Array:
+    result, zeroed, what = output.tensor, output.zeroed, output.what
+    if result.mask is not None:
+        memory.masks[output.name] = allocate(result.mask_shape, _FLAG, what, zeroed=True)
+    if into is not None:
+        if zeroed:
+            into.fill(0)
+        return into
+    if output.compact:
+        return allocate(result.stored_shape, result.dtype, what, zeroed=zeroed)
+    size = result.dtype.itemsize
+    flat = allocate((stored_bytes(result) // size,), result.dtype, what, zeroed=zeroed)
+    return np.ndarray(result.shape, result.dtype, flat, 0, [s * size for s in result.strides])
 
-    def _dense_result(self, memory: Memory, into: Array | None) -> Array:
-        result, zeroed = self.tensor, self.zeroed
-        if result.mask is not None:
-            flags = allocate(result.mask_shape, _FLAG, self.what, zeroed=True)
-            memory.masks[self.name] = flags
-        if into is not None:
-            if zeroed:
-                into.fill(0)
-            return into
-        if self.compact:
-            return allocate(result.stored_shape, result.dtype, self.what, zeroed=zeroed)
-        size = result.dtype.itemsize
-        flat = allocate(
-            (int(tensor_bytes(result)) // size,), result.dtype, self.what, zeroed=zeroed
-        )
-        return np.ndarray(result.shape, result.dtype, flat, 0, [s * size for s in result.strides])
 
-    def _shared_pattern(self, source: Layout) -> Layout:
-        result, format = self.tensor, self.tensor.format
-        assert format is not None
-        levels = source.levels[: len(format.spine)]
-        shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
-        values = allocate(shape, result.dtype, self.what, zeroed=self.zeroed)
-        return Layout(result.shape, format, levels, values, source.tile_starts)
+def _with_pattern(output: Output, source: Layout) -> Layout:
+    result, format = output.tensor, output.tensor.format
+    assert format is not None
+    levels = source.levels[: len(format.spine)]
+    shape = (levels[-1].count, *(result.shape[mode] for mode in format.block))
+    values = allocate(shape, result.dtype, output.what, zeroed=output.zeroed)
+    return Layout(result.shape, format, levels, values, source.tile_starts)
+
+
+def _add_copies(copies: Array, parts: list[Part], out: Array) -> None:
+    with np.errstate(all="ignore"):
+        for part, copy in zip(parts, copies, strict=True):
+            region = out[*part, ...]
+            region += copy[: region.size].reshape(region.shape)
 
 
 class Launch:
     """A compiled step. Any number of threads may run it at once."""
 
     def __init__(self, step: Native, plan: Plan) -> None:
-        self._step, self._plan, self._tensors = step, plan, plan.tensors
-        self.outputs = [Output(nest, plan) for nest in stored_nests(step)]
-        self.read, first = tensors_read(step, plan.tensors), self.outputs[0]
-        self.only_aligns = (
-            first.nest.packs and plan.tensors[self.read[0]].strides == first.tensor.strides
-        )
-        self._loops = lower(step, plan.tensors)
-        self.functions = [Compiled(loops, plan.machine.processor) for loops in self._loops]
+        self.needs, self._plan = Needs(step, plan), plan
         self._prepared: tuple[object, Tasks, list[Frames]] | None = None
 
     def run(self, memory: Memory, into: Mapping[str, Array]) -> None:
         """Compute the step's results; those that `into` has arrays for, in them."""
-        first = self.outputs[0]
-        if self.only_aligns and address(source := memory.values[self.read[0]]) % CACHE_LINE == 0:
-            memory.values[first.name] = source
+        needs, first = self.needs, self.needs.outputs[0]
+        if needs.only_aligned and address(memory.values[needs.only_aligned]) % CACHE_LINE == 0:
+            memory.values[first.name] = memory.values[needs.only_aligned]
             return
         tasks, frames = self.tasks(memory.values)
         if first.nest.write.lists:
             memory.values[first.name] = self._list_entries(memory, tasks, frames)
             return
         own = {VISITS: tasks.visits}
-        for output in self.outputs:
-            own[out_values(output.name)] = output.enter(memory, into.get(output.name))
-            if copies := tasks.copies.get(output.name):
-                own[private_values(output.name)] = copies.allocate(output.what)
+        for output in needs.outputs:
+            own[out_values(output.name)] = _enter(output, memory, into.get(output.name))
+            if parts := tasks.parts.get(output.name):
+                dtype, what = output.tensor.dtype, f"the threads' copies of {output.what}"
+                shape = len(parts), needs.copies[output.name].bytes_each // dtype.itemsize
+                own[private_values(output.name)] = allocate(shape, dtype, what, zeroed=True)
         self._call(0, tasks, frames[0], memory, own)
-        for name, copies in tasks.copies.items():
-            copies.add(own[private_values(name)], own[out_values(name)])
+        for name, parts in tasks.parts.items():
+            _add_copies(own[private_values(name)], parts, own[out_values(name)])
 
     def tasks(self, values: Mapping[str, Any]) -> tuple[Tasks, list[Frames]]:
         """The tasks, made again only if the pattern that they balance is another one."""
-        split = self._step.split
+        split = self.needs.split
         layout: Layout | None = values[split.access.name] if split.access else None
         pattern: object = None
         if layout and (split.threads > 1 or split.by_length or layout.format.tiling):
@@ -131,8 +119,9 @@ class Launch:
             pattern = [level.count for level in layout.levels]
         prepared = self._prepared
         if prepared is None or prepared[0] != pattern:
-            tasks = Tasks(self._step, self._tensors, layout)
-            prepared = self._prepared = pattern, tasks, [*map(tasks.frames, self._loops)]
+            tasks = Tasks(self.needs, layout)
+            frames = [tasks.frames(function.loops) for function in self.needs.functions]
+            prepared = self._prepared = pattern, tasks, frames
         return prepared[1:]
 
     def _call(
@@ -145,13 +134,12 @@ class Launch:
         given: Array | int = 0,
     ) -> Array:
         """Run every task of one function, and give what each returns."""
-        function, threads = self.functions[number], self._step.split.threads
-        for parameter in function.scratch:
-            (length, zeroed), what = parameter.at, f"the workspace of {self.outputs[0].what}"
-            dtype = parameter.var.type.dtype
-            own[slot_of(parameter)] = allocate((threads, length), dtype, what, zeroed=bool(zeroed))
-        addresses = [address(own[slot]) if slot in own else 0 for slot in frames.own]
-        for name in self.read:
+        function, threads = self.needs.functions[number], self.needs.split.threads
+        for parameter, dtype, length, zeroed in function.scratch:
+            what = f"the workspace of {self.needs.outputs[0].what}"
+            own[slot_of(parameter)] = allocate((threads, length), dtype, what, zeroed=zeroed)
+        addresses = [0, *[address(own[slot]) for slot in frames.own]]
+        for name in self.needs.read:
             value = memory.values[name]
             addresses += value.addresses if type(value) is Layout else [address(value)]
             if name in memory.masks:
@@ -177,4 +165,4 @@ class Launch:
             number = list(Pass).index(stage)
             return self._call(number, tasks, frames[number], memory, own, given)
 
-        return list_entries(self.outputs[0].nest, self._plan, tasks, run)
+        return list_entries(self.needs.nests[0], self._plan, tasks, run)

@@ -10,14 +10,16 @@ import numpy as np
 
 from tcompiler.backends.checks import check_range
 from tcompiler.backends.cpu.execute import Executable, compute_number
-from tcompiler.backends.cpu.launch import Launch, Output
-from tcompiler.backends.cpu.private import PrivateCopies
-from tcompiler.backends.cpu.tasks import NO_BUFFER, VISITS, out_values, private_values, slot_of
+from tcompiler.backends.cpu.launch import Launch
+from tcompiler.backends.cpu.needs import Output, releases, stored_bytes
+from tcompiler.backends.cpu.private import Part, PrivateCopy
+from tcompiler.backends.cpu.tasks import VISITS, out_values, private_values, slot_of
 from tcompiler.ir.numbers import is_number
 from tcompiler.native.adding import adder, clearer
 from tcompiler.native.blas import require_buffers
 from tcompiler.native.memory import Array, address, allocator, whole_lines
 from tcompiler.native.script import Job, Place, Writer, Zero
+from tcompiler.planner.cuts import BYTES_A_THREAD
 from tcompiler.planner.plan import (
     CheckRange,
     Convert,
@@ -29,16 +31,13 @@ from tcompiler.planner.plan import (
     read_by,
     written_by,
 )
-from tcompiler.planner.tensors import row_major
-from tcompiler.planner.traffic import tensor_bytes
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.layout import Layout
 
 # Past this, Python's share is nothing, and memory is better freed step by step.
 _MOST_BYTES = 64 << 20
 _MOST_RUNS = 4096
-# Less is cleared or added sooner than another thread can be asked to.
-_BYTES_A_THREAD = 128 << 10
 
 
 class Unrecordable(Exception):
@@ -120,7 +119,7 @@ def _check_recordable(plan: Plan, operands: Mapping[str, Any]) -> None:
         len(written.intersection(results)) < len(results)
         or not written.isdisjoint(operands)
         or sum(s.cost.result_bytes for s in plan.steps if isinstance(s, Convert)) > _MOST_BYTES
-        or sum(tensor_bytes(plan.tensors[name]) for name in results) > _MOST_BYTES
+        or sum(stored_bytes(plan.tensors[name]) for name in results) > _MOST_BYTES
     ):
         raise Unrecordable
 
@@ -151,9 +150,7 @@ class _Recorder:
                 self._fix(name, operand.primary)
             elif isinstance(operand, np.ndarray):
                 self._places[name] = [self.writer.given(position)]
-        for step, launch, dead in zip(
-            plan.steps, executable.launches, plan.last_uses(), strict=True
-        ):
+        for step, launch, dead in zip(plan.steps, executable.launches, releases(plan), strict=True):
             match step:
                 case Nest() | Fused() if launch:
                     self._native(step, launch)
@@ -165,6 +162,8 @@ class _Recorder:
                     self._scalar(step)
                 case CheckRange():
                     self.checks.append(step)
+                case _:
+                    raise NotImplementedError(step)
             for name in dead:
                 for place in self._reserved.pop(name, ()):
                     self.writer.release(place)
@@ -204,7 +203,7 @@ class _Recorder:
 
     def _target(self, output: Output) -> None:
         name, tensor = output.name, output.tensor
-        size = int(tensor_bytes(tensor))
+        size = stored_bytes(tensor)
         if name not in self.allocators:
             place = self._reserve(name, size, output.zeroed)
         elif output.compact:
@@ -220,28 +219,28 @@ class _Recorder:
             self._places[name].append(self._reserve(name, flags, zeroed=True))
 
     def _native(self, step: Native, launch: Launch) -> None:
-        (function,), (tasks, (frames,)) = launch.functions, launch.tasks(self._layouts)
-        threads = self._threads = step.split.threads
+        needs, (tasks, (frames,)) = launch.needs, launch.tasks(self._layouts)
+        (function,), threads = needs.functions, step.split.threads
+        self._threads = threads
         self.visits.append(tasks.visits)
-        own = {NO_BUFFER: Place(0, 0), VISITS: Place(0, address(tasks.visits))}
-        for output in launch.outputs:
+        own = {VISITS: Place(0, address(tasks.visits))}
+        for output in needs.outputs:
             if not output.nest.continues:
                 self._target(output)
             own[out_values(output.name)] = self._places[output.name][0]
-        for p in function.scratch:
-            size = threads * p.at[0] * p.var.type.dtype.itemsize
-            own[slot_of(p)] = self._reserve("", size, zeroed=bool(p.at[1]))
-        for name, copies in tasks.copies.items():
-            size = len(copies.parts) * copies.bytes_each
+        for parameter, dtype, length, zeroed in function.scratch:
+            own[slot_of(parameter)] = self._reserve("", threads * length * dtype.itemsize, zeroed)
+        for name, parts in tasks.parts.items():
+            size = len(parts) * needs.copies[name].bytes_each
             own[private_values(name)] = self._reserve("", size, zeroed=True)
-        places = [own.get(slot, own[NO_BUFFER]) for slot in frames.own]
-        places += [place for read in launch.read for place in self._places[read]]
+        places = [Place(0, 0), *(own[slot] for slot in frames.own)]
+        places += [place for read in needs.read for place in self._places[read]]
         assert len(places) == frames.address_count
         bases, offsets = np.array(places, np.int64).T
         words, bases = frames.words + offsets[frames.slots], bases[frames.slots]
         skipped = {}
-        if launch.only_aligns and (source := launch.read[0]) in self._operands and not tasks.copies:
-            skipped, copy = {"unless_aligned": self._places[source][0]}, launch.outputs[0].name
+        if (source := needs.only_aligned) and source in self._operands and not tasks.parts:
+            skipped, copy = {"unless_aligned": self._places[source][0]}, needs.outputs[0].name
             position = [*self._operands].index(source)
             self._places[copy][0] = self.writer.given(position, self._places[copy][0])
         if function.calls_blas:
@@ -260,38 +259,40 @@ class _Recorder:
             for phase in tasks.phases
             if phase.start < phase.stop
         ]
-        for name, copies in tasks.copies.items():
-            if all(copies.result.shape):
+        for name, parts in tasks.parts.items():
+            if all((result := needs.tensors[name]).shape):
                 ends = own[out_values(name)], own[private_values(name)]
-                self.writer.jobs += _merge(copies, *ends, threads)
+                self.writer.jobs += _merge(result, needs.copies[name], parts, *ends, threads)
         for place in self._reserved.pop("", ()):
             self.writer.release(place)
 
 
 def _pieces(size: int, threads: int) -> list[tuple[int, int]]:
     """The start and the length of each thread's share of so many bytes."""
-    share = max(whole_lines(-(-size // threads)), _BYTES_A_THREAD)
+    share = max(whole_lines(-(-size // threads)), BYTES_A_THREAD)
     return [(start, min(share, size - start)) for start in range(0, max(size, 1), share)]
 
 
-def _merge(copies: PrivateCopies, out: Place, first: Place, threads: int) -> list[Job]:
+def _merge(
+    result: Tensor, copy: PrivateCopy, parts: list[Part], out: Place, first: Place, threads: int
+) -> list[Job]:
     """Add each private copy to its part of the result, in order, a run of elements at a time."""
-    result, shape, steps = copies.result, copies.shape, row_major(copies.shape)
+    shape, steps = copy.shape, copy.strides
     size, strides = result.dtype.itemsize, result.stored_strides
     # The leading axes are those along which a part and its copy are not laid out alike.
     unlike = [a for a, n in enumerate(shape) if n > 1 and strides[a] != steps[a]]
     leading = max(unlike, default=-1) + 1
-    if len(copies.parts) * math.prod(shape[:leading]) > _MOST_RUNS:
+    if len(parts) * math.prod(shape[:leading]) > _MOST_RUNS:
         raise Unrecordable
     pieces, rows = _pieces(size * math.prod(shape[leading:]), threads), []
-    for number, part in enumerate(copies.parts):
+    for number, part in enumerate(parts):
         corner = _offset([0 if isinstance(cell, slice) else cell for cell in part], strides)
         for cell in np.ndindex(shape[:leading]):
             to = out.offset + size * (corner + _offset(cell, strides))
-            source = first.offset + number * copies.bytes_each + size * _offset(cell, steps)
+            source = first.offset + number * copy.bytes_each + size * _offset(cell, steps)
             rows += [[0, to + start, source + start, count] for start, count in pieces]
     # Threads may share one copy, but two copies may be of the same part.
-    jobs, threads = (len(copies.parts), threads) if len(pieces) > 1 else (1, 1)
+    jobs, threads = (len(parts), threads) if len(pieces) > 1 else (1, 1)
     bases = [0, out.base, first.base, 0]
     return [
         Job(adder(result.dtype), words, np.broadcast_to(bases, words.shape), threads)

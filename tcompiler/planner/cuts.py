@@ -1,10 +1,9 @@
-"""Where the cuts of a `Split` fall in an actual tensor."""
+"""Where the cuts of a `Split` fall in an actual tensor.
 
-import itertools
+Exported kernels are linked with the functions of this file, which so keep to the subset of Python
+in `backends/cpu/export/words.py`. Their runtime has its own form of each method of `Cutter`.
+"""
 
-import numpy as np
-
-from tcompiler.native.memory import Array
 from tcompiler.planner.loop import FINEST_TASKS, Split
 from tcompiler.records import record
 from tcompiler.storage.layout import Layout
@@ -12,107 +11,137 @@ from tcompiler.storage.layout import Layout
 # Roots are ordered by length within windows of this many, whose entries stay in cache.
 WINDOW = 256
 LONGEST_ORDERED = 64
+# Less is cleared or added sooner than another thread can be asked to.
+BYTES_A_THREAD = 128 << 10
 # Uneven work is cut as if it had this many equal parts.
-_FINE = 1 << 20
+FINE = 1 << 20
 
 
 @record
 class Task:
     """A range for each cut loop. A `private` task has a copy of the result under owned `node`."""
 
-    ranges: tuple[tuple[int, int], ...]
-    private: bool = False
-    node: int = 0
+    ranges: list[tuple[int, int]]
+    private: bool
+    node: int
 
 
-def _cut_points(total: int, split: Split) -> list[int]:
+class Cutter:
+    """Collects the tasks of a split. `layout` is the tensor that its loops walk, if they do."""
+
+    def __init__(self, split: Split, layout: Layout | None = None) -> None:
+        self.sharers, self.loops, self.owned = split.threads, len(split.loops), split.owned
+        self.even, self.uneven_work, self._power = split.even, split.power != 1, split.power
+        spine = enumerate(layout.levels) if layout else ()
+        self._levels = [(level.starts, layout.extent(depth)) for depth, level in spine if layout]
+        self.tasks: list[Task] = []
+
+    def add_task(self, private: bool, node: int) -> None:
+        self.tasks.append(Task([], private, node))
+
+    def add_range(self, low: int, high: int) -> None:
+        """The last task's, for its next cut loop."""
+        self.tasks[-1].ranges.append((low, high))
+
+    def step_after(self, work: int, steps: int) -> int:
+        """Which of so many steps is reached with `work` parts in `FINE` done."""
+        return round(float(steps * (work / FINE) ** (1 / self._power)))
+
+    def first_below(self, node: int, depth: int, to_depth: int) -> int:
+        for starts, extent in self._levels[depth + 1 : to_depth + 1]:
+            node = node * extent if starts is None else starts.item(node)
+        return node
+
+    def ancestor(self, node: int, depth: int, to_depth: int) -> int:
+        for starts, extent in self._levels[depth:to_depth:-1]:
+            if starts is None:
+                node //= extent
+            else:
+                # For a number of another type, NumPy would convert the array.
+                node = int(starts.searchsorted(starts.dtype.type(node), "right")) - 1
+        return node
+
+
+def most_tasks(threads: int) -> int:
+    """There are at most twice the finest cuts, and one in a heavy node makes three tasks."""
+    return 1 if threads == 1 else 6 * FINEST_TASKS * threads + 1
+
+
+def _next_cut(cutter: Cutter, point: int, number: int, total: int) -> int:
     """Equal parts where each needs a copy of the result; otherwise parts that shrink."""
-    if split.threads == 1 or split.even or not split.owned:
-        return [total * part // split.threads for part in range(split.threads + 1)]
-    points, finest = [0], max(total // (split.threads * FINEST_TASKS), 1)
-    while points[-1] < total:
-        points.append(
-            min(total, points[-1] + max((total - points[-1]) // (2 * split.threads), finest))
-        )
-    return points
+    threads = cutter.sharers
+    if threads == 1 or cutter.even or not cutter.owned:
+        return total * number // threads
+    finest = max(total // (threads * FINEST_TASKS), 1)
+    return min(total, point + max((total - point) // (2 * threads), finest))
 
 
-def even_tasks(split: Split, extent: int) -> list[Task]:
-    """Tasks over the coordinates of one loop."""
-    grain = split.loops[0].widths[0] if split.loops[0].widths else 1
+def cut_coordinates(cutter: Cutter, extent: int, grain: int) -> None:
+    """Tasks over the coordinates of one loop, with cuts at multiples of `grain`."""
     steps = -(-extent // grain)
-    if split.power == 1 or not steps:
-        cuts = _cut_points(steps, split)
-    else:
-        shares = (work / _FINE for work in _cut_points(_FINE, split))
-        cuts = [round(steps * share ** (1 / split.power)) for share in shares]
-    points = sorted({min(cut * grain, extent) for cut in cuts})
-    spans = list(itertools.pairwise(points)) or [(0, 0)]
-    return [Task((span,), private=n > 0 and not split.owned) for n, span in enumerate(spans)]
+    total = FINE if cutter.uneven_work else steps
+    low, point, number = 0, 0, 0
+    while low < extent or not number:
+        number += 1
+        point = _next_cut(cutter, point, number, total)
+        cut = cutter.step_after(point, steps) if cutter.uneven_work else point
+        high = min(cut * grain, extent)
+        if high > low or not extent:
+            cutter.add_task(low > 0 and not cutter.owned, 0)
+            cutter.add_range(low, high)
+            low = high
 
 
-def balanced_tasks(split: Split, layout: Layout, roots: tuple[int, int]) -> list[Task]:
-    """Tasks over a range of a layout's roots, with about the planned share of entries each.
-
-    A cut moves to the start of the owned node that it falls in, unless that node is heavy.
-    """
-    leaf, deepest, own = len(layout.levels) - 1, len(split.loops) - 1, split.owned - 1
-    ends = np.array(roots)
-    first, last = layout.descend(ends, 0, leaf).tolist()
-    if split.threads == 1 or first == last:
-        return [Task(_ranges(layout, 0, *roots, deepest))]
-    cuts = first + np.array(_cut_points(last - first, split)[1:-1], np.int64)
-    inner = layout.ascend(cuts, leaf, deepest).tolist()
-    if not split.owned:
-        low, high = layout.descend(ends, 0, deepest).tolist()
-        return _pieces(layout, sorted({low, *inner, high}), deepest, 0) or [
-            Task(_ranges(layout, 0, *roots, deepest))
-        ]
-    nodes = layout.ascend(cuts, leaf, own)
-    weights = layout.descend(nodes + 1, own, leaf) - layout.descend(nodes, own, leaf)
-    limit = (last - first) / (split.threads * FINEST_TASKS)
-    heavy: dict[int, set[int]] = {}
-    for node, weight, place in zip(nodes.tolist(), weights.tolist(), inner, strict=True):
-        if weight > limit and deepest > own:
-            heavy.setdefault(node, set()).add(place)
-    points = sorted(
-        {*layout.descend(ends, 0, own).tolist(), *nodes.tolist(), *(n + 1 for n in heavy)}
-    )
-    tasks = []
-    for low, high in itertools.pairwise(points):
-        if low in heavy:
-            span = layout.descend(np.array([low, high]), own, deepest).tolist()
-            tasks += _pieces(layout, sorted({*span, *heavy[low]}), deepest, low)
-        else:
-            tasks.append(Task(_ranges(layout, own, low, high, deepest)))
-    return tasks
-
-
-def _pieces(layout: Layout, points: list[int], depth: int, node: int) -> list[Task]:
-    """Tasks that share one part of the result: the first writes to it, the others to copies."""
-    spans = itertools.pairwise(points)
-    return [Task(_ranges(layout, depth, *s, depth), n > 0, node) for n, s in enumerate(spans)]
-
-
-def _ranges(
-    layout: Layout, depth: int, low: int, high: int, deepest: int
-) -> tuple[tuple[int, int], ...]:
-    """The nodes of every level that lie above or below those from `low` to `high` at `depth`."""
-    ranges = []
-    for level in range(deepest + 1):
+def _add_nodes(cutter: Cutter, depth: int, low: int, high: int, private: bool, node: int) -> None:
+    """A task with the nodes of every cut level that lie above or below some at `depth`."""
+    cutter.add_task(private, node)
+    for level in range(cutter.loops):
         if level < depth:
-            first, last = layout.ascend(np.array([low, high - 1]), depth, level).tolist()
-            ranges.append((first, last + 1))
+            last = cutter.ancestor(high - 1, depth, level)
+            cutter.add_range(cutter.ancestor(low, depth, level), last + 1)
         else:
-            first, stop = layout.descend(np.array([low, high]), depth, level).tolist()
-            ranges.append((first, stop))
-    return tuple(ranges)
+            stop = cutter.first_below(high, depth, level)
+            cutter.add_range(cutter.first_below(low, depth, level), stop)
 
 
-def order_by_length(layout: Layout, low: int, high: int) -> Array:
-    """For each step through these roots, the place to visit within the step's window."""
-    starts = layout.levels[1].starts
-    assert starts is not None
-    lengths = np.full(-(-(high - low) // WINDOW) * WINDOW, LONGEST_ORDERED + 1, np.uint8)
-    lengths[: high - low] = np.minimum(np.diff(starts[low : high + 1]), LONGEST_ORDERED)
-    return np.argsort(lengths.reshape(-1, WINDOW), kind="stable").astype(np.uint8).ravel()
+def cut_entries(cutter: Cutter, low: int, high: int, leaf: int) -> None:
+    """Tasks over a range of roots, with about the planned share of the level `leaf` each.
+
+    A cut moves to the start of the owned node that it falls in, unless that node is heavy. Of the
+    tasks that then share its part of the result, the first writes to it, and the others to copies.
+    """
+    first, owned, deepest = cutter.first_below(low, 0, leaf), cutter.owned, cutter.loops - 1
+    total = cutter.first_below(high, 0, leaf) - first
+    if cutter.sharers == 1 or not total:
+        _add_nodes(cutter, 0, low, high, False, 0)
+        return
+    own = max(owned - 1, 0)
+    done, end = cutter.first_below(low, 0, own), cutter.first_below(high, 0, own)
+    point, number = _next_cut(cutter, 0, 1, total), 1
+    while done < end:
+        # With no loop owned, all the roots are shared as one heavy node is.
+        node, stop = done, end
+        if owned:
+            node = cutter.ancestor(first + point, leaf, own) if point < total else end
+            stop = node + 1
+        if node > done:
+            _add_nodes(cutter, own, done, node, False, 0)
+            done = node
+        if node == end:
+            return
+        past = cutter.first_below(stop, own, leaf)
+        weight = past - cutter.first_below(node, own, leaf)
+        shares = not owned or (deepest > own and weight * cutter.sharers * FINEST_TASKS > total)
+        start = cutter.first_below(node, own, deepest)
+        piece = start
+        while point < total and first + point < past:
+            cut = cutter.ancestor(first + point, leaf, deepest)
+            if shares and cut > piece:
+                _add_nodes(cutter, deepest, piece, cut, piece > start, node)
+                piece = cut
+            number += 1
+            point = _next_cut(cutter, point, number, total)
+        if shares:
+            last = cutter.first_below(stop, own, deepest)
+            _add_nodes(cutter, deepest, piece, last, piece > start, node)
+            done = stop

@@ -1,5 +1,7 @@
 """The memory that a nest needs only while it runs."""
 
+import math
+
 from tcompiler.planner.loop import Find, Write
 from tcompiler.planner.plan import Machine, Nest
 from tcompiler.planner.results import contributions
@@ -22,8 +24,8 @@ def leaf_bytes(result: Tensor) -> int:
     """The size of one listed leaf: its coordinates, and its value or block."""
     assert result.format is not None
     listed = sum(coordinate_type(result.shape[m]).itemsize for m in result.format.spine[-1].modes)
-    block = count_cells(result.shape[mode] for mode in result.format.block)
-    return listed + int(block) * result.dtype.itemsize
+    block = math.prod(result.shape[mode] for mode in result.format.block)
+    return listed + block * result.dtype.itemsize
 
 
 def scratch_bytes(nest: Nest, result: Tensor, threads: int, machine: Machine) -> float:

@@ -14,8 +14,8 @@ from tcompiler.native.routine import Routine
 from tcompiler.storage.elements import POSITION
 
 # More buckets than this no longer keep a line each in the second-level cache.
-_DIGIT_BITS = 15
-_ENTRIES_A_THREAD = 50_000
+DIGIT_BITS = 15
+ENTRIES_A_THREAD = 50_000
 
 
 class Key(NamedTuple):
@@ -70,7 +70,7 @@ def _digits(keys: Sequence[Key], shape: Sequence[int]) -> list[_Digit]:
     digits = []
     for mode, shift in reversed(keys):
         bits = (max(shape[mode] - 1, 0) >> shift).bit_length()
-        passes = -(-bits // _DIGIT_BITS)
+        passes = -(-bits // DIGIT_BITS)
         for number in range(passes):
             width = -(-bits // passes)
             digits.append(_Digit(mode, shift + number * width, width))
@@ -97,7 +97,7 @@ def sort(arrays: list[Array], keys: Sequence[Key], shape: Sequence[int], threads
             for slot in range(len(arrays)):
                 arrays[slot] = arrays[slot][order]
         return
-    parts = max(1, min(threads, count // _ENTRIES_A_THREAD))
+    parts = max(1, min(threads, count // ENTRIES_A_THREAD))
     spans = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     for mode, shift, bits in _digits(keys, shape):
         digit = (arrays[mode], shift, (1 << bits) - 1)

@@ -14,9 +14,10 @@ from typing import TypeAlias
 from tcompiler.backends.cpu.export import levels
 from tcompiler.backends.cpu.export.interface import type_code
 from tcompiler.backends.cpu.export.runtime.records import VAST
+from tcompiler.backends.cpu.needs import stored_bytes
 from tcompiler.ir.open_extents import formula
 from tcompiler.planner.plan import Plan
-from tcompiler.planner.tensors import Tensor, row_major
+from tcompiler.planner.tensors import Tensor
 from tcompiler.storage.formats import Format
 
 # A size, or the text of an expression.
@@ -32,18 +33,6 @@ def format_words(format: Format | None) -> list[int]:
     assert format is not None
     described = levels.described(format)
     return [len(described), *itertools.chain(*described)]
-
-
-def is_compact(tensor: Tensor) -> bool:
-    return tensor.stored_strides == row_major(tensor.stored_shape)
-
-
-def stored_bytes(tensor: Tensor) -> int:
-    """Of a dense tensor, with the gaps between its rows."""
-    if is_compact(tensor):
-        return math.prod(tensor.stored_shape) * tensor.dtype.itemsize
-    spans = (s * (n - 1) for s, n in zip(tensor.stored_strides, tensor.stored_shape, strict=True))
-    return (1 + sum(spans)) * tensor.dtype.itemsize if 0 not in tensor.shape else 0
 
 
 @dataclass
@@ -189,10 +178,6 @@ class Scope:
         if zeroed:
             self.code.do("clear", "run", self.values[name], stored_bytes(tensor))
         return self.values[name]
-
-    def outlasts_the_plan(self, name: str) -> bool:
-        """Whether a dense tensor's memory stays after its last use, so that another may be it."""
-        return name in self.plan.operands and name not in self._rooms
 
     def drop(self, name: str) -> None:
         self.code.give_back(*self._rooms.pop(name, ()))

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tcompiler.backends.cpu.export import interface
-from tcompiler.backends.cpu.export.code import Code, Scope, format_words, is_compact, message
+from tcompiler.backends.cpu.export.code import Code, Scope, format_words, message
 from tcompiler.backends.cpu.export.launches import gemm_option
 from tcompiler.backends.cpu.export.numbers import Numbers
 from tcompiler.backends.cpu.export.runtime.records import LEVEL, TENSOR, WORD
 from tcompiler.backends.cpu.export.signature import NUMBER, SPARSE, SYMMETRIC, Argument, Signature
 from tcompiler.backends.cpu.export.steps import write_plan
+from tcompiler.backends.cpu.needs import is_compact
 from tcompiler.ir.expr import type_of
 from tcompiler.ir.open_extents import Open
 from tcompiler.planner.dense.mapping import Blas

@@ -2,66 +2,54 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, assert_never
 
-from tcompiler.backends.checks import describe_result
+from tcompiler.backends.cpu.compile import Compiled
 from tcompiler.backends.cpu.export import levels
-from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message, stored_bytes
+from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message
 from tcompiler.backends.cpu.export.runtime.records import VAST
+from tcompiler.backends.cpu.export.runtime.tasks import POWER_PARTS
+from tcompiler.backends.cpu.needs import Needs, Output, stored_bytes
 from tcompiler.backends.cpu.source import print_module
 from tcompiler.ir.open_extents import Open, extent_of, symbols_of
 from tcompiler.loops.addressing import element_strides
-from tcompiler.loops.ir import Function, Parameter, Role
-from tcompiler.loops.lower import lower
-from tcompiler.native.memory import CACHE_LINE, whole_lines
+from tcompiler.loops.ir import Parameter, Role
+from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.loop import Write
-from tcompiler.planner.plan import Native, Nest, nests_of, stored_nests
-from tcompiler.planner.scratch import spare_bytes
-from tcompiler.planner.tensors import row_major
+from tcompiler.planner.plan import Native
+from tcompiler.planner.scratch import leaf_bytes, spare_bytes
 from tcompiler.planner.threads import THREAD_START
-from tcompiler.storage.elements import coordinate_type
 from tcompiler.storage.formats import Format
 
 _GEMMS = {"float32": "sgemm", "float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
 _MOST_CELLS = (1 << 31) - 64
 
 
-class _Copies(NamedTuple):
-    """The private copies of one result. `corner` is where a task's belongs, in elements."""
-
-    shape: list[int]
-    strides: list[int]
-    bytes_each: int
-    corner: str
-    room: str
-
-
 class Launching:
     def __init__(self, scope: Scope, step: Native) -> None:
         self.scope, self.code, self.step, self.split = scope, scope.code, step, step.split
-        self.tensors, self.nests = scope.plan.tensors, nests_of(step)
-        self.functions = lower(step, self.tensors)
+        self.needs = Needs(step, scope.plan)
+        self.tensors, self.nests = scope.plan.tensors, self.needs.nests
         for name in step.reads:
             scope.value(name)
         access = self.split.access
         self.walked = scope.value(access.name) if access else ""
         self.format = self.tensors[access.name].format if access else None
-        # For each result, where its elements go.
+        # For each result, where its elements go, and where its private copies are.
         self.out: dict[str, str] = {}
-        self.copies: dict[str, _Copies] = {}
+        self.copies: dict[str, str] = {}
 
     def write(self) -> None:
-        code, first = self.code, stored_nests(self.step)[0]
+        code, first = self.code, self.needs.outputs[0]
         self.threads = self._threads()
         size = code.call("tasks_bytes", self.threads, len(self.split.loops))
         self.tasks = code.take(size)
-        self.step_bytes = 8 * (1 + max(len(function.parameters) for function in self.functions))
+        self.step_bytes = 8 * (1 + max(len(f.loops.parameters) for f in self.needs.functions))
         self.frames = code.take(f"most_tasks({self.threads}) * {self.step_bytes}")
-        if first.write.lists:
+        if first.nest.write.lists:
             self._cut(0)
             self._list_entries(first)
-        elif self._only_aligns(first):
-            self._align(first)
+        elif self.needs.only_aligned:
+            self._align(first.name, self.scope.value(self.needs.only_aligned))
         else:
             self._enter_results()
             self._compute()
@@ -95,15 +83,8 @@ class Launching:
         count = f"count_values({self.walked})" if access else 1
         return code.let("threads", wanted(count), measured=wanted(entries))
 
-    def _only_aligns(self, nest: Nest) -> bool:
-        source = self.step.reads[0] if nest.packs else ""
-        alike = (
-            nest.packs and self.tensors[source].strides == self.tensors[nest.target.name].strides
-        )
-        return alike and self.scope.outlasts_the_plan(source)
-
-    def _align(self, nest: Nest) -> None:
-        scope, name, source = self.scope, nest.target.name, self.scope.value(self.step.reads[0])
+    def _align(self, name: str, source: str) -> None:
+        scope = self.scope
         self._enter_results()
         scope.values[name] = self.code.let("aligned", source)
         with self.code.block(f"if {source} & {CACHE_LINE - 1}"):
@@ -112,9 +93,8 @@ class Launching:
 
     def _enter_results(self) -> None:
         scope, code = self.scope, self.code
-        for nest in stored_nests(self.step):
-            name, zeroed = nest.target.name, not nest.fills_result
-            result = self.tensors[name]
+        for output in self.needs.outputs:
+            nest, name, result, zeroed = output.nest, output.name, output.tensor, output.zeroed
             if nest.pattern and result.format:
                 made = scope.hold(name, code.new_sparse(result, result.format))
                 shared = sum(len(level.modes) for level in result.format.spine)
@@ -131,103 +111,80 @@ class Launching:
                 )
 
     def _cut(self, tile: Word) -> None:
-        code, split, nest = self.code, self.split, self.nests[0]
-        shrinks = bool(split.owned) and not split.even
-        code.do("begin_tasks", self.tasks, len(split.loops), self.threads, shrinks)
+        code, split = self.code, self.split
+        rules = len(split.loops), split.owned, split.even, round(POWER_PARTS * split.power)
+        code.do("begin_tasks", self.tasks, self.threads, *rules)
         if self.format and split.access:
-            positions = [levels.position(self.format, depth) for depth in range(len(split.loops))]
-            leaf = levels.position(self.format, len(self.format.spine) - 1)
-            code.do("balanced_tasks", self.tasks, self.walked, tile, positions, split.owned, leaf)
+            depths = range(len(self.format.spine))
+            positions = [levels.position(self.format, depth) for depth in depths]
+            code.do("cut_tile", self.tasks, self.walked, tile, positions, depths[-1])
             if split.by_length:
                 operand = self.scope.origins.get(split.access.name, 0)
                 starts = self._level(self.walked, self.format, 1) + ".starts"
                 code.do("plan_visits", "run", self.tasks, starts, operand)
         elif split.loops:
-            loop, product = split.loops[0], nest.contraction
-            cells = math.prod(nest.extents[index] for index in loop.indices)
-            cells = product.cells(loop.indices, nest.extents) if product else cells
-            grain, power = loop.widths[0] if loop.widths else 1, round(256 * split.power)
-            code.do("even_tasks", self.tasks, cells, grain, split.owned, power)
+            code.do("cut_coordinates", self.tasks, *self.needs.coordinates())
         else:
             code.do("add_task", self.tasks, 0, 0)
 
     def _compute(self) -> None:
-        code, (function,) = self.code, self.functions
+        code, (function,) = self.code, self.needs.functions
         scratch = self._scratch(function)
         tiles = f"count_tiles({self.walked})" if self.format and self.format.tiling else 1
         with code.each("tile", tiles) as tile:
             self._cut(tile)
-            shares = self.threads != "1" and self.split.owned < len(self.split.loops)
-            for nest in stored_nests(self.step) if shares else ():
-                if nest is self.step or not nest.split.owned:
-                    self.copies[nest.target.name] = self._private_copies(nest)
+            for name, copy in self.needs.copies.items():
+                size = code.spelled(copy.bytes_each)
+                sizes = f"{self.tasks}.private * {size}", f"({self.threads} - 1) * {size}"
+                self.copies[name] = code.take(sizes[0], zeroed=True, measured=sizes[1])
             self._call(function, scratch)
-            for name, copies in self.copies.items():
-                self._merge(name, copies)
+            for name in self.copies:
+                self._merge(name)
         code.give_back(*scratch.values())
 
-    def _private_copies(self, nest: Nest) -> _Copies:
-        result, split = self.tensors[nest.target.name], nest.split
-        shape, places = list(result.stored_shape), dict[int, str]()
-        if result.format:
-            shape, places = [1, *(result.shape[m] for m in result.format.block)], {0: "task.node"}
-        elif split.owned and not result.packed:
-            assert self.format is not None
-            own, owned = levels.position(self.format, split.owned - 1), dict[object, str]()
-            for depth, loop in enumerate(split.loops[: split.owned]):
-                for column, index in enumerate(loop.indices):
-                    wanted = levels.position(self.format, depth, column)
-                    at = "coordinate_of", self.walked, "task.node", own, wanted
-                    owned[index] = self.code.call(*at)
-            places = {a: owned[s] for a, s in enumerate(nest.target.subscripts) if s in owned}
-        steps = element_strides(result)
-        corner = " + ".join(
-            ["0", *(f"{at} * {self.code.spelled(steps[a])}" for a, at in places.items())]
-        )
-        shape = [1 if axis in places else extent for axis, extent in enumerate(shape)]
-        strides = [0 if a in places else s for a, s in enumerate(row_major(tuple(shape)))]
-        each = whole_lines(math.prod(shape) * result.dtype.itemsize)
-        size = self.code.spelled(each)
-        room = self.code.take(
-            f"{self.tasks}.private * {size}", zeroed=True, measured=f"({self.threads} - 1) * {size}"
-        )
-        return _Copies(shape, strides, each, corner, room)
+    def _copy_of_task(self, name: str) -> str:
+        size = self.code.spelled(self.needs.copies[name].bytes_each)
+        return f"{self.copies[name]} + (task.copy - 1) * {size}"
 
-    def _copy_of_task(self, copies: _Copies) -> str:
-        return f"{copies.room} + (task.copy - 1) * {self.code.spelled(copies.bytes_each)}"
+    def _coordinate(self, depth: int, column: int) -> str:
+        """On the way to the node that a task shares."""
+        assert self.format is not None
+        own = levels.position(self.format, self.split.owned - 1)
+        wanted = levels.position(self.format, depth, column)
+        return self.code.call("coordinate_of", self.walked, "task.node", own, wanted)
 
-    def _merge(self, name: str, copies: _Copies) -> None:
-        code, result = self.code, self.tensors[name]
+    def _merge(self, name: str) -> None:
+        code, result, copy = self.code, self.tensors[name], self.needs.copies[name]
+        strides, part = element_strides(result), self.out[name]
+        for axis, place in copy.fixed.items():
+            at = self._coordinate(*place) if place else "task.node"
+            part += f" + {at} * {code.spelled(strides[axis] * result.dtype.itemsize)}"
         with code.each("task", f"{self.tasks}.total") as number:
             code.line(f"task = task_at({self.tasks}, {number})")
             with code.block("if task.copy"):
-                part = f"{self.out[name]} + ({copies.corner}) * {result.dtype.itemsize}"
-                source = self._copy_of_task(copies), copies.strides
-                code.transfer(result, copies.shape, (part, element_strides(result)), source, True)
-        code.give_back(copies.room)
+                source = self._copy_of_task(name), copy.strides
+                code.transfer(result, copy.shape, (part, strides), source, True)
+        code.give_back(self.copies[name])
 
-    def _scratch(self, function: Function) -> dict[str, str]:
+    def _scratch(self, function: Compiled) -> dict[str, str]:
         rooms = {}
-        for parameter in (p for p in function.parameters if p.role is Role.SCRATCH):
-            (length, zeroed), size = parameter.at, parameter.var.type.dtype.itemsize
-            total = f"{self.threads} * {self.code.spelled(length * size)}"
-            rooms[parameter.of] = self.code.take(total, bool(zeroed))
+        for parameter, dtype, length, zeroed in function.scratch:
+            size = self.code.spelled(length * dtype.itemsize)
+            rooms[parameter.of] = self.code.take(f"{self.threads} * {size}", zeroed)
         return rooms
 
-    def _call(self, function: Function, scratch: Mapping[str, str], given: Word = 0) -> None:
+    def _call(self, function: Compiled, scratch: Mapping[str, str], given: Word = 0) -> None:
         code, tasks = self.code, self.tasks
-        source = print_module(function, self.scope.plan.machine.processor.vector_bytes)
+        source = print_module(function.loops, self.scope.plan.machine.processor.vector_bytes)
         kernel = code.kernels.setdefault(source, f"kernel{len(code.kernels)}")
-        words = [self._argument(p, scratch, given) for p in function.parameters]
+        words = [self._argument(p, scratch, given) for p in function.loops.parameters]
         with code.each("task", f"{tasks}.total") as number:
             code.line(f"task = task_at({tasks}, {number})")
             code.line(f"frame = {self.frames} + {number} * {self.step_bytes}")
             for place, word in enumerate(words, start=1):
                 code.line(f"frame[{place}] = {code.spelled(word)}")
-        roles = [parameter.role for parameter in function.parameters]
-        worker = 1 + roles.index(Role.WORKER) if Role.WORKER in roles else 0
         frames = self.frames, self.step_bytes, f"{tasks}.total"
-        code.do("run_frames", "run", kernel, *frames, self.threads, worker)
+        code.do("run_frames", "run", kernel, *frames, self.threads, function.worker_word)
 
     def _level(self, record: str, format: Format | None, depth: int, column: int = 0) -> str:
         assert format is not None
@@ -235,7 +192,9 @@ class Launching:
 
     def _argument(self, parameter: Parameter, scratch: Mapping[str, str], given: Word) -> Word:
         scope, of, at = self.scope, parameter.of, parameter.at
-        copies, listed = self.copies.get(of), self.nests[0].target.name
+        if constant := self.needs.constant(parameter):
+            word, private = map(self.code.spelled, constant)
+            return word if word == private else f"{private} if task.copy else {word}"
         match parameter.role:
             case Role.VALUES:
                 return scope.value(of) + ".values" * bool(self.tensors[of].format)
@@ -249,59 +208,40 @@ class Launching:
             case Role.COORDINATES:
                 return self._level(scope.value(of), self.tensors[of].format, *at) + ".coordinates"
             case Role.OUT_COORDINATES | Role.OUT_STARTS:
-                format = self.tensors[listed].format
+                format = self.tensors[listed := self.nests[0].target.name].format
                 assert format is not None
                 level = self._level(scope.value(listed), format, len(format.spine) - 1, *at)
                 return level + (".coordinates" if at else ".starts")
-            case Role.OUT if copies:
-                return f"{self._copy_of_task(copies)} if task.copy else {self.out[of]}"
+            case Role.OUT if of in self.copies:
+                return f"{self._copy_of_task(of)} if task.copy else {self.out[of]}"
             case Role.OUT:
-                return self.out.get(of, 0)
-            case Role.STRIDE | Role.OUT_STRIDE:
-                stride = self.code.spelled(element_strides(self.tensors[of])[at[0]])
-                if copies and parameter.role is Role.OUT_STRIDE:
-                    return f"{self.code.spelled(copies.strides[at[0]])} if task.copy else {stride}"
-                return stride
-            case Role.SHAPE:
-                return self.tensors[of].shape[at[0]]
-            case Role.EXTENT:
-                return self.nests[at[0]].extents[of]
+                return self.out[of]
             case Role.RANGE:
                 return f"task[TASK + {2 * at[0] + at[1]}]"
             case Role.VISITS:
                 return "task.visits"
             case Role.SCRATCH:
                 return scratch[of]
-            case Role.NUMBER:
-                return at[0]
             case Role.GEMM:
                 return f"run.{gemm_option(of)}"
             case Role.GIVEN:
                 return given
-            case Role.WORKER:
-                return 0
-        assert_never(parameter.role)
+        raise NotImplementedError(parameter.role)
 
-    def _pass(self, function: Function, given: Word = 0) -> None:
+    def _pass(self, function: Compiled, given: Word = 0) -> None:
         scratch = self._scratch(function)
         self._call(function, scratch, given)
         self.code.give_back(*scratch.values())
 
-    def _list_entries(self, nest: Nest) -> None:
-        scope, code, name, (bound, count, fill) = (
-            self.scope,
-            self.code,
-            nest.target.name,
-            self.functions,
-        )
-        result, what = self.tensors[name], describe_result(nest, scope.plan)
+    def _list_entries(self, output: Output) -> None:
+        scope, code, (bound, count, fill) = self.scope, self.code, self.needs.functions
+        nest, name, result, what = output.nest, output.name, output.tensor, output.what
         assert result.format is not None
         cells = math.prod(nest.extents[index] for index in nest.collected)
         if nest.write is Write.COLLECT and isinstance(cells, Open):
             refusal = message(f"{what} has rows of \0 cells, too many for this kernel's workspace")
             code.do("check_open", "run", cells, 0, _MOST_CELLS, refusal)
-        leaf = sum(coordinate_type(result.shape[m]).itemsize for m in result.format.spine[-1].modes)
-        leaf += math.prod(result.shape[m] for m in result.format.block) * result.dtype.itemsize
+        leaf = leaf_bytes(result)
         noted = code.call("note_room", self.tasks, self.frames, self.step_bytes)
         self._pass(bound)
         leaves = code.let("leaves", noted)

@@ -23,6 +23,7 @@ from tcompiler.backends.cpu.export.processors import Cpu, probing_code
 from tcompiler.backends.cpu.export.runtime import primitives, records
 from tcompiler.backends.cpu.export.signature import ENTRY_POINTS
 from tcompiler.native import objects, pool
+from tcompiler.planner import cuts
 
 _RUNTIME = (
     *("arrays", "building", "calls", "checks", "entries", "listing"),
@@ -39,7 +40,7 @@ def _runtime() -> tuple[words.Module, dict[str, Any]]:
     """The translated runtime, and the names that a driver may use."""
     homes = [importlib.import_module(f"{__package__}.runtime.{name}") for name in _RUNTIME]
     module, names = words.Module(records.FIELDS, _CALLS), vars(interface) | vars(records)
-    for home in homes:
+    for home in (cuts, *homes):
         module.add(Path(str(home.__file__)).read_text("utf-8"), vars(home))
         names |= vars(home)
     return module, names

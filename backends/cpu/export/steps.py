@@ -5,10 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import assert_never
 
-from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message, stored_bytes
+from tcompiler.backends.cpu.export.code import Scope, Word, format_words, message
 from tcompiler.backends.cpu.export.interface import type_code
 from tcompiler.backends.cpu.export.launches import Launching
 from tcompiler.backends.cpu.export.numbers import Numbers
+from tcompiler.backends.cpu.needs import releases, stored_bytes
 from tcompiler.backends.cpu.views import padded_shape
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
@@ -24,16 +25,13 @@ from tcompiler.planner.plan import (
     Scalar,
     Sliced,
     View,
-    nests_of,
 )
 from tcompiler.planner.tensors import Tensor, row_major
 
 
 def write_plan(scope: Scope, numbers: Numbers | None = None) -> None:
     plan, code = scope.plan, scope.code
-    # A result shares the levels of these, which so must last.
-    shared = {n.pattern.name for step in plan.steps for n in nests_of(step) if n.pattern}
-    for step, dead in zip(plan.steps, plan.last_uses(), strict=True):
+    for step, dead in zip(plan.steps, releases(plan), strict=True):
         match step:
             case Nest() | Fused():
                 Launching(scope, step).write()
@@ -59,8 +57,7 @@ def write_plan(scope: Scope, numbers: Numbers | None = None) -> None:
             case _:
                 assert_never(step)
         for name in dead:
-            if name not in shared:
-                scope.drop(name)
+            scope.drop(name)
 
 
 def _convert(scope: Scope, step: Convert) -> None:

@@ -6,6 +6,7 @@ records behind pointers nor addresses of functions.
     x.field, x[n]   the word at that place from the address x
     [a, b], "text"  the address of those words on the stack, or of a C string
     stack(n)        the address of so many words on the stack; n is a constant
+    x.f(a)          f(x, a)
     a function      its address, unless it is called
 
 A call whose first argument is `run` returns from the caller too, if it has set `run.status`.
@@ -258,6 +259,8 @@ class _Function:
             case ast.Call(func=ast.Name(id="stack"), args=[size]):
                 words = eval(ast.unparse(size), dict(self.names))
                 return self.emit(f"ptrtoint ptr {self.stack(words)} to i64")
+            case ast.Call(func=ast.Attribute(value=owner, attr=name), keywords=[]):
+                return self.call(name, [*map(self.value, (owner, *node.args))])
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 result = self.call(name, [*map(self.value, node.args)])
                 if node.args and isinstance(first := node.args[0], ast.Name) and first.id == "run":

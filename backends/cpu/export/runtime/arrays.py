@@ -21,9 +21,8 @@ from tcompiler.backends.cpu.export.runtime.primitives import (
 from tcompiler.backends.cpu.export.runtime.records import MOST_LEVELS, WORD, At, record
 from tcompiler.backends.cpu.export.runtime.threads import in_parts, parts_for
 from tcompiler.native.memory import CACHE_LINE
+from tcompiler.planner.cuts import BYTES_A_THREAD
 
-# Less is cleared or added sooner than another thread can be asked to.
-_BYTES_A_THREAD = 128 << 10
 _TRANSFER = record("element", "adds", "to", "origin", "axes", "last_axis")
 # Its steps are in bytes.
 _AXIS = record("length", "to_step", "origin_step")
@@ -31,7 +30,7 @@ _AXIS = record("length", "to_step", "origin_step")
 
 def clear(run: At, address: At, size: int) -> None:
     if size > 0:
-        in_parts(run, _clear_part, address, size, parts_for(run, size, _BYTES_A_THREAD))
+        in_parts(run, _clear_part, address, size, parts_for(run, size, BYTES_A_THREAD))
 
 
 def _clear_part(frame: At) -> None:
@@ -90,7 +89,7 @@ def transfer(
                 axis.length = 1
             axis.length, axis.to_step, axis.origin_step = axis.length * length, to, origin
     if total:
-        parts = parts_for(run, total, _BYTES_A_THREAD)
+        parts = parts_for(run, total, BYTES_A_THREAD)
         in_parts(run, _transfer_part, [type, adds, target, source, axes, axis], axes.length, parts)
 
 

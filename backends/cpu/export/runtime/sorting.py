@@ -6,12 +6,12 @@ from tcompiler.backends.cpu.export.runtime.primitives import load, store, zero
 from tcompiler.backends.cpu.export.runtime.records import WORD, At, record
 from tcompiler.backends.cpu.export.runtime.threads import in_parts, parts_for
 from tcompiler.backends.cpu.export.runtime.trees import POSITION
+from tcompiler.storage.sorting import DIGIT_BITS, ENTRIES_A_THREAD
 
 # An array with an element for each entry. Those of a key are below `limit`.
 COLUMN = record("elements", "width", "limit")
 _PASS = record("column", "shift", "buckets", "cursors", "places", "sorted")
-_DIGIT_BITS, _FEWEST_BITS = 15, 8
-_ENTRIES_A_THREAD = 50_000
+_FEWEST_BITS = 8
 
 
 def column_at(columns: At, number: int) -> At:
@@ -57,8 +57,8 @@ def sort_entries(run: At, owner: At, columns: At, keys: int, count: int) -> None
         needed += 1
     if not needed:
         return
-    parts = parts_for(run, count, _ENTRIES_A_THREAD)
-    widest = max(min(_bits_of(count), _DIGIT_BITS), _FEWEST_BITS)
+    parts = parts_for(run, count, ENTRIES_A_THREAD)
+    widest = max(min(_bits_of(count), DIGIT_BITS), _FEWEST_BITS)
     cursors = obtain(run, owner, (parts << widest) * POSITION)
     places = obtain(run, owner, count * POSITION)
     for back in range(needed):

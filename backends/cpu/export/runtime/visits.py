@@ -1,4 +1,4 @@
-"""The order of `cuts.order_by_length`, for the roots of each task."""
+"""The order of `tasks._order_by_length`, for the roots of each task."""
 
 from tcompiler.backends.cpu.export.runtime.memory import obtain, owner_of
 from tcompiler.backends.cpu.export.runtime.primitives import (
