@@ -2,13 +2,14 @@
 
 import functools
 import operator
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, TypeAlias
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.ir.expr import Access, Apply, Cast, Expr, Program, Reduce, Statement
 from tcompiler.ir.extents import Shape
 from tcompiler.ir.limits import MAX_FACTORS, MAX_INDICES, MAX_SOURCE_CHARACTERS, stack_room
@@ -64,6 +65,11 @@ class Contraction:
 
 def operand_name(number: int) -> str:
     return f"op{number}"
+
+
+def with_operand_numbers(message: str) -> str:
+    """A kernel's refusal, with operands as the caller of `einsum` knows them."""
+    return re.sub(r"\b(?:operand )?op([0-9]+)\b(?!\[)", r"operand \1", message)
 
 
 def check_count(operands: int) -> None:
@@ -128,7 +134,8 @@ def bind(subscripts: Subscripts, shapes: Sequence[Shape], sums_ellipsis: bool) -
     """Match labels with modes. With `sums_ellipsis`, the output may leave out the `...` modes."""
     if len(subscripts.inputs) != len(shapes):
         raise InvalidValue(
-            f"the subscripts are for {len(subscripts.inputs)} operands, and there are {len(shapes)}"
+            f"the subscripts are for {counted(len(subscripts.inputs), 'operand')}, "
+            f"and the call has {len(shapes)}"
         )
     uses = Counter(label for term in subscripts.inputs for label in term if label is not ...)
     if len(uses) > MAX_INDICES:
@@ -161,8 +168,10 @@ def _ellipsis_modes(number: int, term: Term, shape: Shape) -> int:
     labels = len(term) - (... in term)
     if labels > len(shape) or (labels < len(shape) and ... not in term):
         raise InvalidValue(
-            f"operand {number} has {len(shape)} modes, with shape {shape}, and {labels} labels"
-            + "; write '...' for the other modes" * (labels < len(shape))
+            f"operand {number} has {counted(len(shape), 'mode')}, with shape {shape}, "
+            f"and {counted(labels, 'label')}"
+            + "; write '...' for the other modes"
+            * (labels < len(shape))
         )
     return len(shape) - labels
 
@@ -174,7 +183,9 @@ def _check_output(output: Term, uses: Counter[Label], broadcast: int) -> None:
         if count > 1:
             raise InvalidValue(f"the output has label {label!r} more than once")
     if broadcast and ... not in output:
-        raise InvalidValue(f"'...' stands for {broadcast} modes, so the output needs it too")
+        raise InvalidValue(
+            f"'...' stands for {counted(broadcast, 'mode')}, so the output needs it too"
+        )
 
 
 def _extents(

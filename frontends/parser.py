@@ -14,7 +14,7 @@ import lark
 from lark import Token
 
 from tcompiler.collecting import without_collecting
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.forking import no_fork
 from tcompiler.frontends.implicit_sums import GROUP, make_sums_explicit
 from tcompiler.ir.checks import check, normal_name
@@ -137,9 +137,7 @@ class _Builder(lark.Transformer[Token, Any]):
             hint = f"did you mean {close[0]}?" if close else "indices go in square brackets"
             raise _Mistake(f"unknown function {token}; {hint}", at)
         if len(args) != (arity := OPERATORS[token].arity):
-            raise _Mistake(
-                f"{token} takes {arity} argument{'s' * (arity > 1)}, not {len(args)}", at
-            )
+            raise _Mistake(f"{token} takes {counted(arity, 'argument')}, not {len(args)}", at)
         return _apply(str(token), args, at)
 
     def reduction(self, token: Token, subscripts: tuple[Subscript, ...], body: Expr) -> Expr:

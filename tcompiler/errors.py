@@ -35,3 +35,12 @@ class NotPermitted(Error, PermissionError):
 
 class UnknownName(Error, KeyError):
     """A result or a method that is looked up under a name that none has."""
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, for a message: "1 mode", "2 indices", "1,000 entries"."""
+    if count != 1:
+        irregular = {"index": "indices", "entry": "entries", "pass": "passes"}
+        adjective, space, last = noun.rpartition(" ")
+        noun = adjective + space + irregular.get(last, f"{last}s")
+    return f"{count:,} {noun}"

@@ -94,7 +94,7 @@ def test_printed_lines_come_in_the_order_of_their_cycles(capsys):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        ('fmt("{d}", .{})', "takes a tuple of 1 values"),
+        ('fmt("{d}", .{})', "takes a tuple of 1 value"),
         ('fmt("{0.a}", .{1})', "a format has {d}"),
         ('fmt("{d}", .{ @as(f32, 1.0) })', "{d} prints a u16 or u32, not f32"),
     ],

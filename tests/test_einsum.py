@@ -213,8 +213,8 @@ def test_every_form_of_optimize():
     [
         ((), {}, "at least one operand"),
         (("ij",), {}, "at least one operand"),
-        (("ij,jk", A), {}, "for 2 operands, and there are 1"),
-        (("i", A), {}, "2 modes.* 1 labels"),
+        (("ij,jk", A), {}, "for 2 operands, and the call has 1"),
+        (("i", A), {}, "2 modes.* 1 label;"),
         (("ijk...", A), {}, "2 modes.* 3 labels"),
         (("i1", A), {}, "unexpected '1'"),
         (("i..j", A), {}, r"one '\.\.\.'"),

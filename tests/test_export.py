@@ -357,7 +357,7 @@ def test_folders_that_are_refused(file, change, message, tmp_path):
     [
         ({"B": np.ones((6, 4))}, ValueError, r"j has extent 7 in X\[i,j,k\] and extent 6 in B"),
         ({"B": np.ones((7, 5))}, ValueError, r"shape \(7, 5\), and .* exported for \(j, 4\)"),
-        ({"B": np.ones(7)}, ValueError, "has 2 indices, and B has 1 modes"),
+        ({"B": np.ones(7)}, ValueError, "has 2 indices, and B has 1 mode,"),
         ({"B": np.ones((7, 4), "float32")}, TypeError, "float32, and .* exported for float64"),
         ({"X": np.ones((9, 7, 8))}, TypeError, "X is dense, and .* for a sparse one"),
         ({"X": tc.sparse([[0]] * 3, 1.0, (1 << 31, 7, 8))}, ValueError, "from 0 to 2147483647"),

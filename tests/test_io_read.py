@@ -164,7 +164,7 @@ def test_dense_bodies(read, content, order, expected):
         (BODY.encode("utf-16-le"), 1, "UTF-16"),
         (BODY.encode("utf-16")[:-1], 2, "UTF-16"),
         ("tensor\n1\n3\n1\n2\n", 5, "expected 3 values and found 2"),
-        ("tensor\n1\n1\n1\n2\n", 5, "expected 1 values and found 2"),
+        ("tensor\n1\n1\n1\n2\n", 5, "expected 1 value and found 2"),
         ("tensor\n1\n3\n1,5\n", 4, "decimal comma"),
         ("tensor\n2\n999999999 999999999\n1\n", 4, "and found 1"),
         ("matrix\n2\n2 2\n1\n2\n3\n4\n", 3, 'ambiguous.*order="F"'),

@@ -146,7 +146,7 @@ def test_a_refused_call_leaves_out_as_it_was():
         ({"D": C}, TypeError, ["unknown operand D"]),
         ({"B": A}, ValueError, ["index j", "X[i,j,k]", "B[j,r]", "5", "6"]),
         ({"B": B[:1]}, ValueError, ["index j", "extent 1"]),
-        ({"B": B[0]}, ValueError, ["2 indices", "1 modes"]),
+        ({"B": B[0]}, ValueError, ["2 indices", "1 mode,"]),
         ({"B": 2.0}, ValueError, ["0 modes"]),
         ({"B": None}, TypeError, ["operand B", "NoneType"]),
         ({"B": "B.npy"}, TypeError, ["operand B", "str", "tcompiler.read"]),

@@ -107,7 +107,7 @@ def test_an_ambiguous_sum_is_refused_with_both_spellings(source, inner, outer):
         ("y[i] = x[i] * @i", "size(i)"),
         ("y = a; @y = b", "assigned twice"),
         ("y[i] = 2 * @y[i]", "read before it is assigned"),
-        ("y[i] = A[i,j] * @A[j]", "1 indices here"),
+        ("y[i] = A[i,j] * @A[j]", "1 index here"),
         ("@G[I[s]] = v[s]", "use +="),
     ],
 )

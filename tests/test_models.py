@@ -145,7 +145,7 @@ def test_prediction_by_label():
         (lambda m: m.score(make("tucker")[0]), "CP model.*not TuckerModel"),
         (lambda m: make("tucker")[0].score(m), "Tucker model, not CPModel"),
         (lambda m: m.score([f * np.nan for f in m.factors]), "NaN"),
-        (lambda m: m.with_labels({"a": [1]}), "names 1 modes"),
+        (lambda m: m.with_labels({"a": [1]}), "names 1 mode,"),
         (lambda m: m.plot("x.png", components=[2]), "no component 2"),
         (lambda m: m.plot("x.txt"), r"\.png"),
         (lambda m: m.save("x.csv"), r"\.npz, or as a ktensor"),

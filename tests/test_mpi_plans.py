@@ -117,7 +117,7 @@ except tc.Error as error: print(error)
         ({"processes": 0}, "processes must be from 1"),
         ({"processes": 2.0}, "processes is an integer"),
         ({"processes": 4, "comm": object()}, "not both"),
-        ({"processes": 4, "grid": (3, 2)}, "has 6 places, and there are 4 ranks"),
+        ({"processes": 4, "grid": (3, 2)}, "has 6 places, and the target has 4 ranks"),
         ({"processes": 4, "grid": "2x2"}, "grid is parts by index"),
         ({"processes": 4, "grid": {"q": 4}}, "grid names q"),
         ({"processes": 4}, "only plans"),

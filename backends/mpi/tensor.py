@@ -198,7 +198,7 @@ class DistributedTensor(Opaque):
         entries = f", nnz={self.nnz}" * bool(self._format)
         return (
             f"DistributedTensor(shape={self.shape}{entries}, dtype={self.dtype}, "
-            f"format={self.format!r}, on {grid} ranks)"
+            f"format={self.format!r}, on {grid} rank{'s' * (grid != '1')})"
         )
 
 

@@ -13,7 +13,7 @@ from tcompiler.algorithms.moments.tensors import checked_order
 from tcompiler.algorithms.targets import own_cores
 from tcompiler.arguments import checked_choice, checked_flag
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array
@@ -164,7 +164,7 @@ class MomentAccumulator:
     def _check_columns(self, columns: int, what: str) -> None:
         if self._rows and columns != self._columns:
             raise InvalidValue(
-                f"{what} has {columns} columns, and the rows so far have {self._columns}"
+                f"{what} has {counted(columns, 'column')}, and the rows so far have {self._columns}"
             )
 
     def _kept(self, order: int | None) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from tcompiler.algorithms.einsum import einsum
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.backends.mpi.tensor import DistributedTensor
-from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue
+from tcompiler.errors import InvalidAxis, InvalidType, InvalidValue, counted
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.ranks import Target
@@ -49,7 +49,7 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
         axes = range(ndim)[::-1]
     modes = list(axes) if np.iterable(axes) else [axes]
     if len(modes) != ndim:
-        raise InvalidValue(f"axes names {len(modes)} modes, and a has {ndim}")
+        raise InvalidValue(f"axes names {counted(len(modes), 'mode')}, and a has {ndim}")
     modes = _modes(modes, ndim, "a")
     if isinstance(tensor, np.ndarray):
         return tensor.transpose(modes)
@@ -60,7 +60,7 @@ def paired_modes(a: Sequence[int], b: Sequence[int], of_a: Any, of_b: Any) -> li
     """The modes that meet, of tensors with the shapes `a` and `b`."""
     left, right = _modes(of_a, len(a), "a"), _modes(of_b, len(b), "b")
     if len(left) != len(right):
-        raise InvalidValue(f"axes names {len(left)} modes of a and {len(right)} of b")
+        raise InvalidValue(f"axes names {counted(len(left), 'mode')} of a and {len(right)} of b")
     pairs = list(zip(left, right, strict=True))
     for one, other in pairs:
         if a[one] != b[other]:
@@ -82,7 +82,7 @@ def _modes(axes: Any, ndim: int, name: str) -> list[int]:
     modes = []
     for axis in map(_integer, axes if np.iterable(axes) else [axes]):
         if not -ndim <= axis < ndim:
-            raise InvalidAxis(f"axis {axis} is out of range: {name} has {ndim} modes")
+            raise InvalidAxis(f"axis {axis} is out of range: {name} has {counted(ndim, 'mode')}")
         if axis % ndim in modes:
             raise InvalidValue(f"axes names mode {axis % ndim} of {name} twice")
         modes.append(axis % ndim)

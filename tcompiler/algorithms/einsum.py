@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.backends.mpi.tensor import DistributedTensor
-from tcompiler.errors import InvalidType, InvalidValue, UnknownName
+from tcompiler.errors import Error, InvalidType, InvalidValue, UnknownName
 from tcompiler.frontends import einsum as frontend
 from tcompiler.frontends.einsum import RESULT, Contraction, Subscripts
 from tcompiler.ir.expr import Program
@@ -31,6 +31,7 @@ from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 
 _KEPT_CALLS = 1024
 _NAMES = tuple(map(frontend.operand_name, range(MAX_FACTORS)))
+_NUMBERS = tuple(map(str, range(MAX_FACTORS)))
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 _LISTS, _LABELS = {list, tuple}, {int, type(...)}
 _TRUNCATED_KINDS = {"f": "c", "i": "fc", "u": "fc"}
@@ -99,7 +100,7 @@ def einsum(
 
     subscripts, given = _split(operands) if type(spelling) is tuple else (spelling, given)
     frontend.check_count(len(given))
-    values: list[Any] = admit_each(functools.partial(admitted, target=target), _NAMES, given)
+    values: list[Any] = admit_each(functools.partial(admitted, target=target), _NUMBERS, given)
     if out is not None and not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
     options = (dtype, order, casting, path, target)
@@ -120,7 +121,11 @@ def einsum(
                 )
             values[number] = _truncated(values[number], call.element)
         named = dict(zip(_NAMES, values, strict=False))
-        result, shortcut = run_admitted(call.kernel, named, out if call.writes_out else None)
+        try:
+            result, shortcut = run_admitted(call.kernel, named, out if call.writes_out else None)
+        except Error as error:
+            error.args = (frontend.with_operand_numbers(str(error)),)
+            raise
         result = _finished(result, call, out)
     plain = out is None or type(out) is np.ndarray
     if (shortcut or call.kernel is None) and plain and passed_as_given(given, values):

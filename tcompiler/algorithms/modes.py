@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from tcompiler.arguments import checked_integer
-from tcompiler.errors import InvalidAxis
+from tcompiler.errors import InvalidAxis, counted
 
 
 def checked_mode(mode: Any, ndim: int, name: str) -> int:
     """A mode of the tensor `name`, counted from 0. A negative one counts from the end."""
     number = checked_integer(mode, "mode")
     if not -ndim <= number < ndim:
-        raise InvalidAxis(f"mode {mode} is out of range: {name} has {ndim} modes, counted from 0")
+        raise InvalidAxis(
+            f"mode {mode} is out of range: {name} has {counted(ndim, 'mode')}, counted from 0"
+        )
     return number % ndim
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tcompiler.algorithms.modes import access, checked_mode, indices_for
 from tcompiler.algorithms.targets import admitted, collective
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
@@ -52,7 +52,7 @@ def other_factors(factors: Iterable[Any], ndim: int, mode: int) -> dict[str, Any
     if len(matrices) != ndim or ndim < 2:
         raise InvalidValue(
             "mttkrp needs a tensor of two or more modes and a factor for each; "
-            f"X has {ndim} modes, and there are {len(matrices)} factors"
+            f"X has {counted(ndim, 'mode')}, and the call has {counted(len(matrices), 'factor')}"
         )
     del matrices[f"factor{mode}"]
     return matrices

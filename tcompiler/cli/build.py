@@ -8,7 +8,6 @@ from typing import Any
 from tcompiler.backends.folders import check_destination
 from tcompiler.cli.operands import load_operands
 from tcompiler.errors import InvalidValue
-from tcompiler.frontends.parser import parse
 from tcompiler.ir.checks import normal_name, operands_of, reads
 from tcompiler.ir.expr import Program
 from tcompiler.kernel.kernel import Kernel
@@ -21,7 +20,7 @@ _STAND_IN = 64
 
 def build_folder(kernel: Kernel, arguments: argparse.Namespace) -> None:
     check_destination(arguments.output)
-    planned = kernel.plan(_operands(arguments, parse(arguments.source)))
+    planned = kernel.plan(_operands(arguments, kernel._request.program))
     # Only what was asked for is passed on, so that each target keeps its own defaults.
     options = {o: value for o in ("name", "cpu") if (value := getattr(arguments, o)) is not None}
     planned.export(arguments.output, **options)

@@ -18,12 +18,10 @@ from tcompiler.cli.model_report import describe_model, model_heading
 from tcompiler.cli.moments import moment as moment
 from tcompiler.cli.operands import by_name, load_operands
 from tcompiler.cli.targets import is_first
-from tcompiler.errors import Error, InvalidValue
-from tcompiler.frontends.parser import parse
+from tcompiler.errors import Error, InvalidValue, counted
 from tcompiler.io import check_writable, write
 from tcompiler.io.file_formats import named_by
 from tcompiler.io.label_files import check_labels_writable, write_labels
-from tcompiler.io.problems import counted
 from tcompiler.io.reading import in_format
 from tcompiler.io.replacing import destination
 from tcompiler.io.writing import write_tensor
@@ -82,7 +80,8 @@ def _delivered(result: Any, path: str | None, labels: dict[str, Array] | None) -
 
 
 def run(arguments: argparse.Namespace) -> None:
-    kernel, program = _kernel(arguments), parse(arguments.source)
+    kernel = _kernel(arguments)
+    program = kernel._request.program
     names = results_of(program, arguments.result)
     paths = _output_paths(arguments.output, names)
     written = paths if is_first(arguments.on) else {}
@@ -118,7 +117,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(*lines, sep="\n", flush=True)
     if isinstance(target := arguments.on, MPI):
         machine = f"{counted(target.size, 'rank')} of {counted(target.threads, 'thread')}"
-        machine += f"; a rank sent at most {profile.words:,} words"
+        machine += f"; a rank sent at most {counted(profile.words, 'word')}"
     elif profile.cycles:
         machine = "of the emulator, and not of a device"
         print(report.describe_cycles("Emulated cycles:", profile.cycles), file=sys.stderr)
@@ -139,7 +138,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def plan(arguments: argparse.Namespace) -> None:
     kernel = _kernel(arguments, reproducible=arguments.repeated)
-    planned = kernel.plan(load_operands(arguments, parse(arguments.source), {}, draw=False)[0])
+    planned = kernel.plan(load_operands(arguments, kernel._request.program, {}, draw=False)[0])
     if arguments.json:
         print(json.dumps(planned.to_dict(), indent=2))
     else:
@@ -191,7 +190,7 @@ def info(arguments: argparse.Namespace) -> None:
     if not arguments.files:
         cpu = processor()
         print(f"tcompiler {__version__}")
-        print(f"  processor: {cpu.name}, {cpu.vectors}, {usable_cores()} usable cores")
+        print(f"  processor: {cpu.name}, {cpu.vectors}, {counted(usable_cores(), 'usable core')}")
         print(f"  caches: {', '.join(map(format_bytes, cpu.cache_bytes))}")
         print(f"  memory available: {format_bytes(available_bytes())}")
         print(f"  compiled kernels are kept in {cache_folder.folder()}")

@@ -6,7 +6,8 @@ import numpy as np
 
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.cli.report import label_text, some_labels
-from tcompiler.io.problems import counted, quoted
+from tcompiler.errors import counted
+from tcompiler.io.problems import quoted
 from tcompiler.native.memory import Array
 from tcompiler.planner.reasons import format_seconds
 

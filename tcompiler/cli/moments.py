@@ -16,10 +16,10 @@ from tcompiler.cli import report
 from tcompiler.cli.arguments import SAMPLE_FLAGS
 from tcompiler.cli.shared_samples import read_samples
 from tcompiler.cli.targets import is_first, ranks_of
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.io import check_writable, write
 from tcompiler.io.options import Options
-from tcompiler.io.problems import counted, listed, quoted
+from tcompiler.io.problems import listed, quoted
 from tcompiler.io.samples import SampleFile, open_samples
 from tcompiler.kernel.ranks import MPI
 from tcompiler.native.memory import DType

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import difflib
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from tcompiler.cli.files import file_options, operand_in_type, read_tensor
 from tcompiler.cli.labels import result_labels
 from tcompiler.cli.random_values import drawn
 from tcompiler.cli.targets import ranks_of
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, MissingFile
 from tcompiler.ir.checks import indices_of, normal_name, operands_of, reads
 from tcompiler.ir.expr import Access, Program, accesses
 from tcompiler.ir.printing import show
@@ -59,7 +60,10 @@ def load_operands(
     for name, text in texts.items():
         if name in paths:
             start = time.perf_counter()
-            tensor = read_tensor(text, options[name], shapes.get(name), arguments.on)
+            try:
+                tensor = read_tensor(text, options[name], shapes.get(name), arguments.on)
+            except MissingFile as error:
+                raise MissingFile(f"{error}{_hint(name, text)}") from None
             is_real = arguments.dtype and tensor.dtype.kind == "f"
             operands[name] = (
                 operand_in_type(tensor, arguments.dtype, arguments.on) if is_real else tensor
@@ -79,6 +83,15 @@ def load_operands(
             operands[name] = drawn(name, spec, limit, rng, ranks) if draw else spec
             seconds["make random operands"] = time.perf_counter() - start
     return operands, labels
+
+
+def _hint(name: str, text: str) -> str:
+    """For a word that names no file, and was perhaps not meant to."""
+    if not text.isidentifier():
+        return ""
+    if difflib.get_close_matches(text.lower(), ["random"]):
+        return f"; did you mean {name}=random?"
+    return "; an operand is a file, a number or 'random'"
 
 
 def _number(text: str) -> int | float | complex | None:

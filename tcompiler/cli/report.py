@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.algorithms.fitting.blocks import is_sparse
+from tcompiler.errors import counted
 from tcompiler.io.problems import quoted
 from tcompiler.native.memory import Array
 from tcompiler.native.sizes import format_bytes
@@ -25,10 +26,10 @@ _CHUNK = 1 << 17
 def heading(tensor: Any) -> str:
     shape = " x ".join(map(str, tensor.shape)) or "scalar"
     if is_sparse(tensor):
-        return f"sparse {shape} {tensor.dtype}, {tensor.nnz:,} entries"
+        return f"sparse {shape} {tensor.dtype}, {counted(tensor.nnz, 'entry')}"
     if isinstance(tensor, SymmetricTensor) or getattr(tensor, "format", None) == SYMMETRIC:
         unique = packing.packed_size(tensor.ndim, tensor.shape[0])
-        return f"symmetric {shape} {tensor.dtype}, {unique:,} unique entries"
+        return f"symmetric {shape} {tensor.dtype}, {counted(unique, 'unique entry')}"
     return f"dense {shape} {tensor.dtype}"
 
 
@@ -116,7 +117,8 @@ def describe_file(path: str, tensor: Any) -> str:
         return "\n".join([*lines, f"  {_figures(tensor)}"])
     if not isinstance(tensor, SparseTensor):
         lines.append(
-            f"  {format_bytes(tensor.nbytes)} in memory, {np.count_nonzero(tensor):,} nonzeros"
+            f"  {format_bytes(tensor.nbytes)} in memory, "
+            f"{counted(int(np.count_nonzero(tensor)), 'nonzero')}"
         )
         return "\n".join([*lines, f"  {_figures(tensor)}"])
     size = sum(array.nbytes for array in copies_of(tensor).primary.arrays())
@@ -129,8 +131,8 @@ def describe_file(path: str, tensor: Any) -> str:
     for mode, (extent, column) in enumerate(zip(tensor.shape, tensor.coords, strict=True)):
         counts = np.unique(column, return_counts=True)[1]
         lines.append(
-            f"  mode {mode}: extent {extent:,}, {len(counts):,} slices in use, "
-            f"the fullest with {counts.max(initial=0):,} entries"
+            f"  mode {mode}: extent {extent:,}, {counted(len(counts), 'slice')} in use, "
+            f"the fullest with {counted(counts.max(initial=0), 'entry')}"
         )
         if labels:
             lines.append(f"    {quoted(labels[mode][0])}: {some_labels(labels[mode][1])}")

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.headers import check_total
 from tcompiler.io.problems import warn
@@ -50,8 +51,10 @@ def read_values(
         values = np.concatenate([values, *parts])[: max(count - sum(counts[: team.rank]), 0)]
         found = sum(counts)
     if ignore_extra and found > count:
-        warn(text.source.name, f"ignored {found - count:,} values past the first {count:,}")
+        warn(
+            text.source.name, f"ignored {counted(found - count, 'value')} past the first {count:,}"
+        )
     else:
         remedy = "correct the header, or pass ignore_extra=True (--ignore-extra) to drop the rest"
-        check_total(count, found, "values", remedy)
+        check_total(count, found, "value", remedy)
     return values

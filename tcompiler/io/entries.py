@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io.headers import check_total
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect, warn
@@ -31,7 +32,10 @@ class Entries:
         self.count = 0
         self._source, self._shape, self._base = source, shape, base
         if isinstance(base, tuple) and len(base) != modes:
-            raise Defect(f"index_base has {len(base)} items, and the file has {modes} modes")
+            raise Defect(
+                f"index_base has {counted(len(base), 'item')}, "
+                f"and the file has {counted(modes, 'mode')}"
+            )
         self._bases = np.broadcast_to(np.array(1 if base is None else base, np.int64), modes)
         self._sizes = np.array(shape or [MAX_EXTENT] * modes, np.int64)
         self._extents = [0] * modes
@@ -65,7 +69,7 @@ class Entries:
         counts, extents, evidence = zip(*members, strict=True)
         self._evidence = {base: at for each in reversed(evidence) for base, at in each.items()}
         self._check_base()
-        check_total(expected, sum(counts), "entries")
+        check_total(expected, sum(counts), "entry")
         shape = self._shape or tuple(map(max, zip(*extents, strict=True)))
         for slot in range(len(self._arrays)):
             self._arrays[slot].resize(self.count, refcheck=False)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect, quoted
@@ -74,7 +75,7 @@ def take_integers(text: Text, count: int, what: str) -> tuple[int, ...]:
     numbers = fields.numbers(line.text)
     if len(numbers) != count:
         raise Defect(
-            f"expected {count} field{'s' * (count > 1)} for {what} and found {len(numbers)} in "
+            f"expected {counted(count, 'field')} for {what} and found {len(numbers)} in "
             f"{quoted(line.text)}; correct the header"
         )
     integers = tuple(fields.to_integer(number, f"a field of {what}") for number in numbers)
@@ -104,4 +105,4 @@ def check_total(
 ) -> None:
     if expected is not None and expected != found:
         remedy = "the file may be cut off" if found < expected else if_more
-        raise Defect(f"expected {expected:,} {what} and found {found:,}; {remedy}")
+        raise Defect(f"expected {counted(expected, what)} and found {found:,}; {remedy}")

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields, mat_elements
 from tcompiler.io.entries import summed
 from tcompiler.io.factored import expand_ktensor, expand_ttensor
@@ -168,7 +169,8 @@ def _sptensor(content: _Fields, name: str) -> SparseTensor:
     shape, subs, values = _size(content, 1), content["subs"].array(), content["vals"].array()
     if (subs.size or values.size) and subs.shape != (values.size, len(shape)):
         raise Defect(
-            f"subs has shape {subs.shape}, and {values.size:,} values in {len(shape)} modes "
+            f"subs has shape {subs.shape}, "
+            f"and {counted(values.size, 'value')} in {counted(len(shape), 'mode')} "
             f"need {(values.size, len(shape))}; correct the sptensor"
         )
     subs = subs.reshape(values.size, len(shape))
@@ -184,7 +186,10 @@ def _sptensor(content: _Fields, name: str) -> SparseTensor:
 def _full_tensor(content: _Fields, name: str) -> Array:
     shape, data = _size(content, 0), content["data"].array()
     if data.size != math.prod(shape):
-        raise Defect(f"data has {data.size:,} values, which do not fill size {shape}; correct it")
+        raise Defect(
+            f"data has {counted(data.size, 'value')}, and that does not fill size {shape}; "
+            "correct it"
+        )
     return shaped(data, shape, "F")
 
 

@@ -12,6 +12,7 @@ from typing import IO, TypeAlias
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io.problems import Defect
 from tcompiler.native.memory import Array, require
 from tcompiler.storage.elements import MAX_MODES
@@ -58,7 +59,7 @@ class Matrix:
             raise Defect("a field of the tensor is not a full numeric array; save it again")
         values = self._values(self._parts(), _CLASS_TYPES[self.kind], math.prod(self.shape))
         if len(values) != math.prod(self.shape):
-            raise damaged(f"shape {self.shape} has {len(values):,} values")
+            raise damaged(f"shape {self.shape} has {counted(len(values), 'value')}")
         try:
             return values.reshape(self.shape, order="F")
         except ValueError:
@@ -167,7 +168,7 @@ def _next(parts: Iterator[_Element]) -> _Element:
 def _numbers(element: _Element, order: str) -> Array:
     kind, data = element
     if kind not in _STORED_TYPES or len(data) % int(_STORED_TYPES[kind][1]):
-        raise damaged(f"expected numbers and found {len(data):,} bytes of type {kind}")
+        raise damaged(f"expected numbers and found {counted(len(data), 'byte')} of type {kind}")
     return np.frombuffer(data, order + _STORED_TYPES[kind])
 
 

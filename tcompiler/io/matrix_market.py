@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.dense_values import read_values
 from tcompiler.io.entries import Entries
@@ -99,7 +100,9 @@ def _take_banner(text: Text) -> _Banner:
     words = re.findall(r"[\w-]+", line.text.decode(errors="replace").lower())[1:]
     choices = ([*_MODES], ["coordinate", "array"], [*_TYPES], [*_SYMMETRIES])
     if len(words) != len(choices):
-        raise Defect(f"the banner has {len(words) + 1} words; it should read like {example}")
+        raise Defect(
+            f"the banner has {counted(len(words) + 1, 'word')}; it should read like {example}"
+        )
     for word, what, known in zip(words, _Banner._fields, choices, strict=True):
         if word not in known:
             raise Defect(f"the {what} {quoted(word.encode())} is unknown; use {', '.join(known)}")
@@ -111,18 +114,18 @@ def _take_banner(text: Text) -> _Banner:
 
 def _take_sizes(text: Text, banner: _Banner) -> tuple[Shape, int | None]:
     """The shape and, for coordinates, the number of entries."""
-    counted, modes = banner.format == "coordinate", _MODES[banner.object]
+    has_count, modes = banner.format == "coordinate", _MODES[banner.object]
     if modes is None:
         lines = text.peek()
-        modes = check_modes(len(fields.split(lines[0].text)) - counted) if lines else 1
-    sizes = take_integers(text, modes + counted, "the sizes" + " and the entry count" * counted)
+        modes = check_modes(len(fields.split(lines[0].text)) - has_count) if lines else 1
+    sizes = take_integers(text, modes + has_count, "the sizes" + " and the entry count" * has_count)
     shape = sizes[:modes]
     if banner.symmetry != "general" and (modes != 2 or shape[0] != shape[1]):
         raise Defect(
             f"only a square matrix can be {banner.symmetry}, and the shape is {shape}; "
             "correct the sizes or the banner"
         )
-    return shape, sizes[-1] if counted else None
+    return shape, sizes[-1] if has_count else None
 
 
 def _read_entries(

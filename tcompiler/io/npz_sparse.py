@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io.npy import Part
 from tcompiler.io.options import Shape
 from tcompiler.io.problems import Defect
@@ -53,7 +54,9 @@ def from_scipy(load: Load, names: set[str]) -> Listing:
         _, places, values = _compressed(load, 1)
         return _listing([places], values, shape)
     if kind not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
-        raise Defect(f"SciPy has no format {kind[:20]!r} of {len(shape)} modes; save it as COO")
+        raise Defect(
+            f"SciPy has no format {kind[:20]!r} of {counted(len(shape), 'mode')}; save it as COO"
+        )
     if kind in ("bsr", "dia"):
         return (_from_blocks if kind == "bsr" else _from_diagonals)(load, shape)
     major, minor, values = _compressed(load, shape[kind == "csc"])
@@ -90,7 +93,8 @@ def expand_pointers(pointers: Array, count: int, room: int, run: range | None = 
     """The row of each entry, or of a `run`, from where `count` rows start among `room` entries."""
     if len(pointers) != count + 1:
         raise Defect(
-            f"the shape needs {count + 1:,} index pointers, and the file has {len(pointers):,}; "
+            f"the shape needs {counted(count + 1, 'index pointer')}, "
+            f"and the file has {len(pointers):,}; "
             "save the tensor again"
         )
     if pointers[0] != 0 or int(pointers[-1]) > room or (pointers[1:] < pointers[:-1]).any():

@@ -82,10 +82,6 @@ def listed(names: Collection[str]) -> str:
     return (", ".join(shown) or "nothing") + more
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def quoted(text: bytes | str) -> str:
     """A short, printable excerpt of a file."""
     text = text.encode(errors="replace") if isinstance(text, str) else text

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.pipeline import map_ahead
 from tcompiler.io.powers import powers_of_ten
@@ -100,7 +101,8 @@ class RowParser:
         if len(numbers) != self._width:
             cause = "the file may be cut off" if len(numbers) < self._width else "check the line"
             raise Defect(
-                f"expected {self._width} fields and found {len(numbers)} in {quoted(line)}; "
+                f"expected {counted(self._width, 'field')} and found {len(numbers)} in "
+                f"{quoted(line)}; "
                 f"every row needs the same number, so {cause}"
             )
         words = np.array([fields.to_float(number) for number in numbers]).view(np.uint64)

@@ -3,6 +3,7 @@
 import math
 import re
 
+from tcompiler.errors import counted
 from tcompiler.io.dense_values import read_values, values_a_line
 from tcompiler.io.factored import expand_ktensor
 from tcompiler.io.headers import DEFAULT_TYPE, take_integers, take_shape
@@ -50,7 +51,9 @@ def _read_matrix(
     until: re.Pattern[bytes] | None = None,
 ) -> Array:
     if len(shape) > 2:
-        raise Defect(f"a matrix cannot have {len(shape)} modes; head the file with tensor")
+        raise Defect(
+            f"a matrix cannot have {counted(len(shape), 'mode')}; head the file with tensor"
+        )
     a_line, sizes_line = values_a_line(text, dtype, shape[-1]), text.lines_passed
     values = read_values(
         text, math.prod(shape), dtype, a_line, until=until, ignore_extra=options.ignore_extra
@@ -80,7 +83,9 @@ def _read_ktensor(text: Text, shape: Shape, options: Options) -> Array | Saved:
             )
         factors.append(_read_matrix(text, found, DEFAULT_TYPE, options, _NEXT_FACTOR))
     if extra := text.peek():
-        raise Defect(f"there are more than {len(shape)} factors; remove the rest", extra[0].number)
+        raise Defect(
+            f"there are more than {counted(len(shape), 'factor')}; remove the rest", extra[0].number
+        )
     if options.factored:
         return Saved(CP, {}, {"weights": weights} | named_factors(factors))
     expanded: Array = text.source.team.computed(

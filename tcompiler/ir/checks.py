@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.ir.expr import (
     Access,
     Program,
@@ -109,7 +109,7 @@ def check(program: Program) -> None:
 def _check_arity(source: str, access: Access, first: Access) -> None:
     if len(access.subscripts) != len(first.subscripts):
         message = (
-            f"{access.name} has {len(access.subscripts)} indices here, "
+            f"{access.name} has {counted(len(access.subscripts), 'index')} here, "
             f"and {len(first.subscripts)} in {show(first)}"
         )
         raise InvalidValue(point_at(source, access.at, message))

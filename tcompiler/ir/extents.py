@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.ir.checks import indices_of, reads
 from tcompiler.ir.expr import Access, Program, Reduce, Statement, walk
 from tcompiler.ir.printing import point_at, show
@@ -61,8 +61,8 @@ def _from_shapes(source: str, statement: Statement, shapes: Mapping[str, Shape])
             continue
         if len(shape) != len(access.subscripts):
             message = (
-                f"{show(access)} has {len(access.subscripts)} indices, "
-                f"and {access.name} has {len(shape)} modes, with shape {shape}"
+                f"{show(access)} has {counted(len(access.subscripts), 'index')}, "
+                f"and {access.name} has {counted(len(shape), 'mode')}, with shape {shape}"
             )
             raise InvalidValue(point_at(source, access.at, message))
         for mode, (subscript, extent) in enumerate(zip(access.subscripts, shape, strict=True)):

@@ -6,7 +6,7 @@ from typing import Any
 from tcompiler import display
 from tcompiler.backends.cpu.execute import generated_source
 from tcompiler.backends.folders import FolderName
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.native.sizes import format_bytes
 from tcompiler.planner import explain, plan
 from tcompiler.planner.ranks import explain as explain_ranks
@@ -75,7 +75,7 @@ class Plan:
 
     def _repr_html_(self) -> str:
         facts = (
-            f"about {self.flops:,} flops",
+            f"about {counted(self.flops, 'flop')}",
             f"{format_bytes(self.temporary_bytes)} of temporaries",
         )
         texts = map(display.preformatted, (self.program.strip(), str(self)))

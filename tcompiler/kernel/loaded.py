@@ -11,7 +11,7 @@ from tcompiler.backends.cpu.export.loading import Loaded, load_folder
 from tcompiler.backends.cpu.export.signature import DENSE, NUMBER, SPARSE, SYMMETRIC, Argument
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.folders import FolderName, folder_name
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.forking import no_fork
 from tcompiler.kernel.door import admit_tensor, by_name
 from tcompiler.kernel.results import returned
@@ -107,8 +107,8 @@ class LoadedKernel:
         for operand, shape in zip(self._operands, shapes, strict=True):
             if len(shape) != len(operand.shape):
                 raise InvalidValue(
-                    f"{operand.written} has {len(operand.shape)} indices, "
-                    f"and {operand.name} has {len(shape)} modes, with shape {shape}"
+                    f"{operand.written} has {counted(len(operand.shape), 'index')}, "
+                    f"and {operand.name} has {counted(len(shape), 'mode')}, with shape {shape}"
                 )
             for wanted, extent in zip(operand.shape, shape, strict=True):
                 if isinstance(wanted, int) and extent != wanted:
@@ -238,5 +238,9 @@ def load(folder: FolderName, *, target: CPU | None = None) -> LoadedKernel:
         raise InvalidType(
             f"the target of a loaded kernel is a tcompiler.CPU or None, not {target!r}"
         )
-    path = folder_name(folder)
+    if os.path.isfile(path := folder_name(folder)):
+        raise InvalidValue(
+            f"{path} is a file, and load takes the folder of an exported kernel; "
+            "for a tensor or a model, use tcompiler.read"
+        )
     return LoadedKernel(load_folder(path), os.path.abspath(path), target or CPU())

@@ -12,11 +12,13 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.kernel.door import refuse_distributed
 from tcompiler.kernel.operands import collect, refuse_specs
 from tcompiler.kernel.results import returned
+from tcompiler.native.shortage import within_memory
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 
+@within_memory
 def reference(source: str, /, *operands: Mapping[str, Any], **named: Any) -> Any:
     """What `evaluate` means, in plain dense NumPy. It is slow, and every result is an array."""
     values = reference_values(source, *operands, **named)

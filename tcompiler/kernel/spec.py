@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.native.memory import DType
 from tcompiler.storage.elements import MAX_ENTRIES, checked_shape, named_type
 from tcompiler.storage.formats import is_symmetric, parse_format
@@ -56,7 +56,9 @@ class Spec:
             if not sparse:
                 raise InvalidValue('nnz is for a sparse Spec; give a format too, such as "coo"')
             if not 0 <= nnz <= math.prod(MAX_ENTRIES if n is None else n for n in extents):
-                raise InvalidValue(f"a tensor of shape {extents} cannot have {nnz} entries")
+                raise InvalidValue(
+                    f"a tensor of shape {extents} cannot have {counted(nnz, 'entry')}"
+                )
         self.__dict__.update(shape=extents, dtype=element, format=format, nnz=nnz)
 
 

@@ -5,6 +5,7 @@ import re
 import textwrap
 from typing import Any
 
+from tcompiler.errors import counted
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.sizes import format_bytes
@@ -35,7 +36,7 @@ def describe_tensor(tensor: Tensor, estimated: bool = False) -> str:
         return f"symmetric {shape} {tensor.dtype}, {math.prod(tensor.stored_shape):,} stored"
     if tensor.statistics is None:
         return f"dense {shape} {tensor.dtype}" if tensor.shape else f"scalar {tensor.dtype}"
-    entries = f"{'about ' * estimated}{tensor.statistics.entries:,.0f} entries"
+    entries = f"{'about ' * estimated}{counted(round(tensor.statistics.entries), 'entry')}"
     return f"sparse {shape} {tensor.dtype}, {entries}, {tensor.format}"
 
 
@@ -132,8 +133,7 @@ def _bound_lines(bound: Bound) -> list[str]:
 def as_text(plan: Plan) -> str:
     machine = plan.machine
     lines = [
-        f"Plan for the CPU: {machine.processor.vectors}, "
-        f"up to {machine.threads} thread{'s' * (machine.threads > 1)}"
+        f"Plan for the CPU: {machine.processor.vectors}, up to {counted(machine.threads, 'thread')}"
     ]
     for name in plan.operands:
         tensor = plan.tensors.get(name)
@@ -146,7 +146,7 @@ def as_text(plan: Plan) -> str:
     if traffic := [line for bound in bounds(plan) for line in _bound_lines(bound)]:
         lines += traffic + textwrap.wrap(_ASSUMED, _WIDTH)
     lines.append(
-        f"In all: about {format_seconds(plan.seconds)}, {total_flops(plan):,} flops, "
+        f"In all: about {format_seconds(plan.seconds)}, {counted(total_flops(plan), 'flop')}, "
         f"{format_bytes(plan.temporary_bytes)} of temporaries and copies"
     )
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import math
 
+from tcompiler.errors import counted
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import CACHE_LINE
@@ -37,7 +38,7 @@ def for_conversion(source: Tensor, format: Format) -> str:
     passes = traffic.passes_needed(source, format)
     if not passes:
         return "the entries are in that order already, so nothing is sorted"
-    sorting = f"this sorts the entries, in {passes} pass{'es' * (passes > 1)}"
+    sorting = f"this sorts the entries, in {counted(passes, 'pass')}"
     return (
         f"{sorting}; the tensor is being reused, so it keeps the copy"
         if source.calls > 1
@@ -136,7 +137,7 @@ def _for_walk(draft: Draft, lead: Access) -> list[str]:
 def _for_lanes(loop: Loop, draft: Draft) -> str:
     processor = draft.problem.setting.machine.processor
     registers = math.ceil(loop.widths[0] * draft.result.dtype.itemsize / processor.vector_bytes)
-    held = f"{registers} {processor.vectors} register{'s' * (registers > 1)}"
+    held = counted(registers, f"{processor.vectors} register")
     if loop.whole:
         return f"{loop.indices[0]} runs in vector lanes: all {loop.widths[0]} at once, in {held}"
     return f"{loop.indices[0]} runs in vector lanes: panels of {loop.widths[0]}, in {held}"

@@ -1,5 +1,6 @@
 """The title of each step, in plans and in profiles."""
 
+from tcompiler.errors import counted
 from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.planner.plan import (
@@ -30,7 +31,7 @@ def title(step: Step, plan: Plan) -> str:
             return f"Compute {step.result.source} block by block"
         case Sliced():
             slices = -(-step.extent // step.width)
-            return f"Compute {step.result.source} in {slices:,} slices of {step.index}"
+            return f"Compute {step.result.source} in {counted(slices, 'slice')} of {step.index}"
         case Fused():
             return f"Compute {', '.join(nest.target.name for nest in step.nests)} in one pass"
     if step.packs:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.lazy import lazy
 from tcompiler.records import record
 
@@ -160,7 +160,9 @@ def parse_format(text: object, ndim: int) -> Format | None:
     if not set(kinds) <= {"dense", "compressed", "singleton"}:
         raise InvalidValue(f"unknown format {text!r}; use one such as {_NAMES}")
     if len(kinds) != ndim:
-        raise InvalidValue(f"format {text!r} has {len(kinds)} modes, and the tensor has {ndim}")
+        raise InvalidValue(
+            f"format {text!r} has {counted(len(kinds), 'mode')}, and the tensor has {ndim}"
+        )
     order = [int(mode) for mode in modes.split(",")] if modes else list(range(ndim))
     if sorted(order) != list(range(ndim)):
         raise InvalidValue(f"format {text!r} must list each of the modes 0 to {ndim - 1} once")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.native.memory import Array
 
 
@@ -14,7 +14,9 @@ def checked_labels(labels: Mapping[str, ArrayLike], shape: tuple[int, ...]) -> d
     if not isinstance(labels, Mapping) or not all(isinstance(name, str) for name in labels):
         raise InvalidType("labels maps each mode's name, in order, to an array of its labels")
     if len(labels) != len(shape):
-        raise InvalidValue(f"labels names {len(labels)} modes, and the tensor has {len(shape)}")
+        raise InvalidValue(
+            f"labels names {counted(len(labels), 'mode')}, and the tensor has {len(shape)}"
+        )
     arrays = {name: np.array(given) for name, given in labels.items()}
     for (name, array), extent in zip(arrays.items(), shape, strict=True):
         if array.shape != (extent,):

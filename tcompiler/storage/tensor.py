@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.forking import no_fork
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array, DType
@@ -198,8 +198,9 @@ def sparse(
         columns = [np.empty(0, np.int64)] * len(extents)
     if extents is not None and len(extents) != len(columns):
         raise InvalidValue(
-            f"coords has {len(columns)} index arrays, and shape {extents} has {len(extents)} "
-            "modes; give one index array a mode, as numpy.nonzero does"
+            f"coords has {counted(len(columns), 'index array')}, "
+            f"and shape {extents} has {counted(len(extents), 'mode')}; "
+            "give one index array a mode, as numpy.nonzero does"
         )
     if not 1 <= len(columns) <= MAX_MODES:
         raise InvalidValue(f"a sparse tensor has 1 to {MAX_MODES} modes, not {len(columns)}")
@@ -244,7 +245,8 @@ def _index_arrays(coords: Sequence[ArrayLike] | Array) -> list[Array]:
             raise InvalidType(f"coords[{mode}] has element type {column.dtype}; {advice}")
         if len(column) != len(columns[0]):
             raise InvalidValue(
-                f"coords[0] has {len(columns[0])} entries, and coords[{mode}] has {len(column)}"
+                f"coords[0] has {counted(len(columns[0]), 'entry')}, "
+                f"and coords[{mode}] has {len(column)}"
             )
     return columns
 
@@ -257,7 +259,7 @@ def _value_array(values: ArrayLike, count: int) -> Array:
     dtype = element_type(given.dtype, "values")
     if given.shape not in ((), (count,)):
         raise InvalidValue(
-            f"each index array has {count} entries, and values has shape {given.shape}; "
+            f"each index array has {counted(count, 'entry')}, and values has shape {given.shape}; "
             "coords is one index array a mode, as numpy.nonzero gives"
         )
     return np.array(np.broadcast_to(given, count), dtype, order="C")

@@ -8,7 +8,7 @@ import numpy as np
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.arguments import checked_count
 from tcompiler.backends.mpi.tensor import DistributedTensor
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.conversion import asarray
 from tcompiler.native.memory import Array, DType, require
 
@@ -36,7 +36,7 @@ def checked_factors(factors: Any, shapes: Sequence[tuple[int, int]], dtype: DTyp
         raise InvalidType(f"init is a list of matrices, not {factors!r}")
     given = list(factors)
     if len(given) != len(shapes):
-        raise InvalidValue(f"init has {len(given)} factors, and {len(shapes)} are needed")
+        raise InvalidValue(f"init has {counted(len(given), 'factor')}, and needs {len(shapes)}")
     matrices = []
     for n, (factor, shape) in enumerate(zip(given, shapes, strict=True)):
         matrix = real_array(factor, f"factor {n} of init")

@@ -13,7 +13,7 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import indices_for
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.conversion import asarray
 from tcompiler.kernel.door import admit_tensor
 from tcompiler.kernel.drivers import driver_kernel
@@ -132,7 +132,9 @@ def _check_kinds(tensor: Any, mask: Any, least_modes: int) -> None:
     if tensor.dtype.kind == "c":
         raise InvalidType(f"X is {tensor.dtype}, and decompositions are of real tensors")
     if tensor.ndim < least_modes:
-        raise InvalidValue(f"X has shape {tensor.shape}, and needs at least {least_modes} modes")
+        raise InvalidValue(
+            f"X has shape {tensor.shape}, and needs at least {counted(least_modes, 'mode')}"
+        )
     if 0 in tensor.shape:
         raise InvalidValue(f"X is empty: its shape is {tensor.shape}")
     if mask is not None and mask.shape != tensor.shape:

@@ -15,9 +15,9 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import plain
 from tcompiler.algorithms.models.model import INTERRUPTED, Model
 from tcompiler.arguments import checked_flag
-from tcompiler.errors import FileFailure, InvalidValue
+from tcompiler.errors import FileFailure, InvalidValue, counted
 from tcompiler.io import progress as bars
-from tcompiler.io.problems import PathName, counted, warn
+from tcompiler.io.problems import PathName, warn
 
 M = TypeVar("M", bound=Model)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.backends.mpi.tensor import DistributedTensor
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.io.problems import listed
 from tcompiler.kernel.conversion import asarray
 from tcompiler.native.memory import Array
@@ -36,8 +36,9 @@ def checked_coordinates(
     given = list(itertools.islice(coords, len(shape) + 1))
     if len(given) != len(shape):
         raise InvalidValue(
-            f"the model has {len(shape)} modes, and coords has "
-            f"{'more' if len(given) > len(shape) else len(given)} index arrays; {_ADVICE} "
+            f"the model has {counted(len(shape), 'mode')}, and coords has "
+            f"{'more' if len(given) > len(shape) else len(given)} "
+            f"index array{'s' * (len(given) != 1)}; {_ADVICE} "
             "(transpose an array that has a row a cell)"
         )
     columns = list(map(_checked_column, itertools.count(), given, shape))

@@ -11,10 +11,11 @@ from tcompiler.algorithms.fitting.arguments import checked_factors
 from tcompiler.algorithms.models import columns
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
 from tcompiler.arguments import checked_flag
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.io.saved import CP, Saved
 from tcompiler.libraries import imported
 from tcompiler.native.memory import Array, DType
+from tcompiler.native.shortage import within_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +35,7 @@ class CPModel(Model):
         for n, factor in enumerate(factors):
             if weights.shape != factor.shape[1:]:
                 raise InvalidValue(
-                    f"factor {n} has {factor.shape[1]} columns, and weights has shape "
+                    f"factor {n} has {counted(factor.shape[1], 'column')}, and weights has shape "
                     f"{weights.shape}; each needs one for every component"
                 )
         self._set(weights=weights, factors=factors)
@@ -50,6 +51,7 @@ class CPModel(Model):
         """The number of components."""
         return len(self.weights)
 
+    @within_memory
     def normalized(self) -> "CPModel":
         """The same tensor, with columns of length one and weights that are not negative.
 
@@ -67,6 +69,7 @@ class CPModel(Model):
         weights, *factors = (a.astype(self.dtype) if fits else a for a in (weights, *factors))
         return replace(self, weights=np.abs(weights), factors=factors)
 
+    @within_memory
     def sorted(self) -> "CPModel":
         """The same tensor, normalized, with the heaviest component first."""
         model = self.normalized()
@@ -74,6 +77,7 @@ class CPModel(Model):
         factors = [factor.take(order, 1) for factor in model.factors]
         return replace(model, weights=model.weights[order], factors=factors)
 
+    @within_memory
     def norm(self) -> float:
         """The Frobenius norm, from the factors alone."""
         weights, factors = self._unit()
@@ -81,6 +85,7 @@ class CPModel(Model):
         squares = _cosines(factors, factors) * weights * weights[:, None]
         return scale * math.sqrt(max(squares.sum(), 0))
 
+    @within_memory
     def score(self, reference: Any, *, weights: bool = True) -> float:
         """The factor match score: from 0 to 1, and 1 if the model has the reference's components.
 
@@ -91,6 +96,7 @@ class CPModel(Model):
         """
         return float(self._matching(reference, weights)[1].mean())
 
+    @within_memory
     def match(self, reference: Any, *, weights: bool = True) -> Array:
         """For each component of `reference`, the one that `score` pairs it with; or -1."""
         return self._matching(reference, weights)[0]

@@ -15,11 +15,11 @@ from tcompiler.algorithms.fitting.values import local, plain
 from tcompiler.algorithms.models import plotting
 from tcompiler.algorithms.models.columns import FEW_CALLS
 from tcompiler.algorithms.models.coordinates import checked_coordinates
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.io import write
 from tcompiler.io.file_formats import recognise
 from tcompiler.io.options import Options
-from tcompiler.io.problems import Defect, PathName, counted
+from tcompiler.io.problems import Defect, PathName
 from tcompiler.io.reading import opened, read_as
 from tcompiler.io.saved import CHECKPOINT, CP, TUCKER, VERSIONS, Saveable, Saved, named_factors
 from tcompiler.kernel.drivers import driver_kernel

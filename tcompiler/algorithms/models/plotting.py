@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.arguments import checked_count
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.io.problems import PathName, file_name, naming
 from tcompiler.io.replacing import replacing, try_folder
 from tcompiler.libraries import imported
@@ -64,7 +64,7 @@ def plot(
         weight = "" if weights is None else f"\nweight {weights[component]:.3g}"
         panel.set_ylabel(f"component {component}{weight}", fontsize="small")
     if len(chosen) < rank:
-        figure.suptitle(f"{len(chosen)} of {rank} components", fontsize="medium")
+        figure.suptitle(f"{len(chosen)} of {counted(rank, 'component')}", fontsize="medium")
     if path is not None:
         with naming(name := file_name(path), "write"), replacing(name) as file:
             figure.savefig(file, format=os.path.splitext(name)[1][1:].lower() or None, dpi=120)

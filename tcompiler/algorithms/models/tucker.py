@@ -10,11 +10,12 @@ import numpy as np
 from tcompiler.algorithms.models import columns
 from tcompiler.algorithms.models.model import Model, check_comparable, checked_parts, factor_arrays
 from tcompiler.arguments import checked_count, checked_flag
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.forking import no_fork
 from tcompiler.io.saved import TUCKER, Saved
 from tcompiler.libraries import imported
 from tcompiler.native.memory import Array, require
+from tcompiler.native.shortage import within_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,13 +36,13 @@ class TuckerModel(Model):
         modes = _checked_modes(self.modes, core.ndim)
         if len(modes) != len(factors) or not core.size:
             raise InvalidValue(
-                f"there are {len(factors)} factors for modes {modes} "
+                f"the model has {counted(len(factors), 'factor')} for modes {modes} "
                 f"of a core of shape {core.shape}"
             )
         for n, (mode, factor) in enumerate(zip(modes, factors, strict=True)):
             if factor.shape[1] != core.shape[mode]:
                 raise InvalidValue(
-                    f"factor {n} has {factor.shape[1]} columns, "
+                    f"factor {n} has {counted(factor.shape[1], 'column')}, "
                     f"and mode {mode} of the core has extent {core.shape[mode]}"
                 )
         self._set(core=core, factors=factors, modes=modes)
@@ -58,6 +59,7 @@ class TuckerModel(Model):
         """The number of columns of each factor."""
         return tuple(factor.shape[1] for factor in self.factors)
 
+    @within_memory
     def normalized(self) -> "TuckerModel":
         """The same tensor, with columns of length one, whose largest entries are positive."""
         core, factors = self._unit()
@@ -69,6 +71,7 @@ class TuckerModel(Model):
         core, *matrices = (a.astype(self.dtype) if fits else a for a in (core, *factors.values()))
         return replace(self, core=core, factors=matrices)
 
+    @within_memory
     def sorted(self) -> "TuckerModel":
         """The same tensor, normalized, with columns by falling norm of their slices of the core."""
         model = self.normalized()
@@ -81,12 +84,14 @@ class TuckerModel(Model):
             factors.append(factor.take(order, 1))
         return replace(model, core=core, factors=factors)
 
+    @within_memory
     def norm(self) -> float:
         """The Frobenius norm, from the core and factors alone."""
         core, factors = self._unit()
         core, scale = columns.near_one(core)
         return scale * math.sqrt(max(_inner(core, factors, core, factors), 0))
 
+    @within_memory
     def score(self, reference: Any, *, cores: bool = True) -> float:
         """From 0 to 1, and 1 for the same model, however its factors are rotated.
 

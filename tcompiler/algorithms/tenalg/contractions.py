@@ -20,7 +20,7 @@ from tcompiler.algorithms.tenalg.runner import (
     skipping,
 )
 from tcompiler.arguments import checked_integer
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
 from tcompiler.storage.elements import MAX_MODES
@@ -68,7 +68,9 @@ def multi_mode_dot(
     given = range(len(factors)) if modes is None else modes if np.iterable(modes) else [modes]
     numbers = [checked_integer(mode, "mode") for mode in given]
     if len(numbers) != len(factors):
-        raise InvalidValue(f"there are {len(factors)} factors, and modes names {len(numbers)}")
+        raise InvalidValue(
+            f"the call has {counted(len(factors), 'factor')}, and modes names {len(numbers)}"
+        )
     order = skipping(sorted(range(len(numbers)), key=numbers.__getitem__), skip, "skip")
     steps = [(numbers[n], f"factor{n}", factors[n]) for n in order]
     return _mode_products(runner_for(target), tensor, steps, bool(transpose))
@@ -128,7 +130,7 @@ def inner(
         raise InvalidValue(f"{shapes}; without n_modes they must be equal")
     count = len(a.shape) if n_modes is None else checked_integer(n_modes, "n_modes")
     if not 0 <= count <= len(a.shape) or a.shape[len(a.shape) - count :] != b.shape[:count]:
-        raise InvalidValue(f"{shapes}, so they do not meet in n_modes={count} modes")
+        raise InvalidValue(f"{shapes}, so they do not meet in n_modes={counted(count, 'mode')}")
     result = _contracted(runner, a, b, [(len(a.shape) - count + n, n) for n in range(count)], [])
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 

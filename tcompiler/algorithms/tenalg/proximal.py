@@ -7,7 +7,7 @@ from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.algorithms.tenalg.unfolded import Unfolded
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
 
@@ -37,7 +37,7 @@ def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = Non
     M, mode = _matrix(matrix, target)
     t, count = _threshold(threshold, target), M.shape[mode]
     if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
-        raise InvalidValue(f"threshold has shape {t.shape}, and there are {count} singular values")
+        raise InvalidValue(f"threshold has shape {t.shape}, for {counted(count, 'singular value')}")
     return Unfolded(Runner(target), M, (mode,), "matrix").thresholded(t)
 
 

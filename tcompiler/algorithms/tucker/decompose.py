@@ -17,7 +17,7 @@ from tcompiler.algorithms.tucker.hooi import HOOI
 from tcompiler.algorithms.tucker.nonnegative import NonNegative
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
-from tcompiler.errors import InvalidValue, OutOfMemory
+from tcompiler.errors import InvalidValue, OutOfMemory, counted
 from tcompiler.io.problems import PathName
 from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import checked_target
@@ -95,7 +95,9 @@ def _checked_ranks(ranks: Any, modes: list[int], data: Data) -> dict[int, int]:
     listed = np.iterable(ranks) and not isinstance(ranks, str)
     given = [*ranks] if listed else [ranks] * len(modes)
     if len(given) != len(modes):
-        raise InvalidValue(f"ranks has {len(given)} entries, and {len(modes)} modes are reduced")
+        raise InvalidValue(
+            f"ranks has {counted(len(given), 'entry')}, for {counted(len(modes), 'reduced mode')}"
+        )
     shape, by_mode = data.shape, {}
     for mode, rank in zip(modes, given, strict=True):
         by_mode[mode] = checked_count(rank, f"the rank of mode {mode}")

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.events.labels import tidy
 from tcompiler.io.options import Options
-from tcompiler.io.problems import Defect, counted, listed, quoted, warn
+from tcompiler.io.problems import Defect, listed, quoted, warn
 from tcompiler.io.text import Text
 from tcompiler.storage.elements import MAX_MODES
 
@@ -97,6 +98,9 @@ def place_of(name: str, names: Sequence[str]) -> int:
     if len(places) > 1:
         raise Defect(f"{len(places)} columns are named {quoted(name)}; rename all but one")
     if not places:
+        parts = [part.strip() for part in name.split(",")]
+        if all(_places(part, names) for part in parts) and len(parts) > 1:
+            raise Defect(f"there is no column {quoted(name)}; give several as a list: {parts}")
         raise Defect(f"there is no column {quoted(name)}; the columns are {listed(names)}")
     return places[0]
 

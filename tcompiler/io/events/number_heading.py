@@ -5,11 +5,12 @@ import math
 import re
 from typing import NamedTuple
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.events.heading import Row, is_unnamed, usual_width
 from tcompiler.io.events.labels import MISSING_MARKS
 from tcompiler.io.options import Options
-from tcompiler.io.problems import Defect, counted, quoted, warn
+from tcompiler.io.problems import Defect, quoted, warn
 
 DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+(?:[eE][-+]?\d+)?")
 

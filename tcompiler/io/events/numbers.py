@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io.events.amounts import parse_amounts
 from tcompiler.io.events.cells import Cells, Splitter
 from tcompiler.io.events.heading import COMMENT_MARK, Row, chosen_places, sample_rows, usual_width
@@ -13,7 +14,7 @@ from tcompiler.io.events.labels import missing_cell
 from tcompiler.io.events.number_heading import DECIMAL_COMMA, filled_width, find_top
 from tcompiler.io.events.reading import Block, check_split, parsed_blocks
 from tcompiler.io.options import Options
-from tcompiler.io.problems import Defect, counted, quoted, warn
+from tcompiler.io.problems import Defect, quoted, warn
 from tcompiler.io.text import Text
 from tcompiler.native.memory import Array
 

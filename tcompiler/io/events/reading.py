@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.io import fields
 from tcompiler.io.compression import split_suffix
 from tcompiler.io.entries import report_duplicates
@@ -19,7 +20,7 @@ from tcompiler.io.events.labels import Labels, given_labels, missing_cell, sorte
 from tcompiler.io.events.vocabulary import Vocabulary, Words
 from tcompiler.io.options import TABLE_OPTIONS, Options
 from tcompiler.io.pipeline import map_ahead
-from tcompiler.io.problems import Defect, counted, listed, quoted, warn
+from tcompiler.io.problems import Defect, listed, quoted, warn
 from tcompiler.io.source import Source
 from tcompiler.io.team import ReadingTeam
 from tcompiler.io.text import MAX_LINE_BYTES, Text, readable_head, reading_text
@@ -107,7 +108,10 @@ def _at_coordinates(tensor: SparseTensor, options: Options, file: str) -> Sparse
     given = 1 if options.index_base is None else options.index_base
     bases = given if isinstance(given, tuple) else (given,) * tensor.ndim
     if len(bases) != tensor.ndim:
-        raise Defect(f"index_base has {len(bases)} items, and the file has {tensor.ndim} modes")
+        raise Defect(
+            f"index_base has {counted(len(bases), 'item')}, "
+            f"and the file has {counted(tensor.ndim, 'mode')}"
+        )
     advice = "if it holds labels, pass columns= (--columns)"
     columns, extents = [], []
     for (name, labels), places, base in zip(
@@ -160,7 +164,7 @@ def check_split(split: cells.Split, rest: bytes, expected: int, separator: str) 
         remedy = "check the row; the file may be cut off"
         if split.width > expected:
             remedy = f"quote a cell that holds {separator!r}, or name every column"
-        cause = f"expected {expected} cells and found {split.width} in {line}; {remedy}"
+        cause = f"expected {counted(expected, 'cell')} and found {split.width} in {line}; {remedy}"
         raise Defect(cause, split.stop_line + 1)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tcompiler.arguments import checked_count
 from tcompiler.backends.cpu.target import CPU
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.forking import no_fork
 from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.devices import Calls, Elsewhere, Job
@@ -55,11 +55,11 @@ class MPI(Elsewhere):
         # After the ranks have met, so that one which is refused does not leave the others waiting.
         self._threads, self._grid = CPU(threads).threads, _checked_grid(grid)
         self._size = self._world.size if self._world else _count(processes, "processes")
-        parts = self._grid.values() if isinstance(self._grid, dict) else self._grid
-        if parts is not None and math.prod(parts) != self._size:
+        parts: Any = self._grid.values() if isinstance(self._grid, dict) else self._grid
+        if parts is not None and (places := math.prod(parts)) != self._size:
             raise InvalidValue(
-                f"the grid {' x '.join(map(str, parts))} has {math.prod(parts):,} places, "
-                f"and there are {self._size:,} ranks"
+                f"the grid {' x '.join(map(str, parts))} has {counted(places, 'place')}, "
+                f"and the target has {counted(self._size, 'rank')}"
             )
 
     @property

@@ -5,6 +5,7 @@ Indices in parentheses are flattened into one, and one in brackets is looped ove
 
 from collections.abc import Mapping
 
+from tcompiler.errors import counted
 from tcompiler.ir import rewrites
 from tcompiler.ir.expr import Access, Expr, accesses, map_children
 from tcompiler.ir.printing import show
@@ -72,7 +73,7 @@ def for_mapping(draft: Draft) -> list[str]:
     flat = product.depth[method.looped :] if isinstance(method, Blas) else product.depth
     m, n, k = (product.cells(g, extents) for g in (product.rows, product.columns, flat))
     count = strides.size(product.batch + product.depth, extents) // k
-    products = f"{count:,} product{'s' * (count > 1)} of {m:,} x {k:,} by {k:,} x {n:,}"
+    products = f"{counted(count, 'product')} of {m:,} x {k:,} by {k:,} x {n:,}"
     if not isinstance(method, Tiles):
         return [f"{kind}: {products}, by BLAS on {'each thread' if count > 1 else 'its strides'}"]
     stairs = ", in a staircase of tiles" * product.has_stairs
@@ -80,7 +81,8 @@ def for_mapping(draft: Draft) -> list[str]:
     return [
         f"{kind} of {method.rows.panel} x {method.columns.panel}: {products}, "
         f"with {','.join(product.columns)} in vector lanes",
-        f"cache blocks of {method.rows.block:,} rows, {method.columns.block:,} columns "
+        f"cache blocks of {counted(method.rows.block, 'row')}, "
+        f"{counted(method.columns.block, 'column')} "
         f"and a depth of {method.depth.block:,}; {show(product.right)} is packed "
         f"block by block, and {show(product.left)} is {left}",
         *(

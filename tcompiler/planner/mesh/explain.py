@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tcompiler.errors import counted
 from tcompiler.ir.expr import Access, Apply, walk
 from tcompiler.ir.printing import show
 from tcompiler.planner.mesh.chips import DATA_BYTES
@@ -132,14 +133,18 @@ def _stage_lines(step: Step) -> Iterator[str]:
 
 def _held(piece: Piece, step: Step) -> str:
     assert isinstance(piece.of, Access)
-    rows = f"the {piece.shape[0]:,} rows needed, " if step.layout.grid.is_table(piece.of) else ""
+    rows = (
+        f"the {counted(piece.shape[0], 'row')} needed, "
+        if step.layout.grid.is_table(piece.of)
+        else ""
+    )
     how = f"broadcast along {_ALONG[piece.shared]}" if piece.shared else "copied to each PE"
     stays = ", and kept there" * (piece.level == LASTING and step.stays)
     return f"{rows}{_words(piece)}, {how}{stays}"
 
 
 def _words(piece: Piece) -> str:
-    return f"{piece.words:,} word{'s' * (piece.words > 1)}"
+    return counted(piece.words, "word")
 
 
 def _memory(layout: Layout) -> dict[str, int]:

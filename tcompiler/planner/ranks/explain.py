@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tcompiler.errors import counted
 from tcompiler.ir.expr import accesses
 from tcompiler.ir.printing import show
 from tcompiler.native.memory import Array
@@ -134,7 +135,7 @@ def _has_estimates(schedule: Schedule) -> bool:
 
 def as_text(figures: Figures) -> str:
     schedule = figures.schedule
-    lines = [f"Plan for MPI: {schedule.ranks:,} rank{'s' * (schedule.ranks > 1)}"]
+    lines = [f"Plan for MPI: {counted(schedule.ranks, 'rank')}"]
     for name, held in schedule.operands.items():
         what = (
             f"{explain.describe_tensor(held.tensor)}, {_place(held)}" if held else "a Python number"
@@ -153,13 +154,14 @@ def as_text(figures: Figures) -> str:
         moves = [
             f"  {move['kind'].capitalize()} {move['tensor']}"
             + f" among {move['ranks']:,} ranks" * (move["ranks"] > 1)
-            + f": {move['words']:,} words"
+            + f": {counted(move['words'], 'word')}"
             for move in _collectives(stage, sent)
         ]
         last = len(moves) - bool(stage.fold)
         lines += [*moves[:last], *(f"  {x}" for x in explain.step_lines(plan)), *moves[last:]]
     lines.append(
-        f"A rank sends at most {figures.words:,} words (lower bound {figures.lower_bound:,.0f}), "
+        f"A rank sends at most {counted(figures.words, 'word')} (lower bound "
+        f"{figures.lower_bound:,.0f}), "
         f"and needs about {format_bytes(figures.bytes_per_rank)} of memory"
     )
     notes = [_ASSUMED] * bool(figures.lower_bound) + [_ESTIMATED] * _has_estimates(schedule)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.native.functions import repays_loading
 from tcompiler.native.memory import Array
 from tcompiler.native.routine import Routine
@@ -101,12 +101,12 @@ def check_columns(columns: Sequence[Array], modes: Sequence[int], shape: Sequenc
 def check_rows(starts: Array, indices: Array, rows: int, extent: int) -> bool:
     """The same for compressed rows. The arrays may have room beyond the last row's end."""
     if len(starts) != rows + 1:
-        raise InvalidValue(f"it needs {rows + 1} index pointers, and has {len(starts)}")
+        raise InvalidValue(f"it needs {counted(rows + 1, 'index pointer')}, and has {len(starts)}")
     count = int(starts[-1])
     if starts[0] != 0 or not 0 <= count <= len(indices):
         raise InvalidValue(
             f"its index pointers run from {starts[0]} to {count}, "
-            f"and must run from 0 to at most its {len(indices)} entries"
+            f"and must run from 0 to at most its {counted(len(indices), 'entry')}"
         )
     scan = _scan_rows if repays_loading(count) else _rows_in_numpy
     found = scan(rows, starts, count, indices, extent)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tcompiler.errors import InvalidValue
+from tcompiler.errors import InvalidValue, counted
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import Array
 from tcompiler.storage import formats
@@ -35,14 +35,18 @@ def listed(
     if len(extents) > MAX_MODES:
         raise InvalidValue(f"it has {len(extents)} modes; the limit is {MAX_MODES}")
     if len(columns) != len(extents) - (np.ndim(values) - 1):
-        raise InvalidValue(f"it has shape {extents}, and coordinates for {len(columns)} modes")
+        raise InvalidValue(
+            f"it has shape {extents}, and coordinates for {counted(len(columns), 'mode')}"
+        )
     values = _value_array(values, extents[len(columns) :])
     if not columns:
         return np.asarray(values.sum(axis=0, dtype=values.dtype))
     count, modes = len(values), tuple(order or range(len(columns)))
     for column in columns:
         if len(column) != count:
-            raise InvalidValue(f"it has {count} values, and coordinates for {len(column)}")
+            raise InvalidValue(
+                f"it has {counted(count, 'value')}, and coordinates for {len(column)}"
+            )
     in_order = check_columns(columns, modes, extents)
     own = tuple(_coordinates(c, extents[mode]) for c, mode in zip(columns, modes, strict=True))
     level = LevelArrays(count, np.array([0, count], POSITION), own)
@@ -117,7 +121,9 @@ def _rows(
     """Checked pointers, the indices that they reach, and whether those are sorted and distinct."""
     starts, indices = index_array(starts, "index pointers"), index_array(indices, "indices")
     if len(indices) != values:
-        raise InvalidValue(f"it has {values} values, and {len(indices)} indices")
+        raise InvalidValue(
+            f"it has {counted(values, 'value')}, and {counted(len(indices), 'index')}"
+        )
     in_order = check_rows(starts, indices, rows, extent)
     return starts, indices[: starts[-1]], in_order
 

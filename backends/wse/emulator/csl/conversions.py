@@ -12,6 +12,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     Value,
     integer,
 )
+from tcompiler.errors import counted
 
 NUMBERS = ("int", "float")
 POINTERS = ("pointer", "many")
@@ -96,7 +97,7 @@ def build(cx: Context, type: Type, given: Aggregate) -> Aggregate:
     if type.kind == "array":
         if given.names or len(given.items) != type.count:
             found = "named fields" if given.names else len(given.items)
-            raise cx.error(f"{type} takes {type.count} elements, not {found}")
+            raise cx.error(f"{type} takes {counted(type.count, 'element')}, not {found}")
         return Aggregate(type, [coerce(cx, x, type.element, "an element") for x in given.items])
     if type.kind != "struct":
         raise cx.error(f"only an array or a struct is written with braces, not {type}")

@@ -26,6 +26,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     Value,
     integer,
 )
+from tcompiler.errors import counted
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 
@@ -163,7 +164,7 @@ def _call(cx: Context, callee: Node, arguments: list[Node]) -> Value:
         return functions.call(cx, cx.known(target), given)
     name, count, function = cx.known(target)
     if len(given) != count:
-        raise cx.error(f"{name} takes {count} argument{'s' * (count != 1)}, not {len(given)}")
+        raise cx.error(f"{name} takes {counted(count, 'argument')}, not {len(given)}")
     result: Value = function(cx, *given)
     return result
 

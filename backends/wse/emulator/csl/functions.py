@@ -21,6 +21,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     is_known,
 )
 from tcompiler.backends.wse.emulator.csl.writer import Writer
+from tcompiler.errors import counted
 
 
 def root_name(node: Node) -> str:
@@ -86,7 +87,7 @@ def call(cx: Context, function: Function, given: list[Value]) -> Value:
     if function.type.kind == "task":
         raise cx.error(f"{function.name} is a task, which cannot be called; @activate it")
     if len(given) != len(taken):
-        count = f"{len(taken)} argument{'s' * (len(taken) != 1)}"
+        count = counted(len(taken), "argument")
         raise cx.error(f"{function.name} takes {count}, not {len(given)}")
     arguments, fixed = {}, {}
     for parameter, type, value in zip(function.node.parts[2], taken, given, strict=True):

@@ -23,6 +23,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     is_known,
     lift,
 )
+from tcompiler.errors import counted
 
 _AGGREGATES = ("array", "struct")
 _CONSTANT_REGION = Known(types.ANONYMOUS, ConstantRegion)
@@ -267,7 +268,7 @@ def element_of(cx: Context, whole: Value | Place, indices: list[Value], name: st
         hint = f"; write {name}.*[...]" if type.kind == "pointer" else ""
         raise cx.error(f"{name} has type {type}, which cannot be indexed{hint}")
     if len(indices) != len(shape):
-        raise cx.error(f"{name} takes {len(shape)} indices, not {len(indices)}")
+        raise cx.error(f"{name} takes {counted(len(shape), 'index')}, not {len(indices)}")
     position = indices[0]
     for axis, (index, extent) in enumerate(zip(indices, shape, strict=True)):
         where = f" along axis {axis}" * (len(shape) > 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tcompiler.backends.wse.emulator.host.commands import Block
 from tcompiler.backends.wse.emulator.image import Export, Image
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.native.memory import Array
 
 
@@ -59,7 +59,7 @@ def host_words(array: Any, block: Block, call: str, written: bool) -> Array:
         )
     if array.size != (size := block.width * block.height * block.length):
         raise InvalidValue(
-            f"{call}: the host array has the wrong size: {array.size:,} items, where "
+            f"{call}: the host array has the wrong size: {counted(array.size, 'item')}, where "
             f"{block.width} x {block.height} PEs with {block.length:,} each make {size:,}"
         )
     if array.ndim != 1 and not array.flags.c_contiguous:
@@ -99,7 +99,8 @@ def scalars_for(function: Export, values: Sequence[Any]) -> list[int | float]:
     kinds, call = function.parameters or (), f"launch of {function.name}"
     if len(values) != len(kinds):
         raise InvalidType(
-            f"{call}: it takes {len(kinds)} arguments ({', '.join(kinds)}), not {len(values)}"
+            f"{call}: it takes {counted(len(kinds), 'argument')} ({', '.join(kinds)}), "
+            f"not {len(values)}"
         )
     scalars: list[int | float] = []
     for number, (kind, value) in enumerate(zip(kinds, values, strict=True), start=1):

@@ -43,6 +43,7 @@ class SdkRuntime:
 
     @property
     def failed(self) -> bool:
+        """Whether a fault or Ctrl-C has ended the run. If so, `load()` starts it afresh."""
         return self._state == "failed"
 
     def get_id(self, name: str) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tcompiler.backends.wse.emulator.host.arguments import whole
-from tcompiler.errors import InvalidType, InvalidValue
+from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.native.memory import Array
 
 __all__ = ["calculate_cycles", "input_array_to_u32", "memcpy_view"]
@@ -39,5 +39,7 @@ def calculate_cycles(timestamp_buf: Array) -> int:
     """The cycles between two timestamps of 48 bits, which lie in three words."""
     content = np.asarray(timestamp_buf).tobytes()
     if len(content) != 12:
-        raise InvalidValue(f"calculate_cycles takes three 32-bit words, not {len(content)} bytes")
+        raise InvalidValue(
+            f"calculate_cycles takes three 32-bit words, not {counted(len(content), 'byte')}"
+        )
     return int.from_bytes(content[6:], "little") - int.from_bytes(content[:6], "little")

@@ -11,6 +11,7 @@ from tcompiler.backends.wse.emulator.csl.numerics import f16_to_bits, f32_to_bit
 from tcompiler.backends.wse.emulator.image import Memory4d, OperandKind, Operation, Region
 from tcompiler.backends.wse.emulator.machine import records as at
 from tcompiler.backends.wse.emulator.settings import Settings
+from tcompiler.errors import counted
 
 _FLOAT_ACTIONS = {
     "fmov": at.MOVE,
@@ -147,7 +148,7 @@ class Encoder:
         return Misuse(
             f"an operand of @{self._name} is out of bounds: it reaches from element "
             f"{(low - start) // self._size} to {-((start - high) // self._size)} of {name}, "
-            f"which has {(end - start) // self._size} elements of {8 * self._size} bits"
+            f"which has {counted((end - start) // self._size, 'element')} of {8 * self._size} bits"
         )
 
     def _reconciled(self, operands: Sequence[Any]) -> int:

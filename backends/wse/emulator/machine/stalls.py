@@ -10,6 +10,7 @@ from tcompiler.backends.wse.emulator.machine.core import Core
 from tcompiler.backends.wse.emulator.machine.mesh import Mesh
 from tcompiler.backends.wse.emulator.machine.queues import Live
 from tcompiler.backends.wse.emulator.machine.wiring import Place
+from tcompiler.errors import counted
 
 _MOST_LINES, _MOST_NAMED = 40, 3
 
@@ -112,7 +113,7 @@ def _operation(mesh: Mesh, core: Core, live: Live) -> str:
     state = f"waits {' and '.join(needs)}" if needs else f"is busy on colour {live.ports[0].colour}"
     return (
         f"{wiring.named(mesh.image, core.pe)}, {operation.site}: @{operation.name} {state}, "
-        f"with {extent - done} of {extent} elements remaining"
+        f"with {extent - done} of {counted(extent, 'element')} remaining"
     )
 
 

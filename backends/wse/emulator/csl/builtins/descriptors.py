@@ -36,6 +36,7 @@ from tcompiler.backends.wse.emulator.csl.values import (
     integer,
     record,
 )
+from tcompiler.errors import counted
 
 _MOST_VARIABLES = 4
 
@@ -97,7 +98,7 @@ def _access(
     is_array = base.type.kind == "pointer" and pointee.kind == "array"
     shape = pointee.shape if is_array else (1,)
     if len(indices) != len(shape):
-        raise cx.error(f"{name} takes {len(shape)} indices, not {len(indices)}")
+        raise cx.error(f"{name} takes {counted(len(shape), 'index')}, not {len(indices)}")
     with cx.at_compile_time():
         extents = [coerce_count(cx, value_of(cx, each), U16, "the extent") for each in lengths]
         terms: list[Value] = [integer(0)] * (count + 1)

@@ -12,6 +12,7 @@ from tcompiler.backends.wse.emulator.csl.context import Context
 from tcompiler.backends.wse.emulator.csl.conversions import coerce
 from tcompiler.backends.wse.emulator.csl.types import BOOL, F16, F32, STRING, U16, U32, Type
 from tcompiler.backends.wse.emulator.csl.values import NOTHING, Aggregate, Known, Value, record
+from tcompiler.errors import counted
 
 _TIMESTAMP = types.array_of((3,), U16)
 _TRACED = ("bool", "u8", "i8", "u16", "i16", "f16", "u32", "i32", "f32")
@@ -66,7 +67,7 @@ def _formatted(cx: Context, pattern: Value, given: Value) -> list[str]:
         raise cx.error("a format has {d}, {X}, {b} and {f}, and {{ for a brace")
     count = sum(part != "{{" for part in parts[1::2])
     if not isinstance(given, Aggregate) or len(given.items) != count:
-        raise cx.error(f"this format takes a tuple of {count} values")
+        raise cx.error(f"this format takes a tuple of {counted(count, 'value')}")
     values, pieces = iter(given.items), [cx.constant(parts[0])]
     for field, text in zip(parts[1::2], parts[2::2], strict=True):
         filled = cx.constant("{") if field == "{{" else _spelled(cx, field[1], next(values))
