@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tcompiler.backends.cpu.export.calling import Call, Prepared, Shape
 from tcompiler.backends.cpu.export.loading import Loaded, load_folder
@@ -71,10 +72,13 @@ class LoadedKernel:
         values = []
         for name, argument, plain in self._doors:
             value = named[name]
-            if not (type(value) is np.ndarray and value.dtype is plain and value.flags.aligned):
+            if type(value) is ndarray and value.dtype is plain and value.flags.aligned:
+                key += value.shape, value.strides
+            else:
                 value = _admitted(argument, value)
-            key += value.shape, value.strides if type(value) is np.ndarray else type(value)
-            values.append(packed_of(value) if type(value) is SymmetricTensor else value)
+                key += value.shape, value.strides if type(value) is ndarray else type(value)
+                value = packed_of(value) if type(value) is SymmetricTensor else value
+            values.append(value)
         if self._has_twins:
             self._join_twins(named, values)
         if (call := self._calls.get(kinds := (*key,))) is None:
@@ -150,7 +154,7 @@ class LoadedKernel:
         read = [a for v in values for a in (v.primary.arrays() if isinstance(v, Copies) else [v])]
 
         def is_direct(array: Array, result: Argument) -> bool:
-            plain = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned
+            plain = type(array) is ndarray and array.flags.c_contiguous and array.flags.aligned
             apart = not any(np.may_share_memory(array, other) for other in read)
             return self._loaded.checks_first and plain and apart and array.dtype == result.dtype
 
@@ -196,9 +200,7 @@ def _admitted(argument: Argument, value: Any) -> Any:
     if not argument.shape and type(value) in (bool, int, float, complex):
         return _number(argument, value)
     value = admit_tensor(name, value)
-    kind = (
-        DENSE if type(value) is np.ndarray else SPARSE if isinstance(value, Copies) else SYMMETRIC
-    )
+    kind = DENSE if type(value) is ndarray else SPARSE if isinstance(value, Copies) else SYMMETRIC
     if argument.kind == NUMBER:
         if value.shape:
             raise InvalidValue(f"{name} has shape {value.shape}, and must be a number")

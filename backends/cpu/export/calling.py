@@ -108,7 +108,8 @@ class Call:
             options[name] = self._library.gemm(np.dtype(kind)) if self._library else 0
         words += _options(**options) + [0] * _REPORT
         self._words = (ctypes.c_int64 * len(words))(*words)
-        self._copy = type(self._words).from_buffer_copy
+        # Copies of the words that no call is using, each with the arguments that point into it.
+        self._idle: list[tuple[Any, list[ctypes.c_int64]]] = []
         size = self._measured(operands)
         is_large = size > _SMALL_WORKSPACE
         self._workspace = is_large and allocator((size,), np.dtype(np.uint8), "the workspace")
@@ -128,12 +129,16 @@ class Call:
             flags=interface.SYMMETRIC * (argument.kind == SYMMETRIC),
         )
 
+    def _copy(self) -> tuple[Any, list[ctypes.c_int64]]:
+        words = type(self._words).from_buffer_copy(self._words)
+        places = 0, self._results, self._options, self._options + _OPTIONS
+        return words, [ctypes.c_int64(ctypes.addressof(words) + 8 * place) for place in places]
+
     def _measured(self, operands: Sequence[Any]) -> int:
-        words = self._copy(self._words)
+        words, (first, _, options, report) = self._copy()
         _sparse = self._enter_sparse(words, operands)
-        options = (first := ctypes.addressof(words)) + 8 * self._options
-        if status := self._entries.workspace(first, options, options + 8 * _OPTIONS):
-            raise _refusal(status, options + 8 * _OPTIONS)
+        if status := self._entries.workspace(first, options, report):
+            raise _refusal(status, report.value)
         return int(words[self._options + _OPTIONS])
 
     def _enter_sparse(self, words: Any, operands: Sequence[Any]) -> list[Held]:
@@ -145,18 +150,20 @@ class Call:
 
     def run(self, operands: list[Any], results: list[Any]) -> None:
         """Compute into the arrays of `results`, and put a layout in place of each sparse one."""
-        words, tensors = self._copy(self._words), operands + results
+        try:
+            words, given = copy = self._idle.pop()
+        except IndexError:
+            words, given = copy = self._copy()
+        tensors = operands + results
         sparse = self._prepared and self._enter_sparse(words, operands)
         for place, at in self._dense:
             words[at] = address(tensors[place])
         if self._workspace:
             words[self._options + _WORKSPACE] = address(_workspace := self._workspace())
-        options = (first := ctypes.addressof(words)) + 8 * self._options
-        given = first, first + 8 * self._results, options, options + 8 * _OPTIONS
         run, library = self._entries.run, self._library
         while status := library.serially(run, *given) if library else run(*given):
             if status != interface.SMALL_WORKSPACE:
-                raise _refusal(status, given[-1])
+                raise _refusal(status, given[-1].value)
             # It was measured for another number of entries, which chose another plan.
             words[self._options + _WORKSPACE] = 0
         if self._sparse:
@@ -164,6 +171,7 @@ class Call:
             for place, at, shape, dtype in self._sparse:
                 made = Held(words[at : at + TENSOR], None, self._entries.release)
                 results[place] = layout_of(made, shape, dtype, lent)
+        self._idle.append(copy)
 
     def _lent(self, operands: Sequence[Any], records: Sequence[Held]) -> dict[int, Array | Held]:
         """A result keeps alive only what it shares, so that an iteration keeps no history."""

@@ -27,8 +27,8 @@ _PROTOTYPES = (
 
 
 class Entries(NamedTuple):
-    run: Callable[[int, int, int, int], int]
-    workspace: Callable[[int, int, int], int]
+    run: Callable[..., int]
+    workspace: Callable[..., int]
     prepare: Callable[[int, int, int, int], int]
     release: Callable[[int], None]
     unsupported: Callable[[], bytes | None]
