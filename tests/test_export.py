@@ -24,7 +24,7 @@ from c_programs import needs
 from support import MTTKRP, dense, mttkrp_by_entries, random_dense, random_sparse, run_python
 
 import tcompiler as tc
-from tcompiler.backends.cpu.export import interface
+from tcompiler.backends.cpu.export import interface, writing
 from tcompiler.cli import main
 from tcompiler.planner.dense import choice
 from tcompiler.storage.tensor import copies_of
@@ -408,6 +408,18 @@ def test_out_may_overlap_an_operand(exported):
     want = mttkrp_by_entries(X, [None, B, C], 0)
     assert tc.load(exported("mttkrp"))(X=X, B=B, C=C, out=B) is B
     np.testing.assert_allclose(B, want)
+
+
+def test_one_thread_runs_a_plan_without_the_cuts_of_a_heavy_slice(tmp_path):
+    X, v = random_sparse((60, 300, 300), 50_000), random_dense(300)
+    X = tc.sparse([X.coords[0] * (X.coords[1] % 2), *X.coords[1:]], X.values, X.shape, "csf")
+    with mock.patch.object(writing, "write_driver", wraps=writing.write_driver) as write:
+        tc.compile("y[i] = X[i,j,k] * v[k]", formats={"X": "csf"}).plan(X=X, v=v).export(tmp_path)
+    plans = write.call_args.args[1]
+    assert [len(p.steps[-1].split.loops) > 1 for p in plans if p] == [True, False]
+    want = np.bincount(X.coords[0], X.values * v[X.coords[2]], 60)
+    for threads in (1, 2):
+        np.testing.assert_allclose(tc.load(tmp_path, target=tc.CPU(threads))(X=X, v=v), want)
 
 
 def test_threads_callers_and_forks(exported):

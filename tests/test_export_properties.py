@@ -65,9 +65,11 @@ def assert_export_matches(source, operands, seed, is_open=False, **options):
     rng = random.Random(seed)
     target = tc.CPU(rng.choice([1, 2, 3, 7]))
     specs = {name: spec_of(o, rng) for name, o in operands.items()} if is_open else operands
+    # With no target, a kernel may hold a further plan for one thread.
+    planned_for = None if target.threads == 1 and not is_open and seed % 3 else target
     vast_from = rng.choice([0, 1 << 20])
     with tempfile.TemporaryDirectory() as folder, with_every_thread(seed % 2, vast_from):
-        tc.compile(source, target=target, **options).plan(specs).export(folder)
+        tc.compile(source, target=planned_for, **options).plan(specs).export(folder)
         loaded = tc.load(folder, target=target)
     for _ in range(2):
         results = loaded(operands)

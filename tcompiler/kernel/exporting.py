@@ -25,7 +25,7 @@ from tcompiler.kernel.operands import describe
 from tcompiler.kernel.spec import Spec
 from tcompiler.native.host import usable_cores
 from tcompiler.native.memory import physical_bytes
-from tcompiler.planner.plan import Machine, Plan
+from tcompiler.planner.plan import Convert, Machine, Native, Plan, Step, nests_of, plans_of
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.planner.tensors import Tensor, row_major
 from tcompiler.storage.formats import is_symmetric
@@ -68,15 +68,19 @@ class Exporter:
         threads, limit = self.threads or max(usable_cores(), 2), self.request.memory_limit
         machine = Machine(cpu.processor, threads, physical_bytes(), limit)
 
-        def planned(operands: Operands, blas: bool) -> Plan:
+        def planned(operands: Operands, blas: bool, threads: int = threads) -> Plan:
             request = replace(self.request_for(operands), aliases=aliases)
-            return plan_program(request, operands, replace(machine, blas=blas))
+            return plan_program(request, operands, replace(machine, blas=blas, threads=threads))
 
         least = opened(self.request, self.values)[1]
         best = planned(operands := self._operands(), blas=True)
         if not least:
             check_feasible(best, memory=False)
         plans = Plans(planned(operands, blas=False), best) if gemms_of(best) else Plans(best)
+        if not (least or self.threads) and limit is None and _shares_work(best):
+            alone = planned(operands, blas=True, threads=1)
+            if _formats(alone) == _formats(best) and _loops(alone) != _loops(best):
+                plans = plans._replace(for_one_thread=alone)
         signature = self._signature([plans], aliases)
         if vast := sparse_extents(signature.operands, signature.results):
             # A format that was asked for may not hold so many rows.
@@ -122,6 +126,31 @@ class Exporter:
         # Further threads would take memory that a limit does not allow for.
         threads = MAX_THREADS if self.request.memory_limit is None else plan.machine.threads
         return Signature(program.source, taken, given, extents, self.threads or threads)
+
+
+def _steps(plan: Plan) -> list[Step]:
+    """With those of the plans within them."""
+    return [*plan.steps, *(s for step in plan.steps for p in plans_of(step) for s in _steps(p))]
+
+
+def _shares_work(plan: Plan) -> bool:
+    return any(step.split.threads > 1 for step in _steps(plan) if isinstance(step, Native))
+
+
+def _formats(plan: Plan) -> object:
+    """Those that a caller meets: of the copies that are prepared, and of the results."""
+    converts = (s for s in plan.steps if isinstance(s, Convert) and s.source in plan.operands)
+    copies = {(step.source, plan.tensors[step.name].format) for step in converts}
+    return copies, [tensor.format for tensor in plan.returned.values()]
+
+
+def _loops(plan: Plan) -> object:
+    """What one thread's time depends on. Cutting an outermost loop costs it nothing."""
+    return [
+        (nest.contraction or [(x.indices, x.widths) for x in nest.loops], len(nest.split.loops[1:]))
+        for step in _steps(plan)
+        for nest in nests_of(step)
+    ]
 
 
 def _is_packed(value: Any) -> bool:

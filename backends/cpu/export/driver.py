@@ -46,12 +46,14 @@ def unsupported_entry():
 
 class Plans(NamedTuple):
     """`with_blas` is run if the caller has the products that it calls, `for_empty` if an open
-    extent is zero, and `for_vast` if one that only sparse tensors have dwarfs their entries."""
+    extent is zero, `for_vast` if one that only sparse tensors have dwarfs their entries, and
+    `for_one_thread` if the caller allows no more, and has its products too."""
 
     plain: Plan
     with_blas: Plan | None = None
     for_empty: Plan | None = None
     for_vast: Plan | None = None
+    for_one_thread: Plan | None = None
 
 
 class Driver(NamedTuple):
@@ -92,16 +94,25 @@ def _is_vast(code: Code, signature: Signature, records: Mapping[Argument, str]) 
     return " or ".join(tests) or "False"
 
 
+def _blas_serves(plan: Plan, extents: Sequence[str]) -> list[str]:
+    """The conditions for calling a plan's products, if it has any."""
+    if not (given := [f"run.{gemm}" for gemm in sorted(gemms_of(plan))]):
+        return []
+    # BLAS counts in 32 bits.
+    sizes = (math.prod(t.shape) for t in plan.tensors.values() if not t.format)
+    spelled = (Code(extents, {}).spelled(size) for size in sizes if isinstance(size, Open))
+    return given + [f"{size} < {1 << 31}" for size in dict.fromkeys(spelled)]
+
+
 def write_driver(signature: Signature, plans: Plans) -> Driver:
     extents, kernels = list(signature.extents), dict[str, str]()
     choices = [("True", plans.plain)]
     if plans.with_blas:
-        wanted = [f"run.{gemm}" for gemm in sorted(gemms_of(plans.with_blas))]
-        # BLAS counts in 32 bits.
-        sizes = (math.prod(t.shape) for t in plans.with_blas.tensors.values() if not t.format)
-        spelled = (Code(extents, {}).spelled(size) for size in sizes if isinstance(size, Open))
-        wanted += [f"{size} < {1 << 31}" for size in dict.fromkeys(spelled)]
-        choices.insert(0, (" and ".join(wanted), plans.with_blas))
+        choices.insert(0, (" and ".join(_blas_serves(plans.with_blas, extents)), plans.with_blas))
+    if alone := plans.for_one_thread:
+        choices.insert(
+            0, (" and ".join(["run.threads == 1", *_blas_serves(alone, extents)]), alone)
+        )
     if plans.for_vast:
         records = {o: f"checked[{n}]" for n, o in enumerate(signature.operands) if o.kind == SPARSE}
         choices.insert(0, (_is_vast(Code(extents, {}), signature, records), plans.for_vast))

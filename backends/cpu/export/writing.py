@@ -38,7 +38,7 @@ def write_kernel(
         code = files[f"{stem}.o"] = object_code(write_driver(signature, own), name, cpu)
         if library := shared_library(code, f"lib{stem}.so", cpu):
             files[f"lib{stem}.so"] = library
-        called |= (gemms := gemms_of(own.with_blas) if own.with_blas else set())
+        called |= (gemms := {gemm for plan in own if plan for gemm in gemms_of(plan)})
         builds.append(
             {
                 "cpu": cpu.name,
