@@ -31,7 +31,7 @@ from tcompiler.ir.expr import (
 )
 from tcompiler.ir.limits import MAX_DEPTH, MAX_SOURCE_CHARACTERS, stack_room
 from tcompiler.ir.numbers import apply_to_numbers
-from tcompiler.ir.operators import FUNCTIONS, OPERATORS, REDUCTIONS
+from tcompiler.ir.operators import OPERATORS, REDUCTIONS, functions
 from tcompiler.ir.printing import point_at
 from tcompiler.native import cache
 from tcompiler.native.functions import file_digest
@@ -130,10 +130,10 @@ class _Builder(lark.Transformer[Token, Any]):
                 case [Access(name=index, subscripts=())]:
                     return Size(index, at=at)
             raise _Mistake("size takes one index, as in size(i)", at)
-        if token in REDUCTIONS and (token not in FUNCTIONS or len(args) == 1):
+        if token in REDUCTIONS and (token not in functions() or len(args) == 1):
             raise _Mistake(f"a reduction names its indices, as in {token}[i](x[i])", at)
-        if token not in FUNCTIONS:
-            close = difflib.get_close_matches(token, [*FUNCTIONS, "size"], 1)
+        if token not in functions():
+            close = difflib.get_close_matches(token, [*functions(), "size"], 1)
             hint = f"did you mean {close[0]}?" if close else "indices go in square brackets"
             raise _Mistake(f"unknown function {token}; {hint}", at)
         if len(args) != (arity := OPERATORS[token].arity):

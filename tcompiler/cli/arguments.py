@@ -10,7 +10,7 @@ from tcompiler.cli import values
 from tcompiler.cli.decomposition_flags import PURPOSES, add_decomposition
 from tcompiler.cli.emulate_flags import add_emulation
 from tcompiler.cli.slips import Parser
-from tcompiler.planner.mesh import strategies
+from tcompiler.cli.target_flags import add_target
 
 _EXAMPLE = """examples:
   tcompiler run "M[i,r] = X[i,j,k] * B[j,r] * C[k,r]" X=counts.tns.gz B=random C=random --size r=32
@@ -85,27 +85,6 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser)
 
 
-def _add_target(add: Callable[..., object], on_mesh: bool = False) -> None:
-    targets = "cpu (the default), or mpi under mpiexec" + ", or wse, an emulated mesh" * on_mesh
-    add("--target", choices=("cpu", "mpi", "wse")[: 2 + on_mesh], help=targets)
-    add(
-        "--threads",
-        metavar="N",
-        type=values.count,
-        help="by default, all usable cores, which ranks share",
-    )
-    add(
-        "--grid",
-        metavar="PxQ|i=P,j=Q",
-        type=values.grid,
-        help="for mpi, the parts of each mode or index",
-    )
-    if on_mesh:
-        add("--mesh", metavar="WxH", type=values.mesh, help="for wse, the PEs (default 4x4)")
-        add("--strategy", choices=strategies.CHOICES, help="for wse; by default, auto")
-        add("--arch", choices=("wse2", "wse3"), help="for wse, the chip (default wse2)")
-
-
 def _order(text: str) -> int:
     if text in ("C", "F"):
         raise argparse.ArgumentTypeError("for the order of a matrix file, write --matrix-order")
@@ -136,7 +115,7 @@ def _add_moment(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=".npz keeps the unique entries; .npy and the other formats get all",
     )
-    _add_target(add)
+    add_target(add)
     add = parser.add_argument_group("reading files").add_argument
     add(
         "--header",
@@ -156,7 +135,7 @@ def _add_moment(parser: argparse.ArgumentParser) -> None:
     _add_progress(add)
 
 
-def _add_program(parser: argparse.ArgumentParser) -> None:
+def _add_program(parser: argparse.ArgumentParser, plans: bool = False) -> None:
     add = parser.add_argument
     add("source", metavar="PROGRAM", help="statements in quotes, as in 'y[i] = A[i,j] * x[j]'")
     add(
@@ -201,7 +180,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         choices=("float64", "float32"),
         help="the type of random operands and of real files",
     )
-    _add_target(add, on_mesh=True)
+    add_target(add, devices=True, plans=plans)
     add(
         "--memory-limit", metavar="BYTES", type=values.byte_count, help="for temporaries and copies"
     )
@@ -266,11 +245,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
 
     plan = command("plan", "show how a program would run, and why")
-    _add_program(plan)
+    _add_program(plan, plans=True)
     plan.add_argument("--repeated", action="store_true", help="plan for a call that is repeated")
-    plan.add_argument(
-        "--processes", metavar="N", type=values.count, help="plan for N ranks, which needs no MPI"
-    )
     shown = plan.add_mutually_exclusive_group()
     shown.add_argument("--json", action="store_true", help="print the plan as JSON")
     shown.add_argument(
@@ -281,7 +257,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     for name, purpose in PURPOSES.items():
         add_decomposition(fit := command(name, purpose), name)
-        _add_target(fit.add_argument, on_mesh=name == "cp")
+        add_target(fit.add_argument, devices=name == "cp")
         _add_reading(fit)
 
     _add_moment(command("moment", "compute a moment or cumulant tensor of samples"))

@@ -26,8 +26,8 @@ from tcompiler.io.reading import in_format
 from tcompiler.io.replacing import destination
 from tcompiler.io.writing import write_tensor
 from tcompiler.ir.checks import normal_name, results_of
+from tcompiler.kernel.devices import Elsewhere
 from tcompiler.kernel.kernel import Kernel, compile
-from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.ranks.writing import on_first_rank
 from tcompiler.native import cache_folder
 from tcompiler.native.host import processor, usable_cores
@@ -115,12 +115,10 @@ def run(arguments: argparse.Namespace) -> None:
         if whole is not None:
             lines.append(report.describe_result(name, whole, with_values=name not in paths))
     print(*lines, sep="\n", flush=True)
-    if isinstance(target := arguments.on, MPI):
-        machine = f"{counted(target.size, 'rank')} of {counted(target.threads, 'thread')}"
-        machine += f"; a rank sent at most {counted(profile.words, 'word')}"
-    elif profile.cycles:
-        machine = "of the emulator, and not of a device"
+    if profile.cycles:
         print(report.describe_cycles("Emulated cycles:", profile.cycles), file=sys.stderr)
+    if isinstance(arguments.on, Elsewhere):
+        machine = arguments.on._timed_on(profile)
     else:
         data = planned.to_dict()
         threads = max(step.get("threads", 1) for step in data["steps"])

@@ -6,29 +6,26 @@ from typing import Any
 
 import tcompiler
 from tcompiler.algorithms.fitting.blocks import Blocks
-from tcompiler.backends.cpu.target import CPU
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
+from tcompiler.cli.target_flags import DEFAULT_TARGET, TARGETS, spelled
 from tcompiler.errors import InvalidValue
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.ranks import MPI, Target
 
 
 def target_of(arguments: argparse.Namespace) -> Target | Device:
-    threads, grid, processes = (
-        getattr(arguments, n, None) for n in ("threads", "grid", "processes")
-    )
-    mesh = {n: v for n in ("mesh", "strategy", "arch") if (v := getattr(arguments, n, None))}
-    on_mesh = getattr(arguments, "target", None) == "wse"
-    if mesh and not on_mesh:
-        raise InvalidValue(f"--{min(mesh)} is for the mesh; add --target wse")
-    if getattr(arguments, "target", None) == "mpi":
-        return MPI(grid=grid, threads=threads, processes=processes)
-    if grid is not None or processes is not None:
-        flag = "--processes" if grid is None else "--grid"
-        raise InvalidValue(f"{flag} is for MPI; add --target mpi")
-    if on_mesh and threads is not None:
-        raise InvalidValue("--threads is for the CPU and MPI; the mesh has --mesh")
-    return tcompiler.WSE(**mesh) if on_mesh else CPU(threads)
+    row = TARGETS[getattr(arguments, "target", None) or DEFAULT_TARGET]
+    flags = sorted({flag for each in TARGETS.values() for flag in each.flags})
+    given = {flag: value for flag in flags if (value := getattr(arguments, flag, None)) is not None}
+    for flag in given:
+        if flag not in row.flags:
+            takers = {name: each.called for name, each in TARGETS.items() if flag in each.flags}
+            advice = f"add --target {next(iter(takers))}"
+            if DEFAULT_TARGET in takers:
+                advice = f"{row.called} has {', '.join(map(spelled, row.flags)) or 'no flags'}"
+            raise InvalidValue(f"{spelled(flag)} is for {' and '.join(takers.values())}; {advice}")
+    target: Target | Device = getattr(tcompiler, row.public_name)(**given)
+    return target
 
 
 def ranks_of(target: Target) -> MPI | None:

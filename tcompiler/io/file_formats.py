@@ -32,8 +32,8 @@ class FileFormat:
     is_text: bool = False
     holds_sparse: bool = True
     holds_labels: bool = False
-    # Whether each member of a team can read its own share.
-    in_shares: bool = True
+    # Whether `read` gives each member of a team its own share. If not, the first reads it all.
+    in_shares: bool = False
     # Without it, a symmetric tensor is written as a dense array.
     write_symmetric: Callable[[Sink, SymmetricTensor], None] | None = None
     # A writer for each kind of model that the format holds.
@@ -49,6 +49,7 @@ _TNS = FileFormat(
     (),
     tns.LAYOUTS,
     is_text=True,
+    in_shares=True,
     write_saved={CP: tns.write_ktensor},
 )
 _TABLE = FileFormat(
@@ -60,9 +61,12 @@ _TABLE = FileFormat(
     TABLE_OPTIONS,
     is_text=True,
     holds_labels=True,
+    in_shares=True,
 )
-FILE_FORMATS = (
-    FileFormat("NumPy", rb"\x93NUMPY", (".npy",), npy.read, npy.write, holds_sparse=False),
+FILE_FORMATS = [
+    FileFormat(
+        "NumPy", rb"\x93NUMPY", (".npy",), npy.read, npy.write, holds_sparse=False, in_shares=True
+    ),
     FileFormat(
         ".npz",
         rb"PK[\x03\x05]",
@@ -71,6 +75,7 @@ FILE_FORMATS = (
         npz.write,
         ("variable",),
         holds_labels=True,
+        in_shares=True,
         write_symmetric=npz.write_symmetric,
         write_saved=dict.fromkeys(VERSIONS, npz.write_saved),
     ),
@@ -82,7 +87,6 @@ FILE_FORMATS = (
         mat.write,
         ("variable",),
         ["toolbox"],
-        in_shares=False,
     ),
     FileFormat(
         "Matrix Market",
@@ -91,10 +95,11 @@ FILE_FORMATS = (
         matrix_market.read,
         matrix_market.write,
         is_text=True,
+        in_shares=True,
     ),
     _TNS,
     _TABLE,
-)
+]
 # How other files start, so that they are refused by name.
 _UNREADABLE = {
     rb"\x89HDF": "HDF5 files cannot be read; convert it to .npz, or in MATLAB use save -v7",

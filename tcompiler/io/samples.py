@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tcompiler.io import npy
-from tcompiler.io.compression import split_suffix
 from tcompiler.io.events.heading import chosen_places
 from tcompiler.io.events.numbers import NumberTable
-from tcompiler.io.file_formats import FileFormat, recognise
+from tcompiler.io.file_formats import FileFormat, named_by, recognise
 from tcompiler.io.options import AnyTensor, Options, Shape
 from tcompiler.io.problems import Defect, PathName
 from tcompiler.io.reading import opened, read_as
@@ -63,7 +62,7 @@ def is_number_table(
 ) -> bool:
     is_tensor = (
         kind.start
-        or split_suffix(source.name)[0].endswith(".tns")
+        or ((named := named_by(source.name)) and "columns" not in named.own_options)
         or options.given(("shape", "index_base", "order", "variable"))
         or _TENSOR_TEXT.search(readable_head(source, options.encoding))
     )

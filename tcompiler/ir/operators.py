@@ -20,6 +20,17 @@ class AtZero(enum.Enum):
 
 
 @record
+class Csl:
+    """A function on the mesh, and about how many cycles a call takes.
+
+    `text` is the name of one in `math`, or a body, which may call others of the table by name.
+    """
+
+    text: str
+    cycles: int = 30
+
+
+@record
 class Operator:
     """In the texts, the arguments are `a`, `b` and `c`.
 
@@ -28,6 +39,9 @@ class Operator:
     is numba source; `special` overrules it for some kinds of element, by NumPy's letters.
     `in_lanes` lists the kinds of its last argument for which it also works on a vector of elements,
     spelled `native_in_lanes` if that differs. `nanoseconds` is for a scalar, or for one register.
+
+    Only the first three fields are needed, and `numpy` must take floats. Leaving out another
+    costs speed, or a target.
     """
 
     numpy: Callable[..., Any]
@@ -44,6 +58,12 @@ class Operator:
     internal: bool = False
     # If it is not holomorphic: the `h` for which real(h * da) is real(g * the result's change).
     pullback: str = ""
+    # Without it, the mesh refuses a function that it does not lower to others.
+    csl: Csl | None = None
+    # Facts that help to prove symmetry and signs: of any arguments; f(-a) = f(a); of real floats.
+    commutative: bool = False
+    even: bool = False
+    nonnegative: bool = False
 
     @property
     def arity(self) -> int:
@@ -51,12 +71,18 @@ class Operator:
 
 
 def _inexact(a: Any) -> Any:
-    return np.asarray(a, np.result_type(a, np.float32) if hasattr(a, "dtype") else None) + 0.0
+    return np.asarray(a, np.result_type(a, np.float32)) + 0.0
 
 
-def _on_floats(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _on_floats(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy would give float16 for the smallest integers, which is no element type."""
-    return lambda a: function(a if np.asarray(a).dtype.kind in "fc" else _inexact(a))
+
+    def on_floats(*args: Any) -> Any:
+        if np.result_type(*args).kind in "fc":
+            return function(*args)
+        return function(*(_inexact(a) if hasattr(a, "dtype") else float(a) for a in args))
+
+    return on_floats
 
 
 def _sigmoid(a: Any) -> Any:
@@ -78,22 +104,31 @@ def _power(a: Any, b: Any) -> Any:
 def _comparison(numpy: Callable[..., Any], symbol: str) -> Operator:
     unordered = symbol in ("==", "!=")
     return Operator(
-        numpy, f"a {symbol} b", ("0", "0"), symbol=symbol, in_lanes="fiub", takes_complex=unordered
+        numpy,
+        f"a {symbol} b",
+        ("0", "0"),
+        symbol=symbol,
+        in_lanes="fiub",
+        takes_complex=unordered,
+        commutative=unordered,
     )
 
 
-def _function(
-    numpy: Callable[..., Any], native: str, on_complex: str, derivative: str, nanoseconds: float
+def float_function(
+    numpy: Callable[..., Any], native: str, *derivatives: str, on_complex: str = "", **facts: Any
 ) -> Operator:
-    """A function of floats, and of complex numbers if it has a form for them."""
+    """A function of floats, and of complex numbers if it has a form for them.
+
+    It runs in lanes unless `native` calls NumPy, whose functions numba has for scalars only.
+    """
     return Operator(
         _on_floats(numpy),
         native,
-        (derivative,),
-        in_lanes="f",
+        derivatives,
+        in_lanes="" if "np." in native else "f",
         special=(("c", on_complex),),
         takes_complex=bool(on_complex),
-        nanoseconds=nanoseconds,
+        **facts,
     )
 
 
@@ -106,7 +141,14 @@ OPERATORS: dict[str, Operator] = {
     "add": Operator(np.add, "a + b", ("1", "1"), AtZero.SUM, "+", "fiub", (("b", "a | b"),)),
     "sub": Operator(np.subtract, "a - b", ("1", "-1"), AtZero.SUM, "-", "fiu"),
     "mul": Operator(
-        np.multiply, "a * b", ("b", "a"), AtZero.PRODUCT, "*", "fiub", (("b", "a & b"),)
+        np.multiply,
+        "a * b",
+        ("b", "a"),
+        AtZero.PRODUCT,
+        "*",
+        "fiub",
+        (("b", "a & b"),),
+        commutative=True,
     ),
     "div": Operator(
         np.true_divide,
@@ -127,6 +169,7 @@ OPERATORS: dict[str, Operator] = {
         symbol="^",
         special=(("iu", "integer_power(a, b)"), ("c", "complex_power(a, b)")),
         nanoseconds=12.0,
+        csl=Csl("math.pow_f32"),
     ),
     "lt": _comparison(np.less, "<"),
     "le": _comparison(np.less_equal, "<="),
@@ -134,16 +177,71 @@ OPERATORS: dict[str, Operator] = {
     "ge": _comparison(np.greater_equal, ">="),
     "eq": _comparison(np.equal, "=="),
     "ne": _comparison(np.not_equal, "!="),
-    "exp": _function(np.exp, "exp(a)", "np.exp(a)", "exp(a)", 3.0),
-    "log": _function(np.log, "log(a)", "np.log(a)", "1 / a", 4.0),
-    "log1p": _function(np.log1p, "log1p(a)", "np.log1p(a)", "1 / (1 + a)", 5.0),
-    "sqrt": _function(np.sqrt, "sqrt(a)", "cmath.sqrt(a)", "0.5 / sqrt(a)", 2.0),
-    "tanh": _function(np.tanh, "tanh(a)", "cmath.tanh(a)", "1 - tanh(a)^2", 6.0),
-    "sigmoid": _function(
-        _sigmoid, "sigmoid(a)", "np.divide(1, 1 + np.exp(-a))", "sigmoid(a) * sigmoid(-a)", 4.0
+    "exp": float_function(
+        np.exp,
+        "exp(a)",
+        "exp(a)",
+        on_complex="np.exp(a)",
+        nanoseconds=3.0,
+        csl=Csl("math.exp_f32"),
+        nonnegative=True,
     ),
-    "softplus": _function(_softplus, "softplus(a)", "", "sigmoid(a)", 8.0),
-    "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu"),
+    "log": float_function(
+        np.log, "log(a)", "1 / a", on_complex="np.log(a)", nanoseconds=4.0, csl=Csl("math.log_f32")
+    ),
+    "log1p": float_function(
+        np.log1p,
+        "log1p(a)",
+        "1 / (1 + a)",
+        on_complex="np.log1p(a)",
+        nanoseconds=5.0,
+        csl=Csl(
+            "// The quotient makes up for the digits of a that the sum rounds away.\n"
+            "const sum = 1.0 + a;\n"
+            "if (sum == 1.0) { return a; }\n"
+            "if (a > 1.0) { return math.log_f32(sum); }\n"
+            "return math.log_f32(sum) * (a / (sum - 1.0));",
+            58,
+        ),
+    ),
+    "sqrt": float_function(
+        np.sqrt,
+        "sqrt(a)",
+        "0.5 / sqrt(a)",
+        on_complex="cmath.sqrt(a)",
+        nanoseconds=2.0,
+        csl=Csl("math.sqrt_f32"),
+        nonnegative=True,
+    ),
+    "tanh": float_function(
+        np.tanh,
+        "tanh(a)",
+        "1 - tanh(a)^2",
+        on_complex="cmath.tanh(a)",
+        nanoseconds=6.0,
+        csl=Csl("math.tanh_f32"),
+    ),
+    "sigmoid": float_function(
+        _sigmoid,
+        "sigmoid(a)",
+        "sigmoid(a) * sigmoid(-a)",
+        on_complex="np.divide(1, 1 + np.exp(-a))",
+        nanoseconds=4.0,
+        csl=Csl("return 1.0 / (1.0 + math.exp_f32(-a));", 42),
+        nonnegative=True,
+    ),
+    "softplus": float_function(
+        _softplus,
+        "softplus(a)",
+        "sigmoid(a)",
+        nanoseconds=8.0,
+        csl=Csl(
+            "if (a > 0.0) { return a + log1p(math.exp_f32(-a)); }\nreturn log1p(math.exp_f32(a));",
+            104,
+        ),
+        nonnegative=True,
+    ),
+    "square": Operator(np.square, "a * a", ("2 * a",), in_lanes="fiu", even=True),
     "abs": Operator(
         np.abs,
         "abs(a)",
@@ -151,6 +249,9 @@ OPERATORS: dict[str, Operator] = {
         in_lanes="fiub",
         special=(("bu", "a"),),
         pullback="real(g) * conj(sign(a))",
+        csl=Csl("math.abs_f32", 2),
+        even=True,
+        nonnegative=True,
     ),
     "sign": Operator(
         np.sign,
@@ -160,6 +261,7 @@ OPERATORS: dict[str, Operator] = {
         special=(("c", "complex_sign(a)"), ("u", "a != 0")),
         native_in_lanes="sign(a)",
         pullback="where(a != 0, 1j * imag(g * sign(a)) * conj(sign(a)) / abs(a), 0)",
+        csl=Csl("if (a > 0.0) { return 1.0; }\nif (a < 0.0) { return -1.0; }\nreturn a - a;", 20),
     ),
     "conj": Operator(
         np.conj, "a", ("1",), in_lanes="fiu", special=(("c", "a.conjugate()"),), pullback="conj(g)"
@@ -176,6 +278,9 @@ OPERATORS: dict[str, Operator] = {
         (_chosen("a >= b"), _chosen("b >= a")),
         in_lanes="fiub",
         takes_complex=False,
+        # A NaN wins either comparison, as in NumPy.
+        csl=Csl("return if (a >= b or a != a) a else b;", 20),
+        commutative=True,
     ),
     "min": Operator(
         np.minimum,
@@ -183,6 +288,8 @@ OPERATORS: dict[str, Operator] = {
         (_chosen("a <= b"), _chosen("b <= a")),
         in_lanes="fiub",
         takes_complex=False,
+        csl=Csl("return if (a <= b or a != a) a else b;", 20),
+        commutative=True,
     ),
     "where": Operator(
         np.where,
@@ -198,6 +305,7 @@ OPERATORS: dict[str, Operator] = {
         ("0",),
         AtZero.QUOTIENT,
         nanoseconds=0,
+        nonnegative=True,
         internal=True,
     ),
     # The sum of `a` terms that are all `b`.
@@ -210,10 +318,13 @@ OPERATORS: dict[str, Operator] = {
     ),
 }
 
-FUNCTIONS = {name for name, op in OPERATORS.items() if op.symbol is None and not op.internal}
-
 # Each reduction, and the operator that it folds with.
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def functions() -> list[str]:
+    """The operators that a program calls by name."""
+    return [name for name, op in OPERATORS.items() if op.symbol is None and not op.internal]
 
 
 def identity(reduction: str, dtype: np.dtype[Any]) -> float:

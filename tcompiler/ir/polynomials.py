@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tcompiler.ir.expr import Apply, Cast, Const, Expr, Reduce, map_children, type_of
+from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.promotion import cast
 from tcompiler.ir.rewrites import apply, as_product, is_product, literal
 from tcompiler.native.memory import DType
@@ -120,6 +121,6 @@ def is_nonnegative(expr: Expr) -> bool:
             return all(map(is_nonnegative, expr.args[1:]))
         case Apply(op="max"):
             return any(map(is_nonnegative, expr.args))
-        case Apply(op="abs" | "exp" | "sqrt" | "sigmoid" | "softplus" | "stored"):
+        case Apply() if OPERATORS[expr.op].nonnegative:
             return real
     return real and as_power(expr)[1] % 2 == 0

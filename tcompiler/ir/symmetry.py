@@ -22,6 +22,7 @@ from tcompiler.ir.expr import (
     type_of,
     walk,
 )
+from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.polynomials import signed_terms
 from tcompiler.ir.rewrites import Factor, as_product, is_product
 
@@ -31,8 +32,6 @@ SymmetryOf: TypeAlias = Callable[[str], Groups]
 
 # About a second's work. What has not been proved by then is taken not to hold.
 _MOST_STEPS = 300_000
-_COMMUTATIVE = {"mul", "eq", "ne", "max", "min"}
-_EVEN = {"square", "abs"}
 
 
 def symmetric_modes(
@@ -141,12 +140,12 @@ class _Forms:
                 terms = signed_terms(expr)
                 return "add", *sorted((sign, self.form(x, labels, level)) for sign, x in terms)
             case Apply(args=(Apply(op="sub") as difference,)) if (
-                expr.op in _EVEN and type_of(difference).kind in "fc"
+                OPERATORS[expr.op].even and type_of(difference).kind in "fc"
             ):
                 return expr.op, "of a difference", *sorted(forms(difference.args))
             case Apply():
                 args = forms(expr.args)
-                return expr.op, *(sorted(args) if expr.op in _COMMUTATIVE else args)
+                return expr.op, *(sorted(args) if OPERATORS[expr.op].commutative else args)
             case Cast():
                 return "cast", *forms(expr.children)
         raise _GaveUp

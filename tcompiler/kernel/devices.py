@@ -50,6 +50,10 @@ class Elsewhere:
         """What surrounds `Kernel.plan` for these operands, which have passed no check."""
         return contextlib.nullcontext()
 
+    def _timed_on(self, profile: "Profile") -> str:
+        """What a profile's times are those of, for the command's report."""
+        return self._called
+
 
 class Device(Elsewhere):
     """A target beside the host, which runs kernels and leaves all other work to the host."""

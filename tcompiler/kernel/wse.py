@@ -45,6 +45,9 @@ class WSE(Device):
             from tcompiler.planner.mesh.plan import Wafer
         return OnMesh(Wafer(self.arch, self.mesh, self.strategy), job.request, job.request_for)
 
+    def _timed_on(self, profile: object) -> str:
+        return "of the emulator, and not of a device"
+
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:

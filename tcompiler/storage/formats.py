@@ -1,7 +1,7 @@
 """Sparse formats as lists of levels, and their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.lazy import lazy
@@ -33,6 +33,30 @@ class Tiling:
 
     mode: int
     shift: int
+
+
+@record
+class Named:
+    """A name for the `kinds` of level that a tensor of so many modes has.
+
+    The levels take the modes in the order that is listed after the name, or `backwards` from that.
+    """
+
+    kinds: Callable[[int], list[str]]
+    backwards: bool = False
+    # It is printed for any order of modes, and not only for its own.
+    any_order: bool = False
+
+
+# A new name is one row. A format is printed as the first that fits it.
+NAMED_FORMATS = {
+    "csr": Named(lambda _: ["dense", "compressed"]),
+    "csc": Named(lambda _: ["dense", "compressed"], backwards=True),
+    "coo": Named(lambda ndim: ["compressed", *["singleton"] * (ndim - 1)], any_order=True),
+    "dcsr": Named(lambda _: ["compressed", "compressed"]),
+    "csf": Named(lambda ndim: ["compressed"] * max(ndim, 1), any_order=True),
+    "dcsc": Named(lambda _: ["compressed", "compressed"], backwards=True),
+}
 
 
 @record
@@ -87,15 +111,13 @@ class Format:
         for level in self.levels:
             kinds += ["dense" if level.dense else "compressed"]
             kinds += ["singleton"] * (len(level.modes) - 1)
-        natural = self.order == tuple(sorted(self.order))
-        name = ",".join(kinds)
-        if name == "dense,compressed":
-            name, natural = ("csr" if natural else "csc"), True
-        elif len(self.levels) == 1:
-            name = "coo"
-        elif set(kinds) == {"compressed"}:
-            name = "dcsr" if natural and len(kinds) == 2 else "csf"
-        name += "" if natural else f"({','.join(map(str, self.order))})"
+        name, order, natural = ",".join(kinds), self.order, tuple(sorted(self.order))
+        for known, named in NAMED_FORMATS.items():
+            listed = order[::-1] if named.backwards else order
+            if named.kinds(len(kinds)) == kinds and (named.any_order or listed == natural):
+                name, order = known, listed
+                break
+        name += "" if order == natural else f"({','.join(map(str, order))})"
         if self.tiling:
             name += f" in tiles of {1 << self.tiling.shift} along mode {self.tiling.mode}"
         return name
@@ -142,21 +164,15 @@ def parse_format(text: object, ndim: int) -> Format | None:
     if is_symmetric(text):
         raise InvalidValue(f"format {text!r} cannot be used here; use one such as {_NAMES}")
     match = re.fullmatch(
-        r"([a-z,]+)(?:\(([0-9]{1,9}(?:,[0-9]{1,9})*)\))?", "".join(text.lower().split())
+        r"([a-z][a-z0-9,]*)(?:\(([0-9]{1,9}(?:,[0-9]{1,9})*)\))?", "".join(text.lower().split())
     )
     name, modes = match.groups() if match else ("", None)
     if name == "dense" and not modes:
         return None
     if name in ("bsr", "bsc"):
         return _parse_blocked(text, name == "bsr", modes, ndim)
-    kinds = {
-        "coo": ["compressed", *["singleton"] * (ndim - 1)],
-        "csf": ["compressed"] * max(ndim, 1),
-        "csr": ["dense", "compressed"],
-        "csc": ["dense", "compressed"],
-        "dcsr": ["compressed", "compressed"],
-        "dcsc": ["compressed", "compressed"],
-    }.get(name, name.split(","))
+    named = NAMED_FORMATS.get(name)
+    kinds = named.kinds(ndim) if named else name.split(",")
     if not set(kinds) <= {"dense", "compressed", "singleton"}:
         raise InvalidValue(f"unknown format {text!r}; use one such as {_NAMES}")
     if len(kinds) != ndim:
@@ -166,7 +182,7 @@ def parse_format(text: object, ndim: int) -> Format | None:
     order = [int(mode) for mode in modes.split(",")] if modes else list(range(ndim))
     if sorted(order) != list(range(ndim)):
         raise InvalidValue(f"format {text!r} must list each of the modes 0 to {ndim - 1} once")
-    if name.endswith("csc"):
+    if named and named.backwards:
         order.reverse()
     levels: list[Level] = []
     for kind, mode in zip(kinds, order, strict=True):

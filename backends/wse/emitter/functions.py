@@ -1,40 +1,34 @@
-"""The language's scalar functions in CSL. Those that <math> lacks are written out."""
+"""The language's operators in CSL. Those that are called have their text in the operator table."""
 
-from typing import NamedTuple
+import re
 
-
-class Written(NamedTuple):
-    """The body of a function of `a` and perhaps `b`, and about how many cycles a call takes."""
-
-    body: str
-    cycles: int
-    uses: tuple[str, ...] = ()
-
+from tcompiler.errors import InvalidValue
+from tcompiler.ir.operators import OPERATORS, Csl
 
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-LIBRARY = {name: f"math.{name}_f32" for name in ("abs", "exp", "log", "pow", "sqrt", "tanh")}
 IN_LANES = {"add": "@fadds", "sub": "@fsubs", "mul": "@fmuls", "neg": "@fnegs", "abs": "@fabss"}
 
-WRITTEN = {
-    # A NaN wins either comparison, as in NumPy.
-    "max": Written("return if (a >= b or a != a) a else b;", 20),
-    "min": Written("return if (a <= b or a != a) a else b;", 20),
-    "sign": Written(
-        "if (a > 0.0) { return 1.0; }\nif (a < 0.0) { return -1.0; }\nreturn a - a;", 20
-    ),
-    "log1p": Written(
-        "// The quotient makes up for the digits of a that the sum rounds away.\n"
-        "const sum = 1.0 + a;\n"
-        "if (sum == 1.0) { return a; }\n"
-        "if (a > 1.0) { return math.log_f32(sum); }\n"
-        "return math.log_f32(sum) * (a / (sum - 1.0));",
-        58,
-    ),
-    "sigmoid": Written("return 1.0 / (1.0 + math.exp_f32(-a));", 42),
-    "softplus": Written(
-        "if (a > 0.0) { return a + log1p(math.exp_f32(-a)); }\nreturn log1p(math.exp_f32(a));",
-        104,
-        ("log1p",),
-    ),
-}
+
+def called(name: str) -> Csl | None:
+    """The function that computes an operation of Loops; None if it needs none."""
+    if (operator := OPERATORS.get(name)) is None:
+        return None
+    if operator.csl is None and operator.symbol is None:
+        raise InvalidValue(f"{name} does not run on the mesh; use the CPU")
+    return operator.csl
+
+
+def is_written(function: Csl) -> bool:
+    """Whether a program defines it, as <math> lacks it."""
+    return ";" in function.text
+
+
+def definitions(name: str) -> dict[str, str]:
+    """The bodies that a call of `name` needs, each after those that it calls."""
+    if (function := called(name)) is None or not is_written(function):
+        return {}
+    found: dict[str, str] = {}
+    for other in re.findall(r"(?<![\w.@])(\w+)\(", function.text):
+        found |= definitions(other)
+    return found | {name: function.text}

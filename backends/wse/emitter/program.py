@@ -159,7 +159,7 @@ def _routes(network: _Network) -> Iterator[str]:
 
 
 def _pe(plan: MeshPlan, networks: list[_Network]) -> Iterator[str]:
-    functions, stages = dict[str, int](), list[str]()
+    functions, stages = dict[str, str](), list[str]()
     for name, step in _named_steps(plan):
         stages += ["", *_stage(plan, step, name, functions)]
     written = [line for item in functions.items() for line in ("", *function_source(*item))]
@@ -184,7 +184,7 @@ def _pe(plan: MeshPlan, networks: list[_Network]) -> Iterator[str]:
     yield "}"
 
 
-def _stage(plan: MeshPlan, step: Step, name: str, functions: dict[str, int]) -> Iterator[str]:
+def _stage(plan: MeshPlan, step: Step, name: str, functions: dict[str, str]) -> Iterator[str]:
     layout, offsets = step.layout, step.offsets
     buffers = buffers_of(layout)
     prefix = f"s{name.removeprefix('stage')}_" * (len(plan.steps) > 1)

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tcompiler.backends.wse.emitter.functions import IN_LANES, LIBRARY, SYMBOLS, WRITTEN
+from tcompiler.backends.wse.emitter.functions import (
+    IN_LANES,
+    SYMBOLS,
+    called,
+    definitions,
+    is_written,
+)
+from tcompiler.ir.operators import OPERATORS
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
 
 _TYPES = {"f": "f32", "i": "i16", "b": "bool"}
@@ -31,7 +38,7 @@ class Printer:
     offsets: Mapping[Var, int]
     declarations: dict[str, str] = field(default_factory=dict)
     pointers: dict[str, str] = field(default_factory=dict)
-    functions: dict[str, int] = field(default_factory=dict)
+    functions: dict[str, str] = field(default_factory=dict)
     _assigned: Counter[Var] = field(default_factory=Counter)
     _declared: set[Var] = field(default_factory=set)
 
@@ -130,10 +137,10 @@ class Printer:
                 binding = _BINDING.get(name, 0)
                 sides = self._inner(left, max(binding, 1)), self._inner(right, binding + 1)
                 return f" {SYMBOLS[name]} ".join(sides)
-        if value.name in WRITTEN:
-            self.functions |= dict.fromkeys(WRITTEN[value.name].uses, 1)
-            self.functions[value.name] = len(value.args)
-        return f"{LIBRARY.get(value.name, value.name)}({', '.join(map(self._value, value.args))})"
+        self.functions |= definitions(value.name)
+        function = called(value.name)
+        name = function.text if function and not is_written(function) else value.name
+        return f"{name}({', '.join(map(self._value, value.args))})"
 
     def _inner(self, value: Value, binding: int) -> str:
         """An operand of something that binds so tightly."""
@@ -145,9 +152,9 @@ class Printer:
         return f"({text})" if loose or (binding and text.startswith("-")) else text
 
 
-def function_source(name: str, arity: int) -> list[str]:
-    parameters = ", ".join(f"{parameter}: f32" for parameter in "ab"[:arity])
-    return [f"fn {name}({parameters}) f32 {{", *indented(WRITTEN[name].body.splitlines()), "}"]
+def function_source(name: str, body: str) -> list[str]:
+    parameters = ", ".join(f"{parameter}: f32" for parameter in "abc"[: OPERATORS[name].arity])
+    return [f"fn {name}({parameters}) f32 {{", *indented(body.splitlines()), "}"]
 
 
 def _literal(literal: Literal) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from tcompiler.backends.wse.emitter.functions import LIBRARY, WRITTEN
+from tcompiler.backends.wse.emitter.functions import called
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
 from tcompiler.loops.mesh import buffers_of, lower_layout
 from tcompiler.loops.mesh_diagonals import DIAGONAL
@@ -12,7 +12,7 @@ from tcompiler.planner.mesh.chips import OPERATION, Chip
 from tcompiler.planner.mesh.cycles import Work
 from tcompiler.planner.mesh.layout import Layout
 
-_SCALAR, _ITERATION, _BRANCH, _MATH = 2, 9, 6, 30
+_SCALAR, _ITERATION, _BRANCH = 2, 9, 6
 # For each element of the operations that have no SIMD mode.
 _SERIAL = 2
 # Giving the host its turn.
@@ -78,9 +78,8 @@ class _Counter:
             return _BRANCH + args[0] + share * args[1] + (1 - share) * args[2]
         if value.name != "first" and (value.type.lanes or value.name == "total"):
             return sum(args) + self._lanes(value.name, value if value.type.lanes else value.args[0])
-        if value.name in WRITTEN:
-            return sum(args) + WRITTEN[value.name].cycles
-        return sum(args) + (_MATH if value.name in LIBRARY and value.name != "abs" else _SCALAR)
+        function = called(value.name)
+        return sum(args) + (function.cycles if function else _SCALAR)
 
     def _share(self, test: Value) -> float:
         """How often a test holds."""

@@ -131,6 +131,8 @@ class _Statement:
                 )
             case Apply() if expr.op in _BOUNDS:
                 return _BOUNDS[expr.op](*parts)
+            case Apply() if expr.op not in _CHOOSING:
+                raise InvalidValue(f"{expr.op} of integers does not run on the mesh; {_ADVICE}")
         return min(part.low for part in parts), max(part.high for part in parts)
 
     def _summed(self, body: Expr, indices: frozenset[str]) -> _Range:
@@ -226,7 +228,8 @@ def _of_power(base: _Range, exponent: _Range) -> tuple[int, int]:
     return -most * (base.low < 0), most
 
 
-# Any other operation gives one of its arguments, or a flag.
+# These give one of their arguments.
+_CHOOSING = {"max", "min", "where", "conj", "real"}
 _BOUNDS: dict[str, Callable[..., tuple[int, int]]] = {
     "add": _of_sum,
     "sub": lambda a, b: (a.low - b.high, a.high - b.low),

@@ -25,6 +25,7 @@ from tcompiler.storage.symmetric import SymmetricTensor
 if TYPE_CHECKING:
     from tcompiler.backends.mpi.tensor import DistributedTensor
     from tcompiler.backends.mpi.world import World
+    from tcompiler.kernel.results import Profile
     from tcompiler.planner.ranks.choice import Parts
 
 MAX_PROCESSES = 1 << 20
@@ -124,6 +125,10 @@ class MPI(Elsewhere):
         if self._world and any(is_distributed(each) and each._format for each in given):
             return self._world.together("plan")
         return super()._planning(given)
+
+    def _timed_on(self, profile: "Profile") -> str:
+        ranks = f"{counted(self.size, 'rank')} of {counted(self.threads, 'thread')}"
+        return f"{ranks}; a rank sent at most {counted(profile.words, 'word')}"
 
     def _identity(self) -> Hashable:
         grid = (*self._grid.items(),) if isinstance(self._grid, dict) else self._grid
