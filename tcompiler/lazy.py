@@ -37,6 +37,6 @@ def remembered(method: F) -> F:
     return cast(F, recall)
 
 
-def imported(module: str, name: str) -> Any:
+def class_if_imported(module: str, name: str) -> Any:
     """A class for `isinstance`. Until its module is imported, nothing is one."""
     return getattr(sys.modules.get(module), name, ())

@@ -1,7 +1,6 @@
 """`read` and `write`, with what lies above `io`: models and distributed tensors."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -10,6 +9,7 @@ from tcompiler.io import reading, writing
 from tcompiler.io.options import Options
 from tcompiler.io.problems import PathName, file_name, naming
 from tcompiler.io.saved import Saved
+from tcompiler.lazy import class_if_imported
 from tcompiler.storage.elements import checked_shape
 
 P = ParamSpec("P")
@@ -40,9 +40,9 @@ read = _with_models(reading.read)
 
 @functools.wraps(writing.write, assigned=("__doc__",))
 def write(path: PathName, tensor: Any, *, layout: str | None = None) -> None:
-    # If its module has not been imported, there is no such tensor.
-    module = sys.modules.get("tcompiler.backends.mpi.tensor")
-    if module is None or type(tensor) is not getattr(module, "DistributedTensor", None):
+    if not isinstance(
+        tensor, class_if_imported("tcompiler.backends.mpi.tensor", "DistributedTensor")
+    ):
         writing.write(path, tensor, layout=layout)
         return
     with no_fork():

@@ -167,8 +167,8 @@ def _tensor(archive: Archive, options: Options, file: str) -> AnyTensor | Saved:
         count, format, tensor = len(listing.values), listing.format, _own(listing, team)
         del listing
         if team.size > 1:
-            columns, values = copies_of(tensor).primary.entries()
-            tensor = team.sparse([*columns, values], tensor.shape).to_format(format or "coo")
+            arrays = copies_of(tensor).primary.entry_arrays()
+            tensor = team.sparse(arrays, tensor.shape).to_format(format or "coo")
         report_duplicates(file, team.total(count - tensor.nnz))
         return tensor
     return _dense(archive, options.choose(archive.names))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcompiler.errors import InvalidType
 from tcompiler.ir.checks import normal_name
-from tcompiler.lazy import imported
+from tcompiler.lazy import class_if_imported
 from tcompiler.native.memory import Array
 from tcompiler.storage import foreign
 from tcompiler.storage.copies import Borrowed, Copies
@@ -82,10 +82,10 @@ def admit_tensor(name: str, value: Any) -> Array | Copies | SymmetricTensor:
 
 def _as_array(name: str, value: Any) -> Array:
     kind = type(value)
-    if isinstance(value, imported("numpy.ma", "MaskedArray")):
+    if isinstance(value, class_if_imported("numpy.ma", "MaskedArray")):
         raise InvalidType(f"operand {name} is a masked array; say what its gaps are with .filled()")
     refuse_distributed({name: value})
-    if isinstance(value, imported("tcompiler.kernel.spec", "Spec")):
+    if isinstance(value, class_if_imported("tcompiler.kernel.spec", "Spec")):
         raise InvalidType(f"operand {name} is a Spec, which serves for plan() only")
     if hasattr(value, "nnz") or getattr(value, "is_sparse", False):
         raise InvalidType(
@@ -113,7 +113,9 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def is_distributed(operand: Any) -> bool:
-    return isinstance(operand, imported("tcompiler.backends.mpi.tensor", "DistributedTensor"))
+    return isinstance(
+        operand, class_if_imported("tcompiler.backends.mpi.tensor", "DistributedTensor")
+    )
 
 
 def refuse_distributed(operands: Mapping[str, Any]) -> None:

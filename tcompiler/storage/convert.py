@@ -53,9 +53,7 @@ def convert(layout: Layout, format: Format, threads: int) -> Layout:
     """The same entries in another format. Arrays that both formats need are shared."""
     if format == layout.format:
         return layout
-    columns, values = layout.entries()
-    arrays = [*columns, values]
-    del columns, values
+    arrays = layout.entry_arrays()
     if format.blocks:
         return _in_blocks(arrays, layout.shape, format, threads)
     sort(arrays, keys_to_sort(sort_keys(format), sort_keys(layout.format)), layout.shape, threads)

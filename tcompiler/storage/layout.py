@@ -126,6 +126,11 @@ class Layout:
             column = np.repeat(column, self.extent(below) if starts is None else np.diff(starts))
         return column
 
+    def entry_arrays(self) -> list[Array]:
+        """`entries` in one new list, as sorting and assembling take them."""
+        columns, values = self.entries()
+        return [*columns, values]
+
     def entries(self) -> tuple[list[Array], Array]:
         """The coordinates, one array a mode, and values of all entries, in level order."""
         block, total = self.format.block, self.values.size

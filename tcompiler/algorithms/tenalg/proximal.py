@@ -6,7 +6,7 @@ from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.algorithms.tenalg.runner import Runner
-from tcompiler.algorithms.tenalg.unfolded import Unfolded
+from tcompiler.algorithms.tenalg.svd import FullSVD
 from tcompiler.errors import InvalidType, InvalidValue, counted
 from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
@@ -38,14 +38,14 @@ def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = Non
     t, count = _threshold(threshold, target), M.shape[mode]
     if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
         raise InvalidValue(f"threshold has shape {t.shape}, for {counted(count, 'singular value')}")
-    return Unfolded(Runner(target), M, (mode,), "matrix").thresholded(t)
+    return FullSVD(Runner(target), M, (mode,), "matrix").thresholded(t)
 
 
 @collective
 def procrustes(matrix: Any, *, target: Target | None = None) -> Any:
     """The nearest matrix with orthonormal columns, or rows if it is wide: `U @ Vh` of the SVD."""
     M, mode = _matrix(matrix, target)
-    rows = Unfolded(Runner(target), M, (mode,), "matrix")
+    rows = FullSVD(Runner(target), M, (mode,), "matrix")
     return rows.finished(rows.polar_factor())
 
 

@@ -18,7 +18,7 @@ from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.targets import collective, refuse_ranks
 from tcompiler.algorithms.tenalg.runner import Runner
-from tcompiler.algorithms.tenalg.unfolded import Unfolded
+from tcompiler.algorithms.tenalg.svd import FullSVD
 from tcompiler.algorithms.tucker.programs import ONE, Programs
 from tcompiler.arguments import checked_count, checked_number
 from tcompiler.errors import InvalidType
@@ -203,7 +203,7 @@ class _Splitting:
         others = tuple(n for n in range(len(shape)) if n != mode)
         rows = (mode,) if shape[mode] ** 2 <= math.prod(shape) else others
         runner = Runner(self.run.target, self.run.calls)
-        return Unfolded(runner, tensor, rows, "X").thresholded(threshold)
+        return FullSVD(runner, tensor, rows, "X").thresholded(threshold)
 
     def stopped(self) -> str | None:
         residual = self.now["residual"]

@@ -98,9 +98,7 @@ class MPI(Elsewhere):
                 np.empty(0, kind) for kind in (*map(coordinate_type, tensor.shape), tensor.dtype)
             ]
             if isinstance(whole, Copies):
-                columns, values = whole.primary.entries()
-                arrays = [*columns, values]
-                del columns, values
+                arrays = whole.primary.entry_arrays()
             shares = placing.from_entries(world, arrays, tensor.shape, self._grid, self.threads)
             return DistributedTensor(shares, tensor.format, labels=labels)
 

@@ -129,8 +129,7 @@ class ReadingRanks(ReadingTeam):
 
 
 def _entries(own: SparseTensor) -> list[Array]:
-    columns, values = copies_of(own).primary.entries()
-    return [*columns, values]
+    return copies_of(own).primary.entry_arrays()
 
 
 def read(

@@ -104,10 +104,10 @@ def _sparse_arrays(shares: Shares, new_file: Callable[[], IO[bytes]]) -> list[Ar
     first_has_all = Grid.of(ends, world.size)
     for run in _runs(shares, arrays[:-1]):
         pieces = [array[run] for array in arrays]
-        columns, values = sparse.sent_to_blocks(world, pieces, first_has_all, 1).entries()
-        for file, array in zip(files, (*columns, values), strict=False):
+        joined = sparse.sent_to_blocks(world, pieces, first_has_all, 1).entry_arrays()
+        for file, array in zip(files, joined, strict=False):
             file.write(array.data)
-        del columns, values
+        del joined
     return [_mapped(file, array.dtype) for file, array in zip(files, arrays, strict=False)]
 
 

@@ -159,5 +159,4 @@ def _layout(
     layout = Layout(shape, format, levels, values, (0, levels[0].count))
     if in_order:
         return layout
-    columns, values = layout.entries()
-    return assemble([*columns, values], shape, format, usable_cores())
+    return assemble(layout.entry_arrays(), shape, format, usable_cores())

@@ -31,7 +31,7 @@ _WORTH_THREADS = 768
 T = TypeVar("T")
 
 
-class Unfolded:
+class FullSVD:
     """A tensor times `scale`, in double precision, seen as the matrix whose rows are some modes."""
 
     def __init__(self, runner: Runner, tensor: Any, rows: tuple[int, ...], name: str) -> None:
