@@ -153,8 +153,7 @@ class Launch:
             for phase in tasks.phases:
                 pool.run(function.native, filled[phase], threads, function.worker_word)
 
-        if function.calls_blas and (library := blas.library()):
-            blas.require_buffers(threads)
+        if function.calls_blas and (library := blas.library_for(threads)):
             library.serially(run_phases)
         else:
             run_phases()

@@ -16,7 +16,6 @@ from tcompiler.backends.cpu.private import Part, PrivateCopy
 from tcompiler.backends.cpu.tasks import VISITS, out_values, private_values, slot_of
 from tcompiler.ir.numbers import is_number
 from tcompiler.native.adding import adder, clearer
-from tcompiler.native.blas import require_buffers
 from tcompiler.native.memory import Array, address, allocator, whole_lines
 from tcompiler.native.script import Job, Place, Writer, Zero
 from tcompiler.planner.cuts import BYTES_A_THREAD
@@ -243,8 +242,6 @@ class _Recorder:
             skipped, copy = {"unless_aligned": self._places[source][0]}, needs.outputs[0].name
             position = [*self._operands].index(source)
             self._places[copy][0] = self.writer.given(position, self._places[copy][0])
-        if function.calls_blas:
-            require_buffers(threads)
         self.writer.jobs += [
             Job(
                 function.native,

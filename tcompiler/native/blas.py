@@ -88,6 +88,13 @@ def library() -> Library | None:
     return _found[None] if _found else _found.setdefault(None, _find())
 
 
+def library_for(threads: int) -> Library | None:
+    """The `library`, for generated code that is about to call it from so many threads."""
+    if found := library():
+        require_buffers(threads)
+    return found
+
+
 def require_buffers(threads: int) -> None:
     """Under a memory cap, refuse unless so many threads have room to call BLAS at once."""
     if require_room(threads * _BYTES_A_THREAD, "BLAS"):

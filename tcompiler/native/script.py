@@ -79,9 +79,9 @@ def _runner() -> Function:
 class Script:
     """What a `Writer` wrote. Any number of threads may run it at once."""
 
-    def __init__(self, legs: Sequence[tuple[Array, int]], size: int, calls_blas: bool) -> None:
+    def __init__(self, legs: Sequence[tuple[Array, int]], size: int, blas_threads: int) -> None:
         self._legs, self._size, self._call = legs, size, _runner().call
-        self._blas = blas.library() if calls_blas else None
+        self._blas = blas.library_for(blas_threads) if blas_threads else None
 
     def run(self, objects: tuple[Any, ...]) -> None:
         """Nothing is checked: each object that has a place must be an array laid out as planned."""
@@ -148,8 +148,8 @@ class Writer:
             groups[-1].append(job)
         legs = [self._leg(jobs) for jobs in groups if jobs]
         frame_bytes = _WORD_BYTES * max((int(leg[1]) for leg, _ in legs), default=0)
-        calls_blas = any(isinstance(job, Job) and job.calls_blas for job in self.jobs)
-        return Script(legs, self.buffer_bytes + frame_bytes, calls_blas)
+        callers = [job.threads for job in self.jobs if isinstance(job, Job) and job.calls_blas]
+        return Script(legs, self.buffer_bytes + frame_bytes, max(callers, default=0))
 
     def _leg(self, jobs: Sequence[Job | Zero]) -> tuple[Array, int]:
         """The words that script.ll reads, and how many helpers the jobs can use."""

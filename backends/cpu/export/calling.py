@@ -82,9 +82,7 @@ class Call:
         self._prepared, self._tables = prepared, list[Array]()
         arguments = enumerate(signature.operands + signature.results)
         self._dense = [(n, n * TENSOR + _VALUES) for n, a in arguments if a.kind != SPARSE]
-        self._library = blas.library() if loaded.calls_blas else None
-        if self._library:
-            blas.require_buffers(threads)
+        self._library = blas.library_for(threads) if loaded.calls_blas else None
         self.shapes, words = shapes[len(operands) :], []
         for argument, shape, operand in zip(signature.operands, shapes, operands, strict=False):
             words += self._record(argument, shape, operand)
