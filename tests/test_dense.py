@@ -351,6 +351,15 @@ os._exit(not busy.is_alive())
     run_python(code)
 
 
+def test_a_product_is_refused_if_a_memory_cap_leaves_blas_no_room(monkeypatch):
+    monkeypatch.setattr(choice, "_LEAD_OF_BLAS", 0.01)
+    monkeypatch.setattr(blas, "require_room", mock.Mock(side_effect=MemoryError("capped")))
+    kernel, A = tc.compile("C[i,j] = A[i,k] * A[k,j]"), random_dense(200, 200, dtype="complex128")
+    for call in (kernel, kernel.profile):
+        with pytest.raises(tc.Error, match="capped"):
+            call(A=A)
+
+
 def test_without_a_usable_blas_tiles_do_the_work(monkeypatch):
     monkeypatch.setattr(choice, "_LEAD_OF_BLAS", 0.01)
     source, A = "C[i,j] = A[i,k] * A[k,j]", random_dense(200, 200, dtype="complex128")
