@@ -5,7 +5,6 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ from tcompiler.ir.extents import Shape
 from tcompiler.ir.limits import MAX_FACTORS, MAX_INDICES, MAX_SOURCE_CHARACTERS, stack_room
 from tcompiler.ir.printing import point_at, show_statement
 from tcompiler.native.memory import DType
+from tcompiler.records import record
 from tcompiler.storage.elements import MAX_MODES
 
 RESULT = "result"
@@ -23,7 +23,7 @@ Label: TypeAlias = str | int
 Term: TypeAlias = tuple[Label | EllipsisType, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Subscripts:
     """The labels as they were written. `output` is None if it is implicit."""
 
@@ -31,7 +31,7 @@ class Subscripts:
     output: Term | None
 
 
-@dataclass(frozen=True)
+@record
 class Contraction:
     """Subscripts that have met their operands: every mode has an index, and that an extent."""
 

@@ -1,13 +1,13 @@
 """Placing the sums that a program leaves implicit, and refusing those with two readings."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tcompiler.errors import InvalidValue
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Statement, accesses, map_children
 from tcompiler.ir.limits import MAX_INDICES
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import point_at, show_statement
+from tcompiler.records import replace
 
 # The parser's mark on a parenthesised sum, whose terms are not top-level ones.
 GROUP = "()"

@@ -6,7 +6,6 @@ let a NaN through.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -15,11 +14,12 @@ from llvmlite import ir
 
 from tcompiler.backends.cpu import series
 from tcompiler.backends.cpu.lanes import call_llvm, uniform
+from tcompiler.records import record
 
 Operand: TypeAlias = "Vector | float"
 
 
-@dataclass(frozen=True)
+@record
 class Vector:
     """An LLVM vector whose operators emit instructions. A Python number stands in every lane."""
 

@@ -3,7 +3,6 @@
 import time
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, assert_never
 
 import numpy as np
@@ -31,6 +30,7 @@ from tcompiler.planner.plan import (
     plans_of,
 )
 from tcompiler.planner.titles import title
+from tcompiler.records import replace
 from tcompiler.storage import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.mirroring import mirrored

@@ -3,7 +3,6 @@
 import math
 import re
 import textwrap
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from tcompiler.loops.ir import (
     While,
 )
 from tcompiler.native.memory import CACHE_LINE
+from tcompiler.records import replace
 
 _PRIMITIVES = {
     "and": "a and b",

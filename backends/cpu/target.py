@@ -1,7 +1,7 @@
 """The CPU as a target."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass  # noqa: TID251 - public
 
 from tcompiler.errors import InvalidType, InvalidValue
 

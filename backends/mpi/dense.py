@@ -1,7 +1,6 @@
 """Moving the boxes of a dense tensor between ranks: all-gathers, reduce-scatters, and any other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from tcompiler.backends.mpi.world import Round, World
 from tcompiler.native.memory import Array, DType, allocate
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.words import Touched, is_all_gather
+from tcompiler.records import record
 
 _FOLDS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 _WHAT = "a rank's block of a tensor"
@@ -61,7 +61,7 @@ def _landing(block: Array, piece: _Piece) -> tuple[Array, bool]:
     return np.empty(piece.shape, block.dtype), False
 
 
-@dataclass
+@record(frozen=False)
 class Fetch:
     """How this rank gets its box of `blocks`, when ranks hold the boxes of `shares`."""
 
@@ -111,7 +111,7 @@ def _ring(group: Sequence[int], rank: int, buffers: dict[int, Array]) -> list[Ro
     return [(share(step, after), share(step + 1, before)) for step in range(count - 1)]
 
 
-@dataclass
+@record(frozen=False)
 class Fold:
     """How the ranks' parts of the boxes of `blocks` become one result, in the boxes of `shares`.
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +15,7 @@ from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
 from tcompiler.planner.ranks.words import Touched
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import replace
 from tcompiler.storage.convert import convert
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.formats import SYMMETRIC, Format

@@ -1,7 +1,7 @@
 """The forward pass: a program cut into statements whose derivatives are of bounded size."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from tcompiler.frontends.derivatives.names import Names
 from tcompiler.frontends.derivatives.terms import ZERO, formula
@@ -19,6 +19,7 @@ from tcompiler.ir.expr import (
 )
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.rewrites import is_product, rename_tensors
+from tcompiler.records import record, replace
 
 # Derivatives repeat a function's arguments and a product's factors, so larger ones are named.
 _LARGEST_REPEATED = 16
@@ -26,7 +27,7 @@ _LARGEST_REPEATED = 16
 _LARGEST_PRODUCT = 64
 
 
-@dataclass
+@record(frozen=False)
 class Forward:
     """`varying` are the tensors that depend smoothly on those with a gradient.
 

@@ -3,10 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 
 from tcompiler.ir.checks import indices_of, operands_of, reads
 from tcompiler.ir.expr import Access, Expr, Program, Reduce, Size, Statement, map_children
+from tcompiler.records import replace
 
 
 class Names:

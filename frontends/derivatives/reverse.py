@@ -5,7 +5,6 @@ numbers that is the conjugate of the gradient, so the rules of holomorphic funct
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from tcompiler.frontends.derivatives.forward import Forward
 from tcompiler.frontends.derivatives.names import Names, with_distinct_indices
@@ -28,6 +27,7 @@ from tcompiler.ir.limits import stack_room
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.ir.printing import show_statement
 from tcompiler.ir.rewrites import term_places
+from tcompiler.records import record, replace
 
 # More terms than this are added up in several statements, which keeps each within the depth limit.
 _MOST_TERMS = 64
@@ -43,7 +43,7 @@ _OTHER_FACTORS = (
 Parts = dict[tuple[Subscript, ...], list[Term]]
 
 
-@dataclass(frozen=True)
+@record
 class Derivative:
     """`gradients` names the statement for each operand, and `seeds` the operand for each result."""
 
@@ -274,7 +274,7 @@ class _Backward:
         return target
 
 
-@dataclass(frozen=True)
+@record
 class _Adjoint:
     """`term`, times the tensor `name`, where the tensor `used` is not zero."""
 

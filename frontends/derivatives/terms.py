@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tcompiler.frontends.parser import parse
 from tcompiler.ir.expr import Access, Apply, Const, Expr, Number, Reduce, Size, map_children
 from tcompiler.ir.numbers import apply_to_numbers
 from tcompiler.ir.rewrites import Factor
+from tcompiler.records import record, replace
 
 ZERO, ONE = Const(0), Const(1)
 
@@ -29,7 +29,7 @@ class Guard(NamedTuple):
         return Apply("where", (self.condition, *((expr, ZERO) if self.holds else (ZERO, expr))))
 
 
-@dataclass(frozen=True)
+@record
 class Term:
     """`scale` times the factors, summed over `indices`. With `keeps_scale`, even a 1 is written."""
 

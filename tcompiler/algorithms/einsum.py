@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +24,7 @@ from tcompiler.kernel.shortcuts import Shortcut, joined, kinds_of, passed_as_giv
 from tcompiler.kernel.targets import kernel_target
 from tcompiler.native.memory import Array, DType
 from tcompiler.planner.program import Request
+from tcompiler.records import record, replace
 from tcompiler.storage.copies import Borrowed, Copies
 from tcompiler.storage.elements import named_type
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
@@ -37,7 +37,7 @@ _LISTS, _LABELS = {list, tuple}, {int, type(...)}
 _TRUNCATED_KINDS = {"f": "c", "i": "fc", "u": "fc"}
 
 
-@dataclass(frozen=True)
+@record
 class _Call:
     """All that follows from the subscripts, the options and the operands' shapes and types."""
 

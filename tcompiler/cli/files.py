@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tcompiler.io.label_files import read_labels
 from tcompiler.io.saved import Saveable
 from tcompiler.ir.checks import normal_name
 from tcompiler.kernel.ranks import Target
+from tcompiler.records import replace
 from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor, from_packed, packed_of
 from tcompiler.storage.tensor import SparseTensor, copies_of

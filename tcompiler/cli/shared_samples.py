@@ -1,7 +1,6 @@
 """A file of samples, of which each rank reads a share."""
 
 import argparse
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tcompiler.io.text import reading_text
 from tcompiler.kernel.kernel import compile
 from tcompiler.kernel.ranks import MPI
 from tcompiler.kernel.ranks.reading import ReadingRanks, on_ranks, tensor_in
+from tcompiler.records import replace
 from tcompiler.storage.formats import SYMMETRIC
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tcompiler.io import mat, matrix_market, npy, npz, tns
 from tcompiler.io.compression import split_suffix
@@ -14,10 +14,11 @@ from tcompiler.io.saved import CP, VERSIONS, Saved
 from tcompiler.io.sink import Sink
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head
+from tcompiler.records import record
 from tcompiler.storage.symmetric import SymmetricTensor
 
 
-@dataclass(frozen=True)
+@record
 class FileFormat:
     """A format is known by how its files start or, where no format's start fits, by its suffix."""
 

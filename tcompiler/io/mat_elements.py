@@ -7,7 +7,6 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from tcompiler.errors import counted
 from tcompiler.io.problems import Defect
 from tcompiler.native.memory import Array, require
+from tcompiler.records import record
 from tcompiler.storage.elements import MAX_MODES
 
 HEADER_BYTES, TEXT_BYTES = 128, 116
@@ -35,7 +35,7 @@ def damaged(detail: str) -> Defect:
     return Defect(f"the .mat file is damaged or truncated ({detail}); get a new copy")
 
 
-@dataclass(frozen=True)
+@record
 class Matrix:
     """Any MATLAB value. Its content is decoded when it is asked for."""
 

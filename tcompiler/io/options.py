@@ -1,7 +1,6 @@
 """What a caller can tell a reader about a file."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from tcompiler.errors import InvalidType, InvalidValue
 from tcompiler.forking import no_fork
 from tcompiler.io.problems import Defect, listed
 from tcompiler.native.memory import Array
+from tcompiler.records import record
 from tcompiler.storage.elements import checked_shape
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
@@ -23,7 +23,7 @@ Shape: TypeAlias = tuple[int, ...]
 TABLE_OPTIONS = ("columns", "value", "names", "same_labels", "separator", "decimal", "missing")
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     """The arguments of `read`; None leaves the matter to the file."""
 

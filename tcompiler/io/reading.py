@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
@@ -17,6 +16,7 @@ from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
 from tcompiler.io.team import ALONE, ReadingTeam
 from tcompiler.native.host import usable_cores
+from tcompiler.records import replace
 from tcompiler.storage import symmetric
 from tcompiler.storage.convert import from_dense
 from tcompiler.storage.formats import is_symmetric, parse_format

@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from tcompiler.io.saved import Saved
 from tcompiler.io.source import Source
 from tcompiler.io.text import readable_head, reading_text
 from tcompiler.native.memory import Array
+from tcompiler.records import replace
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, sparse
 

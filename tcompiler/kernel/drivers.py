@@ -1,7 +1,6 @@
 """The kernels of iterative drivers, whose small steps are not worth long compiling."""
 
 import functools
-from dataclasses import replace
 
 from tcompiler.frontends.parser import parse
 from tcompiler.kernel.devices import Device
@@ -9,6 +8,7 @@ from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.options import make_request
 from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import kernel_target
+from tcompiler.records import replace
 
 # The iterations of some dozens of runs, as compiled code is kept on disk.
 USUAL_CALLS = 2000

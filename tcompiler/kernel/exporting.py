@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 from tcompiler.backends.checks import check_feasible
@@ -28,6 +27,7 @@ from tcompiler.native.memory import physical_bytes
 from tcompiler.planner.plan import Convert, Machine, Native, Plan, Step, nests_of, plans_of
 from tcompiler.planner.program import Request, plan_program
 from tcompiler.planner.tensors import Tensor, row_major
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import is_symmetric
 from tcompiler.storage.symmetric import SymmetricTensor
 
@@ -37,7 +37,7 @@ _LONGEST_SPARSE, _LONGEST_DENSE = (1 << 31) - 1, 1 << 55
 Operands = Mapping[str, Tensor | Type]
 
 
-@dataclass(frozen=True)
+@record
 class Exporter:
     request: Request
     request_for: Callable[[Operands], Request]

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from tcompiler.lazy import lazy
 from tcompiler.planner.assignments import Assignment, Typing
 from tcompiler.planner.program import Request
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import replace
 
 
 class GradientKernel(Kernel):

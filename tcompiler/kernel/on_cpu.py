@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tcompiler.backends.checks import Underestimated
@@ -43,6 +42,7 @@ from tcompiler.native.host import processor, usable_cores
 from tcompiler.native.memory import physical_bytes
 from tcompiler.planner import plan
 from tcompiler.planner.program import plan_program
+from tcompiler.records import record, replace
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.layout import Layout
 from tcompiler.storage.symmetric import SymmetricTensor
@@ -55,7 +55,7 @@ _KEPT_PLANS, _KEPT_LOOKALIKES = 64, 256
 _BRIEF_SECONDS = 3e-5
 
 
-@dataclass
+@record(frozen=False)
 class _Entry:
     plan: plan.Plan
     program: str

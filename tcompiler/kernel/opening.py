@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tcompiler.errors import InvalidValue
@@ -14,6 +13,7 @@ from tcompiler.ir.rewrites import fresh_name
 from tcompiler.kernel.spec import Spec, with_shape
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.program import Request
+from tcompiler.records import replace
 from tcompiler.storage.formats import is_symmetric, parse_format
 
 # What is planned for: the elements of the largest dense operand, and a sparse one's extents and

@@ -1,7 +1,7 @@
 """What a call returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field  # noqa: TID251 - public
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tcompiler.errors import UnknownName

@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass  # noqa: TID251 - public
 from typing import Any
 
 import numpy as np

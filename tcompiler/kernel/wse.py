@@ -1,7 +1,7 @@
 """A mesh of the Wafer-Scale Engine as a target."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass  # noqa: TID251 - public
 from typing import Any
 
 import numpy as np

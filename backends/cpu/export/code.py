@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 from tcompiler.backends.cpu.export import levels
@@ -18,6 +18,7 @@ from tcompiler.backends.cpu.needs import stored_bytes
 from tcompiler.ir.open_extents import formula
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import record
 from tcompiler.storage.formats import Format
 
 # A size, or the text of an expression.
@@ -35,7 +36,7 @@ def format_words(format: Format | None) -> list[int]:
     return [len(described), *itertools.chain(*described)]
 
 
-@dataclass
+@record(frozen=False)
 class Code:
     """`kernels` has the name of each generated module, and is shared by a driver's plans."""
 
@@ -124,7 +125,7 @@ class Code:
         return self.let("sparse", self.call("new_tensor", "run", *arguments, words))
 
 
-@dataclass
+@record(frozen=False)
 class Scope:
     """The variables that hold the tensors of one plan: elements, or a sparse tensor's record."""
 

@@ -15,8 +15,10 @@ A call whose first argument is `run` returns from the caller too, if it has set 
 import ast
 import types
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from tcompiler.records import record
 
 _INSTRUCTIONS = {
     ast.Add: "add",
@@ -42,7 +44,7 @@ def symbol_of(name: str) -> str:
     return _PREFIX + name
 
 
-@dataclass
+@record(frozen=False)
 class Module:
     """`calls` names the function for each operator that is not one instruction."""
 

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib import resources
 
 from tcompiler.backends.wse.emitter.source import Printer, function_source, indented
@@ -15,9 +14,10 @@ from tcompiler.planner.mesh.chips import MOST_CHANNELS
 from tcompiler.planner.mesh.layout import Kind
 from tcompiler.planner.mesh.partition import X, Y
 from tcompiler.planner.mesh.plan import MeshPlan, Step
+from tcompiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """Its colours are the broadcast's, which is `color`, and the next three for sums."""
 
@@ -32,7 +32,7 @@ class _Axis:
 _AXES = (_Axis(X, "x", "WEST", "EAST", 0, (2, 2)), _Axis(Y, "y", "NORTH", "SOUTH", 4, (5, 4)))
 
 
-@dataclass(frozen=True)
+@record
 class _Network:
     """The routes that an axis needs. `group` is zero unless some sum takes two phases."""
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tcompiler.backends.wse.emitter.functions import (
 )
 from tcompiler.ir.operators import OPERATORS
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
+from tcompiler.records import record
 
 _TYPES = {"f": "f32", "i": "i16", "b": "bool"}
 _NOT_FINITE = {"nan": 0x7FC00000, "inf": 0x7F800000, "-inf": 0xFF800000}
@@ -26,7 +27,7 @@ def indented(lines: Iterator[str] | list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
-@dataclass
+@record(frozen=False)
 class Printer:
     """`offsets` has each buffer's first word. Global names start with `prefix`.
 

@@ -1,7 +1,7 @@
 """The cycles that a PE spends in a stage's loops, counted from the loops themselves."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tcompiler.backends.wse.emitter.functions import called
 from tcompiler.loops.ir import Assign, For, If, Literal, Load, Op, Statement, Store, Value, Var
@@ -11,6 +11,7 @@ from tcompiler.loops.mesh_nest import ENTRY, ROW, index_name
 from tcompiler.planner.mesh.chips import OPERATION, Chip
 from tcompiler.planner.mesh.cycles import Work
 from tcompiler.planner.mesh.layout import Layout
+from tcompiler.records import record
 
 _SCALAR, _ITERATION, _BRANCH = 2, 9, 6
 # For each element of the operations that have no SIMD mode.
@@ -33,7 +34,7 @@ def count_work(layout: Layout, chip: Chip) -> Work:
     return Work(*counter.cycles)
 
 
-@dataclass
+@record(frozen=False)
 class _Counter:
     """`cycles` has those of a round, of a row and of an entry. `shares` of the flags are set."""
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
+from tcompiler.records import replace
 
 # A squared error below this share of the terms that it is the difference of has lost half its
 # digits, and is summed cell by cell: for sparse data, if there are not many more than it stores.

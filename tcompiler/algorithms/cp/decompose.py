@@ -1,7 +1,6 @@
 """`cp`: its arguments, and the run."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from tcompiler.kernel.devices import Device
 from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array, require
+from tcompiler.records import replace
 from tcompiler.storage.tensor import sparse
 
 # A list of the observed cells is quicker than a dense mask, unless they are many and most of all.

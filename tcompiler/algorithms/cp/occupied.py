@@ -1,7 +1,6 @@
 """Leaving out the empty slices of a sparse tensor, whose rows least squares makes zero."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tcompiler.algorithms.fitting.team import Team
 from tcompiler.algorithms.fitting.values import local
 from tcompiler.native import blas
 from tcompiler.native.memory import Array, allocate
+from tcompiler.records import replace
 from tcompiler.storage.tensor import sparse
 
 # An entry costs an iteration as much as so many elements of a factor. This share must be saved.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from tcompiler.kernel.kernel import cached_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.blas import require_buffers
 from tcompiler.native.memory import Array, DType, require
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import SYMMETRIC
 from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor, copies_of, sparse
@@ -30,7 +30,7 @@ _FLOAT64 = np.dtype(np.float64)
 _NOT_OFFERED = object()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Data:
     """`tensor` is finite, in float32 or float64, and zero wherever it is not observed.
 

@@ -4,7 +4,6 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tcompiler.algorithms.fitting.checkpoints import Checkpoint, Snapshot
@@ -18,6 +17,7 @@ from tcompiler.arguments import checked_flag
 from tcompiler.errors import FileFailure, InvalidValue, counted
 from tcompiler.io import progress as bars
 from tcompiler.io.problems import PathName, warn
+from tcompiler.records import replace
 
 M = TypeVar("M", bound=Model)
 

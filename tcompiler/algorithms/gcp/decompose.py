@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array
 from tcompiler.native.shortage import within_memory
+from tcompiler.records import replace
 
 _FLOAT64 = np.dtype(np.float64)
 # The fewest cells by which epochs are compared.

@@ -4,7 +4,6 @@ import difflib
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from tcompiler.frontends.parser import parse
 from tcompiler.ir.expr import Access, Apply, Const, Expr, walk
 from tcompiler.ir.printing import point_at
 from tcompiler.native.memory import Array
+from tcompiler.records import record
 
 DATUM, MODEL = Access("x", ()), Access("m", ())
 # Derivatives are deeper than their expressions, and must stay within the language's limits.
@@ -83,7 +83,7 @@ ALIASES = {"normal": "gaussian", "binary": "bernoulli-odds", "count": "poisson"}
 _CALL = re.compile(r"\s*([A-Za-z][A-Za-z_ -]*+)(?:\(([^()]*)\))?\s*")
 
 
-@dataclass(frozen=True)
+@record
 class Loss:
     """In `at_zero`, x is 0, and annihilates as an absent entry does: `x * log(x)` is 0."""
 

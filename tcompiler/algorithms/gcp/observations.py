@@ -1,7 +1,6 @@
 """The observed cells of a tensor, or of one block of it, and the strata that they fall in."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tcompiler.algorithms.gcp.strata import (
 from tcompiler.errors import InvalidValue
 from tcompiler.lazy import lazy
 from tcompiler.native.memory import Array, require
+from tcompiler.records import record
 from tcompiler.storage.tensor import SparseTensor
 
 MAX_EXTENT = int(np.iinfo(COORDINATE).max)
@@ -87,7 +87,7 @@ class Observations:
         return Entries(Listing(_true_cells(is_zero), np.zeros(self.count - self.nonzero_count)))
 
 
-@dataclass(frozen=True)
+@record
 class Census:
     """What `Observations` would say of the whole tensor."""
 

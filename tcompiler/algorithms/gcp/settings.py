@@ -1,12 +1,12 @@
 """The options of a method, checked, and with defaults that follow the data."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tcompiler.algorithms.gcp.observations import Census
 from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
 from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue
+from tcompiler.records import record
 
 LOCAL_SGD, ELASTIC = "local-sgd", "elastic"
 METHODS = ("adam", LOCAL_SGD, ELASTIC, "sgd", "lbfgsb")
@@ -33,7 +33,7 @@ class Asked(NamedTuple):
     polish: Any
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     method: str
     sampling: str

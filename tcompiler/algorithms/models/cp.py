@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass  # noqa: TID251 - public
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tcompiler.io.saved import CP, Saved
 from tcompiler.libraries import imported
 from tcompiler.native.memory import Array, DType
 from tcompiler.native.shortage import within_memory
+from tcompiler.records import replace
 
 
 @dataclass(frozen=True, eq=False, repr=False)

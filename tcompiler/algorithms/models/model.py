@@ -4,7 +4,7 @@ import abc
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field  # noqa: TID251 - public
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ from tcompiler.kernel.ranks import Target
 from tcompiler.kernel.targets import checked_target
 from tcompiler.native.memory import Array, DType, allocate, require
 from tcompiler.native.shortage import within_memory
+from tcompiler.records import replace
 from tcompiler.storage.elements import MAX_MODES
 from tcompiler.storage.labels import checked_labels
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
 from tcompiler.kernel.ranks import MPI, Target
+from tcompiler.records import record
 
 # Widens a product to double precision.
 ONE = np.ones(())
@@ -21,7 +22,7 @@ T = TypeVar("T")
 Modes: TypeAlias = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Programs:
     """Calls a program of one result, which is dense and is named Y."""
 

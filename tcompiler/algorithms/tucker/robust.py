@@ -7,7 +7,7 @@ L + S = X at the observed cells. ADMM keeps a copy of L for each unfolding.
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field  # noqa: TID251 - public
 from typing import Any, cast
 
 import numpy as np

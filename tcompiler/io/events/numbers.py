@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tcompiler.io.options import Options
 from tcompiler.io.problems import Defect, quoted, warn
 from tcompiler.io.text import Text
 from tcompiler.native.memory import Array
+from tcompiler.records import replace
 
 _THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
 _LONG_INTEGER = re.compile(r"[-+]?[0-9]{16,20}")

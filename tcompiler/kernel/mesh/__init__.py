@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from tcompiler.planner.mesh.plan import MeshPlan, Wafer, plan_mesh
 from tcompiler.planner.mesh.staging import F32, Staged, stage_program
 from tcompiler.planner.program import Request
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import record, replace
 from tcompiler.storage.formats import coo
 from tcompiler.storage.symmetric import SymmetricTensor
 
@@ -40,7 +40,7 @@ _KEPT_PLANS = 8
 _MOST_FLOPS = 1e13
 
 
-@dataclass
+@record(frozen=False)
 class _Entry:
     request: Request
     plan: MeshPlan

@@ -1,7 +1,6 @@
 """One rank's part of a stage, planned and run on its blocks by the CPU back end."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tcompiler.planner.program import Request, plan_program
 from tcompiler.planner.ranks.local import is_idle, local_request, typical_block
 from tcompiler.planner.ranks.stages import Stage
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import replace
 from tcompiler.storage.convert import assemble
 from tcompiler.storage.copies import Copies, detached
 from tcompiler.storage.elements import coordinate_type

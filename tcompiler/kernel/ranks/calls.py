@@ -3,7 +3,6 @@
 import time
 import zlib
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,13 +29,14 @@ from tcompiler.planner.ranks.schedule import schedule_program
 from tcompiler.planner.ranks.stages import Held, Schedule
 from tcompiler.planner.ranks.words import to_gather
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import record, replace
 from tcompiler.storage.copies import Copies
 from tcompiler.storage.statistics import Statistics
 
 _KEPT_SCHEDULES = 32
 
 
-@dataclass
+@record(frozen=False)
 class _Entry:
     request: Request
     schedule: Schedule

@@ -4,7 +4,6 @@ import os
 import stat
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from tcompiler.native.memory import Array, DType
 from tcompiler.planner.ranks.grid import Grid
 from tcompiler.planner.ranks.stages import Held
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import replace
 from tcompiler.storage import convert
 from tcompiler.storage.formats import SYMMETRIC, coo, is_symmetric, parse_format
 from tcompiler.storage.tensor import SparseTensor, copies_of, from_entries
