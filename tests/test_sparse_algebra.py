@@ -51,6 +51,35 @@ def test_unions_and_intersections_shared_by_threads(operator, format, threads):
     assert_same_entries(C, a + b if operator == "+" else a * b)
 
 
+@pytest.mark.parametrize("operator", ["+", "*"])
+@pytest.mark.parametrize(
+    ("shape", "entries", "merged"),
+    [
+        ((32, 32, 64), 30_000, True),
+        ((2**20 - 1, 2**20, 2**21 - 1), 30_000, True),
+        ((2**20 - 1, 2**20, 2**21 - 1), 300, True),
+        ((2**20, 2**21, 2**21), 30_000, False),
+    ],
+)
+def test_flat_levels_are_merged_while_a_word_holds_their_coordinates(
+    shape, entries, merged, operator
+):
+    grid = (32, 32, 64)
+    last = np.array(shape)[:, None] - 1
+    gaps = (last + 1) // np.array(grid)[:, None]
+    small = random_sparse(grid, 40_000, 1), random_sparse(grid, entries, 2)
+    A, B = (tc.sparse(last - gaps * x.coords, x.values, shape) for x in small)
+    source = f"C[i,j,k] = A[i,j,k] {operator} B[i,j,k]"
+    kernel = tc.compile(source, formats={"A": "coo", "B": "coo"}, target=tc.CPU(3))
+    assert ("Convert" not in str(kernel.plan(A=A, B=B))) == merged
+    C = kernel(A=A, B=B)
+    a, b = (tc.sparse(x.coords, 1.0, grid).to_dense() for x in small)
+    present = np.nonzero(a + b if operator == "+" else a * b)
+    expected = tc.reference(source, A=small[0], B=small[1])[present]
+    np.testing.assert_array_equal(np.array(C.coords)[:, ::-1], last - gaps * present)
+    np.testing.assert_array_equal(C.values[::-1], expected)
+
+
 def test_values_that_cancel_stay_stored():
     A = tc.sparse([[0, 0], [0, 1]], [1.0, -1.0], (1, 2))
     C = tc.evaluate(SPGEMM, A=A, B=tc.sparse([[0, 1], [2, 2]], 5.0, (2, 3)))

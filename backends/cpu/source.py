@@ -35,6 +35,8 @@ _PRIMITIVES = {
     "floordiv": "a // b",
     "bits": "a & b",
     "mod": "a % b",
+    "left": "a << b",
+    "right": "a >> b",
     "halved": "a >> 1",
     "select": "b if a else c",
 }

@@ -13,7 +13,7 @@ Besides the operator table's, an `Op` may be:
     real_parts  a buffer of complex numbers as one of twice as many reals
     times_i   a complex number multiplied by i, exactly
     and, or   of flags, evaluating the second only if it matters
-    floordiv, mod, bits (bitwise and), halved (of an even number)
+    floordiv, mod, bits (bitwise and), left and right (shifts), halved (of an even number)
     search    (coordinates, low, high, target): the first place whose coordinate is >= target
     advance   the same, expecting the place to be near `low`
 

@@ -32,7 +32,8 @@ from tcompiler.loops.ir import (
     Value,
     Var,
 )
-from tcompiler.loops.merges import Body, Cursor, Merge
+from tcompiler.loops.keys import Cursor, Keys
+from tcompiler.loops.merges import Body, Merge
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner.cuts import WINDOW
 from tcompiler.planner.loop import Loop
@@ -104,8 +105,8 @@ class Iteration:
             start, stop = task if task and cuts_roots else self.where.children(access, depth)
             if task and len(loop.drivers) > 1:
                 # The tasks of a union are ranges of coordinates, and not of one driver's nodes.
-                column = self.where.coordinates(access, depth)
-                start, stop = (Op("search", (column, start, stop, end), INDEX) for end in task)
+                keys, whole = Keys(self.where, loop.indices), Cursor(access, depth, start, stop)
+                _, _, start, stop = keys.between(whole, *map(keys.of_cell, task))
             elif task and depth:
                 start, stop = op("max", start, task[0]), op("min", stop, task[1])
             start = self.code.let("start", start)

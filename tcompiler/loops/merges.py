@@ -1,11 +1,10 @@
 """Loops that walk several sparse levels at once: their union, or their intersection."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tcompiler.ir.expr import Access
+from tcompiler.lazy import lazy
 from tcompiler.loops.addressing import Addressing, Node
 from tcompiler.loops.builder import (
     ONE,
@@ -18,13 +17,13 @@ from tcompiler.loops.builder import (
     number,
     op,
     test,
+    where,
 )
 from tcompiler.loops.ir import (
     INDEX,
     Assign,
     For,
     If,
-    Op,
     Statement,
     Store,
     Type,
@@ -32,6 +31,7 @@ from tcompiler.loops.ir import (
     Var,
     While,
 )
+from tcompiler.loops.keys import Cursor, Keys
 from tcompiler.planner.loop import Find, Loop
 from tcompiler.records import record
 from tcompiler.storage.elements import MAX_EXTENT, POSITION
@@ -46,31 +46,22 @@ _UNSIGNED = Type(np.dtype(np.uint64))
 Body = Callable[[int], None]
 
 
-class Cursor(NamedTuple):
-    """A range of one level's nodes."""
-
-    access: Access
-    depth: int
-    start: Value
-    stop: Value
-
-    @property
-    def length(self) -> Value:
-        return op("sub", self.stop, self.start)
-
-
 @record(frozen=False)
 class Merge:
     code: Builder
     where: Addressing
     loop: Loop
 
+    @lazy
+    def keys(self) -> Keys:
+        return Keys(self.where, self.loop.indices)
+
     def union(self, cursors: Sequence[Cursor], body: Body) -> None:
         places = [self.code.declare("p", cursor.start) for cursor in cursors]
         last = self._any_of(cursors, places, body, all_left=False)
         if len(cursors) <= _MOST_IN_STEP and not _has_loop(last.body):
             # Operands often have one pattern, and a branch that is predicted beats none at all.
-            first, *others = map(self._head, cursors, places)
+            first, *others = map(self.keys.at, cursors, places)
             alike = fold(
                 "and", [_all_left(cursors, places), *(test("eq", first, x) for x in others)]
             )
@@ -80,6 +71,8 @@ class Merge:
 
     def intersection(self, cursors: Sequence[Cursor], body: Body) -> None:
         code, find = self.code, self.loop.intersected[0].find
+        if find is Find.MERGE and self.loop in self.where.nest.split.loops:
+            cursors = self._beside_task(*cursors)
         lengths = [code.let("length", cursor.length) for cursor in cursors]
         longest = lengths[0] if find is Find.MAP else fold("max", lengths)
         limit = op("mul", fold("min", lengths), number(_SKEW[find]))
@@ -93,8 +86,16 @@ class Merge:
         self._through_maps(walked._replace(stop=middle), others, body)
         self._all_of([walked._replace(start=middle), *others], body, skewed)
 
-    def _head(self, cursor: Cursor, place: Value) -> Value:
-        return self.where.coordinate(cursor.access, cursor.depth, place)
+    def _beside_task(self, own: Cursor, *others: Cursor) -> list[Cursor]:
+        """Of the other levels, only what lies between the first and last nodes of a task."""
+        some = self.code.let("found", test("lt", own.start, own.stop))
+        last = self.keys.at(own, op("sub", own.stop, ONE))
+        ends = self.keys.at(own, own.start), op("add", last, ONE)
+        low, high = (self.code.let("key", where(some, end)) for end in ends)
+        return [own, *(self.keys.between(other, low, high) for other in others)]
+
+    def _trip(self) -> Scope:
+        return Scope(ascending=len(self.loop.indices) == 1)
 
     def _any_of(
         self, cursors: Sequence[Cursor], places: list[Var], body: Body, all_left: bool
@@ -102,13 +103,14 @@ class Merge:
         """While no level has run out, a step needs no branch, which would often be mispredicted."""
         code, pairs = self.code, list(zip(cursors, places, strict=True))
         left = [test("lt", place, cursor.stop) for cursor, place in pairs]
-        with code.inside(Scope(ascending=True)) as scope:
-            heads = [self._head(*pair) for pair in pairs]
+        with code.inside(self._trip()) as scope:
+            heads = [self.keys.at(*pair) for pair in pairs]
             if not all_left:
                 ended = number(MAX_EXTENT)
                 heads = [op("select", *pair, ended) for pair in zip(left, heads, strict=True)]
             heads = [code.let("next", head) for head in heads]
-            least = self.where.bind(self.loop.indices[0], fold("min", heads))
+            least = code.let("next", fold("min", heads))
+            self.keys.bind(self.keys.parts(least))
             flags = [code.let("found", test("eq", head, least)) for head in heads]
             for (cursor, place), found in zip(pairs, flags, strict=True):
                 scope.known[cursor.access, cursor.depth] = Node(place, found, readable=all_left)
@@ -119,8 +121,8 @@ class Merge:
 
     def _in_step(self, cursors: Sequence[Cursor], places: list[Var], body: Body) -> list[Statement]:
         """The body at a coordinate that all the levels are at, and a step in each."""
-        with self.code.inside(Scope(ascending=True)) as scope:
-            self.where.bind(self.loop.indices[0], self._head(cursors[0], places[0]))
+        with self.code.inside(self._trip()) as scope:
+            self.keys.bind(self.keys.coordinates(cursors[0], places[0]))
             for cursor, place in zip(cursors, places, strict=True):
                 scope.known[cursor.access, cursor.depth] = Node(place)
             body(0)
@@ -129,13 +131,13 @@ class Merge:
     def _all_of(self, cursors: Sequence[Cursor], body: Body, skewed: Value) -> None:
         code = self.code
         places = [code.declare("p", cursor.start) for cursor in cursors]
-        heads, left = [*map(self._head, cursors, places)], _all_left(cursors, places)
+        heads, left = [*map(self.keys.at, cursors, places)], _all_left(cursors, places)
         apart = test("and", left, fold("or", (test("ne", heads[0], head) for head in heads[1:])))
         most, least = code.variable("next", INDEX), code.variable("next", INDEX)
-        leaps, steps = [Assign(most, fold("max", heads))], [Assign(least, fold("min", heads))]
+        leaps: list[Statement] = [Assign(most, fold("max", heads))]
+        steps = [Assign(least, fold("min", heads))]
         for cursor, place, head in zip(cursors, places, heads, strict=True):
-            column = self.where.coordinates(cursor.access, cursor.depth)
-            leaps.append(Assign(place, Op("advance", (column, place, cursor.stop, most), INDEX)))
+            leaps += self.keys.seeking("advance", cursor, place, most)
             steps.append(increased(place, cast(test("eq", head, least), INDEX)))
         seeking = If(skewed, (While(apart, tuple(leaps)),)), While(apart, tuple(steps))
         code.emit(While(left, (*seeking, If(left, tuple(self._in_step(cursors, places, body))))))
@@ -143,8 +145,8 @@ class Merge:
     def _through_maps(self, walked: Cursor, others: Sequence[Cursor], body: Body) -> None:
         code, place = self.code, self.code.variable("p", INDEX)
         maps = [self._map(cursor) for cursor in others]
-        with code.inside(Scope(ascending=True)) as scope:
-            coordinate = self.where.bind(self.loop.indices[0], self._head(walked, place))
+        with code.inside(self._trip()) as scope:
+            coordinate = self.where.bind(self.loop.indices[0], self.keys.at(walked, place))
             scope.known[walked.access, walked.depth] = Node(place)
             for cursor, places in zip(others, maps, strict=True):
                 other = code.let("p", op("sub", cast(element(places, coordinate), INDEX), ONE))
@@ -162,7 +164,7 @@ class Merge:
             if key not in scope.known:
                 extent = self.where.nest.extents[self.loop.indices[0]]
                 places, place = code.scratch("places", POSITION, extent), code.variable("p", INDEX)
-                entry = element(places, self._head(cursor, place))
+                entry = element(places, self.keys.at(cursor, place))
                 store = Store(entry, cast(op("add", place, ONE), places.type))
                 code.emit(For(place, cursor.start, cursor.stop, 1, (store,)))
                 scope.known[key] = places

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Mapping
 
 from tcompiler.ir.absence import presence_clauses
 from tcompiler.ir.expr import Access, Apply, Expr, Reduce, Subscript
+from tcompiler.ir.open_extents import Open
 from tcompiler.lazy import remembered
 from tcompiler.planner.arrange import Arrangement, depth_of
 from tcompiler.planner.loop import Loop
-from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Unit
+from tcompiler.planner.problem import ONLY_MEMORY_COUNTS, Problem, Unit
 from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
-from tcompiler.storage.formats import Format, Level, csf
+from tcompiler.storage.formats import Format, Level
 from tcompiler.storage.statistics import count_cells, occupied
+
+_KEY_BITS = 62
 
 
 @remembered
@@ -34,14 +37,28 @@ def level_counts(tensor: Tensor, format: Format) -> list[float]:
     return counts
 
 
-def with_dense_root(format: Format, tensor: Tensor) -> Format | None:
-    """`format` with a dense first level, if that is possible and not much larger."""
+def with_dense_levels(format: Format, tensor: Tensor, most: int = 1) -> Format:
+    """`format` with up to `most` leading levels made dense, as far as that is not much larger."""
     assert tensor.statistics is not None
-    root, *rest = format.levels
-    if len(root.modes) > 1 or len(format.spine) == 1 or format.tiling:
-        return None
-    small = tensor.shape[root.modes[0]] <= 2 * tensor.statistics.entries
-    return Format((Level(root.modes, dense=True), *rest)) if small else None
+    levels, cells = list(format.levels), 1
+    for depth, level in enumerate(() if format.tiling else format.spine[:-1][:most]):
+        cells *= tensor.shape[level.modes[0]]
+        if len(level.modes) > 1 or cells > 2 * tensor.statistics.entries:
+            break
+        levels[depth] = Level(level.modes, dense=True)
+    return Format(tuple(levels), format.tiling)
+
+
+def can_merge(problem: Problem, access: Access, unit: Unit) -> bool:
+    """Whether `access` could list a unit of several indices in one level, with a word as key."""
+    listed = access.along(problem.tensor(access).varying_modes or ()).subscripts
+    extents = [problem.extents[index] for index in unit]
+    return (
+        len(unit) > 1
+        and all(listed.count(index) == access.subscripts.count(index) == 1 for index in unit)
+        and not any(isinstance(extent, Open) for extent in extents)
+        and sum(extent.bit_length() for extent in extents) <= _KEY_BITS
+    )
 
 
 @record
@@ -136,7 +153,8 @@ class Cursors:
         assert tensor.format is not None
         if access == choice.lead and choice.format and self._follows_loops(access, choice.format):
             return choice.format
-        for held in tensor.walkable:
+        merged = [u for u in choice.units if choice.merges and can_merge(self._problem, access, u)]
+        for held in () if merged else tensor.walkable:
             searchable = len(held.levels) == len(tensor.shape) and not held.tiling
             if searchable and self._follows_loops(access, held):
                 return held
@@ -145,11 +163,21 @@ class Cursors:
             held = tensor.format
             if held in tensor.walkable and len(held.levels) == len(tensor.shape):
                 return held
-        block = tensor.format.block
-        spine = [mode for mode in tensor.format.order if mode not in block]
-        spine.sort(key=lambda mode: self._known_at(access.subscripts[mode]))
-        tree = csf(spine, block)
-        return with_dense_root(tree, tensor) or tree
+        tree = self._tree(access, tensor.format, merged)
+        if merged and tree in tensor.walkable:
+            return tree
+        # What the lead operand's loops select is found at once in a dense level.
+        given = choice.lead.free if choice.lead and access != choice.lead else frozenset()
+        selected = itertools.takewhile(lambda m: access.subscripts[m] in given, tree.order)
+        return with_dense_levels(tree, tensor, max(len([*selected]), 1))
+
+    def _tree(self, access: Access, held: Format, merged: list[Unit]) -> Format:
+        """Compressed levels in the order of the loops: one for each mode, or `merged` unit."""
+        groups = [tuple(map(access.subscripts.index, unit)) for unit in merged]
+        taken = {*held.block, *itertools.chain(*groups)}
+        groups += [(mode,) for mode in held.order if mode not in taken]
+        groups.sort(key=lambda modes: self._known_at(access.subscripts[modes[0]]))
+        return Format((*map(Level, groups), *(Level((mode,), dense=True) for mode in held.block)))
 
     def cover(self, expr: Expr, unit: Unit, extents: Mapping[str, int]) -> list[Cursor] | None:
         """The cheapest cursors such that `expr` is absent wherever all of them are."""

@@ -22,6 +22,7 @@ from tcompiler.storage.statistics import count_cells
 # Nanoseconds, fitted to MTTKRP in some 270 formats and ranks on one machine. Only ratios matter.
 _TRIP = 0.15
 _MERGE_STEP = 2.0
+_JOINED_COORDINATE = 0.4
 _GALLOP_STEP = 2.5
 _MAP_STEP = 0.4
 _LISTED_LEAF = 0.6
@@ -58,6 +59,10 @@ class _Scope(NamedTuple):
     runs: float
     parallel: bool
     depth: int
+
+
+def _merge_step(loop: Loop) -> float:
+    return _MERGE_STEP + _JOINED_COORDINATE * (len(loop.indices) - 1)
 
 
 @record(frozen=False)
@@ -117,16 +122,19 @@ class Estimate:
         elif split.by_length and loop.drivers == (split.access,):
             uneven /= 4
         self.charge(scope, _LOOP_START + _MISPREDICTED_EXIT * uneven)
-        self.charge(inside, _TRIP + len(loop.drivers) * _MERGE_STEP / 2 * (len(loop.drivers) > 1))
+        merging = len(loop.drivers) * _merge_step(loop) / 2 * (len(loop.drivers) > 1)
+        self.charge(inside, _TRIP + merging)
         if levels := loop.intersected:
             self.intersect(loop, [level.length for level in levels], levels[0].find, scope)
         return inside
 
     def intersect(self, loop: Loop, others: list[float], find: Find, scope: _Scope) -> None:
         lengths = [loop.offered, *others]
-        stepping = sum(lengths) * _MERGE_STEP if find is Find.MERGE else loop.offered * _MAP_STEP
+        stepping = loop.offered * _MAP_STEP
+        if find is Find.MERGE:
+            stepping = sum(lengths) * _merge_step(loop)
         leaps = min(lengths) * math.log2(2 + max(lengths) / max(min(lengths), 1))
-        self.charge(scope, min(stepping, leaps * len(lengths) * _GALLOP_STEP))
+        self.charge(scope, min(stepping, leaps * len(lengths) * len(loop.indices) * _GALLOP_STEP))
 
     def lanes(self, indices: frozenset[str]) -> tuple[str | None, float]:
         """The index among these that runs in lanes, and the mean width of its panels."""
@@ -197,7 +205,7 @@ class Estimate:
                 walked = [*loop.drivers, *(other.access for other in loop.intersected)]
                 if not level.dense and access not in walked:
                     # A search for an index that only grows goes on from where it was.
-                    resumes = not unit.children and home is self.home(unit.free)
+                    resumes = not unit.children and loop.indices == unit.subscripts
                     self.charge(home, _SEARCH_STEP * (2 if resumes else 12))
             self.charge(scope, self.touch_leaves(access, tensor, format))
             return

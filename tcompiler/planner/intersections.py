@@ -50,7 +50,7 @@ def scalar_loop(
     (driver,) = cover
     offers = (cursors.offer(access, unit) for access in needed if access != driver.access)
     others = [cursor for cursor in offers if cursor]
-    if len(unit) > 1 or any(cursors.formats[c.access].tiling for c in (driver, *others)):
+    if any(cursors.formats[c.access].tiling for c in (driver, *others)):
         others = []
     trips = _matches(problem, cursors, [driver, *others], around)
     find = Find.MERGE
@@ -172,7 +172,7 @@ def _beside_maps(
 ) -> Cursor | None:
     """The level to walk, if all the others stay the same for long enough to repay a map."""
     depth, innermost = cursors.depth_of(unit), _is_innermost(cursors, unit, expr)
-    if not innermost or not suits_dense_scratch(problem, problem.extents[unit[0]]):
+    if len(unit) > 1 or not innermost or not suits_dense_scratch(problem, problem.extents[unit[0]]):
         return None
     walked = max(levels, key=cursors.starts_within)
     trips = {cursors.depth_of(loop.indices): loop.trips for loop in around.values()}

@@ -97,6 +97,8 @@ def _can_be_read(access: Access, format: Format, loops: Mapping[Unit, Loop]) -> 
     for depth, level in enumerate(format.spine):
         if len(level.modes) > 1 or (format.tiling and depth == 0):
             loop = loops.get(tuple(str(access.subscripts[mode]) for mode in level.modes))
-            if loop is None or loop.drivers != (access,):
+            if loop is None or (format.tiling and loop.drivers != (access,)):
+                return False
+            if access not in (*loop.drivers, *(other.access for other in loop.intersected)):
                 return False
     return True

@@ -222,3 +222,5 @@ class Choice:
     lanes: frozenset[str] = frozenset()
     lead: Access | None = None
     format: Format | None = None
+    # Other operands list a unit of several indices in one level too, and are walked beside it.
+    merges: bool = False

@@ -63,7 +63,7 @@ def for_nest(found: Found) -> tuple[str, ...]:
     notes = _for_symmetry(draft) + (_for_walk(draft, lead) if lead else [])
     notes += [_for_lanes(loop, draft) for loop in nest.loops if loop.widths]
     notes += [
-        f"along {loop.indices[0]}, {show(level.access)} is {level.find.value}"
+        f"along {_names(loop.indices)}, {show(level.access)} is {level.find.value}"
         for loop in nest.loops
         for level in loop.intersected
     ]

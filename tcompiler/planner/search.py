@@ -18,7 +18,7 @@ from tcompiler.planner.compiling import (
     with_compiling,
 )
 from tcompiler.planner.cost import Priced, price
-from tcompiler.planner.cursors import with_dense_root
+from tcompiler.planner.cursors import can_merge, with_dense_levels
 from tcompiler.planner.dense.choice import best_mapping, least_price
 from tcompiler.planner.lanes import lane_widths
 from tcompiler.planner.loop import MAX_LOOP_DEPTH
@@ -226,7 +226,7 @@ class _Search:
         """A dense root saves clearing a dense result, and listing the rows of a new pattern."""
         shares_pattern = self.problem.destination.sparse and len(self.problem.sparse) == 1
         if self.selects_rows(lead, format) and not shares_pattern:
-            return with_dense_root(format, self.problem.tensor(lead)) or format
+            return with_dense_levels(format, self.problem.tensor(lead))
         return format
 
     def tilings(self, best: Priced, tensor: Tensor) -> Iterator[Choice]:
@@ -286,7 +286,17 @@ class _Search:
             )
         while len(units) > MAX_LOOP_DEPTH and self.join_dense(units, sparse_units, lanes):
             pass
-        return Choice(tuple(units), lanes, lead, format)
+        choice = Choice(tuple(units), lanes, lead, format)
+        alike = lead is not None and any(a.free == lead.free for a in self.mergeable(choice))
+        return replace(choice, merges=True) if alike else choice
+
+    def mergeable(self, choice: Choice) -> list[Access]:
+        """The operands that could be walked beside a level of several modes of the lead's."""
+        lead, levels = choice.lead, choice.format.spine if choice.format else ()
+        others = [access for access in self.problem.sparse if access != lead]
+        flat = [lead.along(level.modes).subscripts for level in levels] if lead and others else []
+        units = [unit for unit in choice.units if unit in flat]
+        return [a for a in others if any(can_merge(self.problem, a, unit) for unit in units)]
 
     def join_dense(self, units: list[Unit], first: int, lanes: frozenset[str]) -> bool:
         """Make one loop of two dense ones, in a nest that would be too deep."""
@@ -329,6 +339,8 @@ class _Search:
     def neighbours(self, choice: Choice, try_lanes: bool) -> Iterator[Choice]:
         extents, results = self.problem.extents, self.problem.destination.target.free
         whole = {i for i in choice.lanes if self.widths[i] == (extents[i],)}
+        if self.mergeable(choice):
+            yield replace(choice, merges=not choice.merges)
         for index in self.widths if try_lanes else ():
             if index not in whole or extents[index] < 4 or self.priced.get(choice) is None:
                 yield replace(choice, lanes=choice.lanes ^ {index})
