@@ -80,7 +80,10 @@ def _usual(X: tc.SparseTensor, epochs: int = EPOCHS) -> Length:
 
 def _time_to(loss: float, X: tc.SparseTensor, threads: int, start: list[np.ndarray]) -> Run | None:
     """The shortest run that ends at or below `loss`."""
-    runs = (_ours(X, threads, _usual(X, n), init=start) for n in (1, 2, 3, 4, 6, 9, 14))
+    _ours(X, threads, _usual(X, 1), init=start, sampling=None)
+    runs = (
+        _ours(X, threads, _usual(X, n), init=start, sampling=None) for n in (1, 2, 3, 4, 6, 9, 14)
+    )
     return next((run for run in runs if run.loss <= loss), None)
 
 
@@ -175,7 +178,8 @@ def run(setup: Setup, report: Report) -> None:
             # A loss that is never reached counts as far slower.
             ratio = peer.useful / seconds if seconds else 0.01
             ratios["time to its loss", threads].append(ratio)
-            losses = (f"{loss:.5g}" for loss in (first, peer.loss, ours.loss))
+            default = _ours(X, threads, _usual(X), init=start, sampling=None)
+            losses = (f"{loss:.5g}" for loss in (first, peer.loss, ours.loss, default.loss))
             races.append([name, threads, *losses, ms(seconds), ms(peer.useful), times(ratio)])
     report.table(
         "A million samples",
@@ -193,11 +197,12 @@ def run(setup: Setup, report: Report) -> None:
         "Time to the same loss",
         f"Both begin at our random start, with our default batch. pygenten runs {EPOCHS} epochs of "
         f"{STEPS} steps at the best of {len(_RATES)} rates, and is timed to the end of the last "
-        "that lowered its estimate. At the default rate, we run until an epoch ends at or below "
-        "its loss. Losses are exact, by one function. Neither time includes set-up.",
+        "that lowered its estimate. At the default rate and sampling, which draws only nonzeros, "
+        "we run until an epoch ends at or below its loss. Our two losses are after as many epochs "
+        "as it has. Losses are exact, by one function. Neither time includes set-up.",
         [
-            *("Tensor", "Threads", "Loss at the start", "pygenten's", "Ours after as many epochs"),
-            *("Ours to reach it, ms", "pygenten, ms", "Against pygenten"),
+            *("Tensor", "Threads", "Loss at the start", "pygenten's", "Ours, semi-stratified"),
+            *("Ours, by default", "Ours to reach it, ms", "pygenten, ms", "Against pygenten"),
         ],
         races,
     )

@@ -86,6 +86,7 @@ def test_a_planted_bernoulli_model_is_recovered():
         {"method": "lbfgsb"},
         {"sampling": "uniform", "starts": 1},
         {"sampling": "semi-stratified", "starts": 1},
+        {"sampling": "nonzeros", "starts": 1},
     ],
 )
 def test_every_method_and_sampling_recovers_it(truth, counts, options):
@@ -240,6 +241,30 @@ def test_data_outside_the_domain_is_named(form, loss, value):
         tc.gcp(form(X), RANK, loss=loss)
 
 
+def skewed_events():
+    """Two groups of events that share no coordinates, each by Zipf's law in every mode."""
+    rng, weights = np.random.default_rng(0), 1 / np.arange(1, 1001) ** 1.5
+    ranks = rng.choice(1000, (3, 20_000), p=weights / weights.sum())
+    X = tc.sparse(2 * ranks + np.arange(20_000) % 2, 1.0, (2000,) * 3)
+    shares = [np.bincount(c, X.values, 2000)[:, None] / 10_000 for c in X.coords]
+    best = tc.CPModel(np.full(2, 10_000.0), [s * np.tile(np.eye(2), (1000, 1)) for s in shares])
+    return X, 20_000 - X.values @ np.log(best.predict(X.coords))
+
+
+@pytest.mark.parametrize("sampling", [None, "weighted"])
+def test_skewed_counts_are_fitted_by_sampling_alone(sampling):
+    X, least = skewed_events()
+    options = {"epoch_iters": 100, "max_epochs": 6, "polish": False, "seed": 0}
+    model = tc.gcp(X, 2, sampling=sampling, **options)
+    # One component alone would lose log(4) for each event.
+    assert model.loss < least + 0.1 * 20_000 * math.log(4)
+
+
+def test_exact_zeros_need_a_polynomial():
+    with pytest.raises(tc.Error, match=r"would visit all 8\.0e\+09 cells"):
+        tc.gcp(skewed_events()[0], 2, loss="poisson-log", sampling="nonzeros")
+
+
 def test_an_expression_that_is_not_finite_is_refused(counts):
     with pytest.raises(tc.Error, match="not finite on X at the start"):
         tc.gcp(as_sparse(counts), RANK, loss="m - log(x)", **BRIEF)
@@ -251,6 +276,7 @@ def test_an_expression_that_is_not_finite_is_refused(counts):
         ({"rank": 0}, "rank must be at least 1"),
         ({"method": "newton"}, "method is one of"),
         ({"sampling": "semistratified"}, "did you mean 'semi-stratified'"),
+        ({"sampling": "nonzeros", "mask": np.arange(30720).reshape(SHAPE) > 9}, "with a mask"),
         ({"method": "lbfgsb", "batch_size": 10}, "batch_size is for"),
         ({"method": "lbfgsb", "decay": 0.5}, "decay is for"),
         ({"method": "elastic", "period": 0}, "period must be at least 1"),

@@ -134,7 +134,7 @@ def test_the_full_gradient_of_a_known_case(dense):
 def test_sampled_gradients_average_to_the_full_one(scheme):
     X, factors, expected = known_case()
     drawn = sampler(Observations(X), scheme, 1000, 0, 1)
-    gradient = Gradient(checked_loss("poisson"), factors, drawn.corrected, ONE)
+    gradient = Gradient(checked_loss("poisson"), factors, drawn, ONE)
     for number in range(500):
         gradient.add(drawn.batch(number))
     mean = np.concatenate(gradient.total.matrices).ravel() / 500

@@ -107,7 +107,7 @@ def mean_gradient(comm, X, matrices, scheme):
     team, observed = divided(checked_data(X, target=target), RANK, target, False)
     block = team.block_of(Factors(X.shape, RANK).like(matrices))
     drawn = sampler(observed, scheme, team.part_of(6000), team.rank, 1)
-    gradient = Gradient(checked_loss("poisson"), block, drawn.corrected, tc.CPU(1))
+    gradient = Gradient(checked_loss("poisson"), block, drawn, tc.CPU(1))
     for number in range(200):
         gradient.add(drawn.batch(number))
     return [team.summed(mode, rows) / 200 for mode, rows in enumerate(gradient.total.matrices)]

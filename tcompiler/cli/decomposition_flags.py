@@ -57,7 +57,10 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
             "action": "store_true",
             "help": "time nearby grids of ranks, and take the best",
         },
-        "sampling": {"metavar": "NAME", "help": "uniform, stratified or semi-stratified"},
+        "sampling": {
+            "metavar": "NAME",
+            "help": "uniform, stratified, semi-stratified, weighted or nonzeros",
+        },
         "batch_size": _count("the samples of a step, nonzero and zero together"),
         "epoch_iters": _count("the steps of an epoch"),
         "max_epochs": _count("the most epochs (default 100)"),

@@ -93,11 +93,12 @@ def gcp(
     random `starts` run side by side for a few epochs, and the best goes on.
 
     "adam" and "sgd" take `epoch_iters` steps an epoch, each on `batch_size` samples, nonzero and
-    zero together, by "uniform", "stratified" or "semi-stratified" `sampling`. A step moves an entry
-    by about `rate` times its row's size at the start. An epoch fails if it raises the loss, and is
-    then undone, or if it gains less than `tol` times all the gain so far. Each failure multiplies
-    the rate by `decay`, and the one after `max_fails` ends the sampling. With `polish`, a few
-    epochs of "lbfgsb" follow, if they are cheap.
+    zero together. `sampling` is "uniform", "stratified", "semi-stratified", "weighted" (zeros by
+    their slices' nonzeros) or "nonzeros" (the zeros' term is exact).
+    A step moves an entry by about `rate` times its row's size at the start.
+    An epoch fails if it raises the loss, and is then undone, or if it gains less than `tol` times
+    all the gain so far. Each failure multiplies the rate by `decay`, and the one after `max_fails`
+    ends the sampling. With `polish`, a few epochs of "lbfgsb" follow, if they are cheap.
 
     "lbfgsb" takes epochs of `epoch_iters` full iterations, until one gains that little.
 
@@ -131,7 +132,7 @@ def gcp(
         asked = Asked(
             sampling, batch_size, epoch_iters, starts, rate, decay, max_fails, tol, period, polish
         )
-        settings = settled(asked, method, whole, is_random=given is None)
+        settings = settled(asked, method, whole, chosen, rank, is_random=given is None)
         checked_rank(rank, data.shape, _WHOLE_COPIES * settings.starts)
         rows = data.shape if method == "lbfgsb" else observed.shape
         checked_rank(rank, rows, _COPIES[method] * settings.starts)

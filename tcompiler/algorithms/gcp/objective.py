@@ -9,9 +9,9 @@ from tcompiler.algorithms.fitting.values import local
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
-from tcompiler.algorithms.gcp.observations import Observations
+from tcompiler.algorithms.gcp.observations import Census, Observations
 from tcompiler.algorithms.gcp.partition import Partition
-from tcompiler.algorithms.gcp.sampling import STRATIFIED, UNIFORM, Sampler, batch_of, sampler
+from tcompiler.algorithms.gcp.sampling import NONZEROS, UNIFORM, batch_of, drawing_scheme, sampler
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.frontends.derivatives.reverse import derivative
 from tcompiler.frontends.parser import parse
@@ -65,7 +65,7 @@ def _derived(source: str, order: int, target: CPU) -> Kernel:
     return driver_kernel(derived.program.source, target, *results, calls=_GRADIENT_CALLS)
 
 
-def _work_on_zeros(observed: Observations, loss: Loss, rank: int) -> float:
+def work_on_zeros(observed: Observations | Census, loss: Loss, rank: int) -> float:
     """The cost of `loss_of_zeros`, in visits to a cell. It must not depend on the threads."""
     shape = observed.shape
     factors = {f"A{mode}": Spec((extent, rank)) for mode, extent in enumerate(shape)}
@@ -80,7 +80,7 @@ def work(observed: Observations, loss: Loss, rank: int) -> float:
     """About how many cells the exact loss visits."""
     if observed.is_dense or observed.is_masked or not observed.count:
         return observed.count
-    return observed.nonzero_count + _work_on_zeros(observed, loss, rank)
+    return observed.nonzero_count + work_on_zeros(observed, loss, rank)
 
 
 def exact(observed: Observations, loss: Loss, target: CPU, team: Partition) -> Objective:
@@ -106,13 +106,13 @@ def within(
         return exact(observed, loss, target, team)
     order, threads = len(observed.shape), target.threads or usable_cores()
     parts, seed = list[Part](), _SEED ^ team.rank
-    if observed.is_dense or observed.is_masked or _work_on_zeros(observed, loss, rank) > cells:
-        scheme = UNIFORM if observed.is_dense else STRATIFIED
-        drawn = sampler(observed, scheme, cells, seed, threads)
+    if observed.is_dense or observed.is_masked or work_on_zeros(observed, loss, rank) > cells:
+        scheme = UNIFORM if observed.is_dense else drawing_scheme(observed)
     else:
-        count = min(cells, observed.nonzero_count)
-        drawn = Sampler(order, [observed.nonzeros], [count], seed, threads, corrected=True)
+        scheme = NONZEROS
         parts.append((programs.loss_of_zeros(loss, order), {}))
+    drawn = sampler(observed, scheme, cells, seed, threads)
     if drawn.size:
-        parts.append((programs.sampled_loss(loss, order, drawn.corrected), drawn.batch(0)))
+        source = programs.sampled_loss(loss, order, drawn.corrected, drawn.weighted)
+        parts.append((source, drawn.batch(0)))
     return Objective(parts, target, team, is_exact=False)

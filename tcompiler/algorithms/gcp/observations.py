@@ -13,6 +13,7 @@ from tcompiler.algorithms.gcp.strata import (
     Listing,
     SparseCells,
     Stratum,
+    Tickets,
 )
 from tcompiler.errors import InvalidValue
 from tcompiler.lazy import lazy
@@ -74,6 +75,10 @@ class Observations:
     @lazy
     def nonzeros(self) -> Entries:
         return Entries(self.listed.where(self.listed.values != 0))
+
+    @lazy
+    def tickets(self) -> Tickets:
+        return Tickets(self.shape, self.listed.coords)
 
     @lazy
     def zeros(self) -> Stratum:

@@ -4,13 +4,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tcompiler.algorithms.gcp.observations import Observations
-from tcompiler.algorithms.gcp.strata import COORDINATE, Cells, Stratum
+from tcompiler.algorithms.gcp.observations import Census, Observations
+from tcompiler.algorithms.gcp.strata import COORDINATE, Cells, Stratum, Tickets
 from tcompiler.native.memory import allocate
 
-SCHEMES = UNIFORM, STRATIFIED, SEMI_STRATIFIED = "uniform", "stratified", "semi-stratified"
+SCHEMES = ("uniform", "stratified", "semi-stratified", "weighted", "nonzeros")
+UNIFORM, STRATIFIED, SEMI_STRATIFIED, WEIGHTED, NONZEROS = SCHEMES
 
 # The operands of a sampled program: coordinates I0, I1, ..., values x, and two weights.
+# If cells are not equally likely, w multiplies the weight of each zero.
 Batch: TypeAlias = dict[str, Any]
 
 # Small batches are drawn several at a time, which shares Python's cost and still fits a cache.
@@ -26,8 +28,9 @@ def batch_of(coords: Any, values: Any, nonzero_weight: float, zero_weight: float
 class Sampler:
     """Draws `counts[n]` cells from `strata[n]`. The first has all the nonzeros that are drawn.
 
-    With `corrected`, the last stratum takes nonzeros for zeros, so each term of the first must
-    have its value at zero subtracted. Batch `n` depends only on `n` and `seed`, of 62 bits.
+    With `corrected`, each term of the first must have its value at zero subtracted, as every cell
+    is also taken for a zero: by a second stratum, or else by the caller.
+    Batch `n` depends only on `n` and `seed`, of 62 bits.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Sampler:
         corrected: bool = False,
     ) -> None:
         self.size, self.seed, self.corrected = sum(counts), seed, corrected
+        self.omits_zeros = corrected and len(strata) == 1
         self._threads, self._first = threads, -1
         at_once, what = (
             max(_DRAWS_AT_ONCE // self.size, 1) if self.size else 1,
@@ -54,6 +58,12 @@ class Sampler:
         self._batches = [
             batch_of(c, v, weights[0], weights[-1]) for c, v in zip(coords, values, strict=True)
         ]
+        self._tickets = None
+        if isinstance(tickets := strata[-1], Tickets):
+            shares = allocate((at_once, self.size), np.dtype(np.float64), what, zeroed=True)
+            self._tickets = tickets, coords[..., counts[0] :], shares[:, counts[0] :]
+            self._batches = [b | {"w": w} for b, w in zip(self._batches, shares, strict=True)]
+        self.weighted = self._tickets is not None
         self._jobs = []
         for n, (stratum, count) in enumerate(zip(strata, counts, strict=True)):
             buffers = [array.reshape(-1)[sum(counts[:n]) :] for array in (coords, values)]
@@ -72,11 +82,22 @@ class Sampler:
                     (*span, self.size, self.seed ^ stratum << 62, first, *rest) for span in spans
                 ]
                 routine.map(tasks, self._threads)
+            if self._tickets:
+                Tickets.redeem(*self._tickets)
             self._first = first
         return self._batches[place]
 
     def reseed(self, seed: int) -> None:
         self.seed, self._first = seed, -1
+
+
+def drawing_scheme(observed: Observations | Census) -> str:
+    """The best scheme of those that draw zeros too."""
+    # Among few nonzeros, to look them up costs more than the little variance that it saves.
+    if 100 * observed.nonzero_count < observed.count:
+        return WEIGHTED
+    is_sparse = not (observed.is_dense or observed.is_masked)
+    return STRATIFIED if is_sparse or 2 * observed.nonzero_count < observed.count else UNIFORM
 
 
 def sampler(observed: Observations, scheme: str, size: int, seed: int, threads: int) -> Sampler:
@@ -87,10 +108,17 @@ def sampler(observed: Observations, scheme: str, size: int, seed: int, threads: 
     if scheme == UNIFORM:
         return Sampler(order, [observed.everything], [size], seed, threads)
     nonzeros = observed.nonzero_count
+    if scheme == NONZEROS:
+        count = min(size, nonzeros)
+        return Sampler(order, [observed.nonzeros], [count], seed, threads, corrected=True)
     zeros = observed.count - nonzeros
     # Where the zeros are listed, nothing is rejected, and there is no look-up to save.
-    corrected = scheme == SEMI_STRATIFIED and not observed.is_masked and zeros > nonzeros
+    corrected = scheme != STRATIFIED and not observed.is_masked and zeros > nonzeros
     first = min(nonzeros, max((size + 1) // 2, size - zeros)) if zeros else size
     counts = [first, max(size - first, 1) if zeros else 0]
-    strata = [observed.nonzeros, Cells(observed.shape) if corrected else observed.zeros]
-    return Sampler(order, strata, counts, seed, threads, corrected=corrected)
+    others: Stratum
+    if not corrected:
+        others = observed.zeros
+    else:
+        others = observed.tickets if scheme == WEIGHTED else Cells(observed.shape)
+    return Sampler(order, [observed.nonzeros, others], counts, seed, threads, corrected=corrected)

@@ -2,8 +2,16 @@
 
 from typing import Any, NamedTuple
 
+from tcompiler.algorithms.gcp.losses import Loss
+from tcompiler.algorithms.gcp.objective import work_on_zeros
 from tcompiler.algorithms.gcp.observations import Census
-from tcompiler.algorithms.gcp.sampling import SCHEMES, SEMI_STRATIFIED, STRATIFIED, UNIFORM
+from tcompiler.algorithms.gcp.sampling import (
+    NONZEROS,
+    SCHEMES,
+    STRATIFIED,
+    WEIGHTED,
+    drawing_scheme,
+)
 from tcompiler.arguments import checked_choice, checked_count, checked_flag, checked_number
 from tcompiler.errors import InvalidValue
 from tcompiler.records import record
@@ -15,6 +23,8 @@ _RATE, _LEAST_BATCH, _LEAST_STEPS, SOLVER_ITERATIONS = 0.1, 2000, 200, 50
 # An epoch of more samples than both of these may have fewer than the least steps.
 _AMPLE_EPOCH, _AMPLE_A_NONZERO = 4 * 10**6, 30
 _DECAY, _FAILS = 0.3, 4
+# The zeros' exact term may cost this many visits to a cell for each sample, as they are quicker.
+_EXACT_WORK = 32
 _STARTS_IF_SMALL, MAX_STARTS = 4, 1000
 
 
@@ -54,7 +64,9 @@ def checked_method(method: Any) -> str:
     return checked_choice(method, "method", METHODS)
 
 
-def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> Settings:
+def settled(
+    asked: Asked, method: str, observed: Census, loss: Loss, rank: int, *, is_random: bool
+) -> Settings:
     for name in (
         ("batch_size", "sampling", "rate", "decay", "max_fails", "period")
         if method == "lbfgsb"
@@ -78,7 +90,7 @@ def settled(asked: Asked, method: str, observed: Census, *, is_random: bool) -> 
     starts = _STARTS_IF_SMALL if is_small and is_untuned and method != "lbfgsb" else 1
     settings = Settings(
         method,
-        checked_choice(_or(asked.sampling, _scheme(observed)), "sampling", SCHEMES),
+        _scheme(asked.sampling, observed, loss, rank, _EXACT_WORK * usual),
         size,
         checked_count(_or(asked.epoch_iters, steps), "epoch_iters"),
         checked_count(_or(asked.starts, starts), "starts", most=MAX_STARTS),
@@ -100,9 +112,23 @@ def _or(given: Any, default: Any) -> Any:
     return default if given is None else given
 
 
-def _scheme(observed: Census) -> str:
-    """Among few nonzeros, to look them up costs more than the little variance that it saves."""
-    if 100 * observed.nonzero_count < observed.count:
-        return SEMI_STRATIFIED
-    is_sparse = not (observed.is_dense or observed.is_masked)
-    return STRATIFIED if is_sparse or 2 * observed.nonzero_count < observed.count else UNIFORM
+def _scheme(asked: Any, observed: Census, loss: Loss, rank: int, cheap: int) -> str:
+    """`cheap` is the work that a step can spend on the exact term of the zeros."""
+    if asked is not None:
+        if (scheme := checked_choice(asked, "sampling", SCHEMES)) == NONZEROS:
+            _check_exact_zeros(observed, loss, rank, cheap)
+        return scheme
+    if (scheme := drawing_scheme(observed)) != WEIGHTED or observed.is_masked:
+        return scheme
+    collapses = work_on_zeros(observed, loss, rank) < min(cheap, observed.count)
+    return NONZEROS if collapses else scheme
+
+
+def _check_exact_zeros(observed: Census, loss: Loss, rank: int, cheap: int) -> None:
+    if observed.is_masked:
+        raise InvalidValue(f"sampling={NONZEROS!r} cannot be used with a mask; try {STRATIFIED!r}")
+    if work_on_zeros(observed, loss, rank) >= observed.count > cheap:
+        raise InvalidValue(
+            f"sampling={NONZEROS!r} would visit all {observed.count:.1e} cells at each step, as "
+            f"{loss.name!r} is no polynomial in m where x is 0; try {WEIGHTED!r}"
+        )

@@ -35,7 +35,7 @@ class Stepper:
         self._sampler = sampler(
             problem.observed, settings.sampling, size, seed ^ team.rank, threads
         )
-        self._gradient = Gradient(loss, self.factors, self._sampler.corrected, target)
+        self._gradient = Gradient(loss, self.factors, self._sampler, target)
         total, fixed = self._gradient.total, {"S": team.block_of(start.scales)}
         self._gradient.add(self._sampler.batch(0))
         problem.check_gradient(total)

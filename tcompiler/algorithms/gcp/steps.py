@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
-from tcompiler.algorithms.gcp.sampling import Batch
+from tcompiler.algorithms.gcp.sampling import Batch, Sampler
 from tcompiler.backends.cpu.target import CPU
 from tcompiler.kernel.drivers import driver_kernel
 
@@ -19,20 +19,28 @@ _LONGEST = 10
 # Entries stay this part of a step above their bound. On it, a model value of zero under a count
 # has a gradient of 1e10, which stops Adam in those rows for thousands of steps.
 _MARGIN = 0.02
-_CALLS = 10**6
+_CALLS, _ZEROS_CALLS = 10**6, 20_000
 
 
 class Gradient:
-    """Adds a batch's estimate of the gradient at `factors` to `total`, in one pass."""
+    """Adds a batch's estimate of the gradient at `factors` to `total`, in one pass.
 
-    def __init__(self, loss: Loss, factors: Factors, corrected: bool, target: CPU) -> None:
-        source = programs.sampled_gradient(loss, len(factors.shape), corrected)
-        self.total = factors.like()
-        self._kernel = driver_kernel(source, target, calls=_CALLS)
+    Where the sampler leaves the zeros out, their exact term is added too.
+    """
+
+    def __init__(self, loss: Loss, factors: Factors, drawn: Sampler, target: CPU) -> None:
+        order, self.total = len(factors.shape), factors.like()
         self._out = self.total.named("G")
         self._operands = factors.named("A") | self._out
+        source = programs.sampled_gradient(loss, order, drawn.corrected, drawn.weighted)
+        self._kernel, self._of_zeros = driver_kernel(source, target, calls=_CALLS), None
+        if drawn.omits_zeros:
+            source = programs.gradient_of_zeros(loss, order)
+            self._of_zeros = driver_kernel(source, target, *self._out, calls=_ZEROS_CALLS)
 
     def add(self, batch: Batch) -> None:
+        if self._of_zeros:
+            self._of_zeros(self._operands, out=self._out)
         if len(batch["x"]):
             self._kernel(self._operands | batch, out=self._out)
 

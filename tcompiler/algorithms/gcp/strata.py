@@ -17,6 +17,8 @@ _CELLS_AN_ENTRY, _FEW_CELLS = 128, 1 << 20
 # Otherwise a Bloom filter, which sends about one zero in 200 to a binary search.
 _ENTRIES_A_WORD = 3
 _ENTRIES_A_TASK = 1 << 14
+# Besides the one that each has, so that none is drawn less than a quarter as often as by chance.
+_TICKETS_A_SLICE = 3
 
 Pass = tuple[Routine, tuple[Argument, ...]]
 
@@ -81,6 +83,27 @@ class Cells:
 
     def passes(self) -> list[Pass]:
         return [(draws.draw_cells, (len(self._shape), np.array(self._shape, np.int64)))]
+
+
+class Tickets(Cells):
+    """Cells of a larger shape, in which a slice is repeated by its share of the nonzeros."""
+
+    def __init__(self, shape: tuple[int, ...], nonzeros: Sequence[Array]) -> None:
+        self._slices, self._shares = list[Array](), list[Array]()
+        for extent, column in zip(shape, nonzeros, strict=True):
+            extra = min(_TICKETS_A_SLICE * extent, np.iinfo(COORDINATE).max - extent)
+            repeats = 1 + np.bincount(column, minlength=extent) * extra // max(len(column), 1)
+            self._slices.append(np.repeat(np.arange(extent, dtype=COORDINATE), repeats))
+            self._shares.append(np.repeat(1 / repeats, repeats))
+        super().__init__(tuple(map(len, self._slices)))
+
+    def redeem(self, coords: Array, weights: Array) -> None:
+        """Turn drawn tickets into cells, and give each the inverse of its number of tickets."""
+        weights[...] = 1
+        for mode, (slices, shares) in enumerate(zip(self._slices, self._shares, strict=True)):
+            tickets = coords[:, mode].astype(np.intp)
+            weights *= shares.take(tickets)
+            coords[:, mode] = slices.take(tickets)
 
 
 class DenseCells:
