@@ -20,7 +20,7 @@ from tcompiler.algorithms.gcp import centre
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.grids import divided
 from tcompiler.algorithms.gcp.losses import checked_loss
-from tcompiler.algorithms.gcp.partition import Ranks
+from tcompiler.algorithms.gcp.partition import MPIPartition
 from tcompiler.algorithms.gcp.replicas import Replicas
 from tcompiler.algorithms.gcp.sampling import SCHEMES, sampler
 from tcompiler.algorithms.gcp.stepper import PHASES
@@ -125,7 +125,7 @@ def test_the_gradient_of_uneven_blocks_is_unbiased(ranks, scheme):
 
 def exchanged_once(comm):
     """Each rank's copies are its number. Of the centre, which starts at 0, only the last pulls."""
-    team = Ranks(tensor_grid((6, 5, 4), 4, parts=(2, 2, 1)), tc.MPI(comm))
+    team = MPIPartition(tensor_grid((6, 5, 4), 4, parts=(2, 2, 1)), tc.MPI(comm))
     averaged, pulled = (Factors(team.block_shape, RANK) for _ in range(2))
     averaged.vector[...] = team.rank
     Replicas(team, averaged).average()
