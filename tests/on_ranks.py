@@ -114,6 +114,15 @@ def refusal(comm, case):
             if comm.rank:
                 raise KeyError("later") if odd else np.empty(1 << 55)
 
+    def reworded():
+        with world.world_of(comm).together("call"):
+            if odd:
+                raise KeyError("lost")
+            try:
+                double(x=x)
+            except KeyError as error:
+                raise KeyError(f"{error}, in other words") from None
+
     def other_tensor():
         return [target.scatter(x), target.scatter(-x)][odd]
 
@@ -136,6 +145,7 @@ def refusal(comm, case):
         "grid": lambda: tc.MPI(comm, grid=(1, 3) if odd else (3, 1)).scatter(np.eye(3)),
         "modes": lambda: tc.cp(np.eye(3), 1, target=tc.MPI(comm, grid=(3,))),
         "two": two_failures,
+        "reworded": reworded,
         "reference": lambda: tc.reference("y[i] = x[i]", x=target.scatter(x, np.int64(1))),
         "range": lambda: tc.compile("y[i] = x[I[i]]", target=target)(x=x, I=rows),
         "name": lambda: double(z=x) if odd else double(x=x),

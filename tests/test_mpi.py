@@ -198,6 +198,7 @@ def test_memory_for_each_rank_falls_with_their_number(ranks):
         ("gather", tc.Error, "have not made the same call"),
         ("grid", tc.Error, "have not made the same call"),
         ("modes", tc.Error, "each of X's 2 modes"),
+        ("reworded", KeyError, "lost"),
         ("two", MemoryError, "Unable to allocate"),
         ("reference", tc.Error, "operand x is distributed"),
     ],

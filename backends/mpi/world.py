@@ -109,7 +109,9 @@ class World:
         self.routes: dict[Hashable, Any] = {}
         # Why the ranks can meet no more.
         self._ended: str | None = None
-        self._mpi, self._call, self._announced = library(), 0, list[BaseException]()
+        # The errors that all ranks know of, each with the meeting at which they learnt of it.
+        self._announced: list[tuple[BaseException, int]] = []
+        self._mpi, self._call = library(), 0
         self._mine, self._all = np.zeros(5, np.int64), np.zeros(5, np.int64)
         # The ranks that may use a core share it.
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
@@ -150,13 +152,23 @@ class World:
             yield
             self.check_in("end")
         except BaseException as error:
-            if not any(error is known for known in self._announced):
+            if not self._is_announced(error):
                 self._check_in(0, error)
             raise
         finally:
             self._call = around
             if not around:
                 self._announced.clear()
+
+    def _is_announced(self, error: BaseException) -> bool:
+        """Also if it rewords an error of the last meeting, which other ranks may pass on as is."""
+        causes = [error]
+        while (cause := causes[-1].__context__) is not None:
+            causes.append(cause)
+        return any(
+            known is error or (meeting == self.meetings and any(known is c for c in causes))
+            for known, meeting in self._announced
+        )
 
     def check_in(self, what: object, mark: int = 0) -> bool:
         """Wait for all ranks to come to the same point, and raise what any has raised instead.
@@ -193,7 +205,7 @@ class World:
             elif highest != -lowest:
                 error = InvalidValue(_DIFFERENT_CALLS)
         if error is not None:
-            self._announced.append(error)
+            self._announced.append((error, self.meetings))
             if error is not failure:
                 raise error
 
