@@ -13,7 +13,7 @@ from tcompiler.algorithms.cp.partials import Partials
 from tcompiler.algorithms.cp.updates import DOT, Hals, LeastSquares, Update, Updated, gram_of
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.driver import Record, State
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
@@ -180,4 +180,4 @@ class Alternation:
         if mask is not None:
             term, operands["W"] = f"W[{cell}] * {term}", mask
         kernel = driver_kernel(f"error = sum[{cell}]({term})", self._target)
-        return float(local(kernel(operands, scale=np.float64(scale))))
+        return float(gathered(kernel(operands, scale=np.float64(scale))))

@@ -16,7 +16,7 @@ from tcompiler.algorithms.cp.equations import damped_inverse
 from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.cp.updates import Updated, gram_of
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array
@@ -111,13 +111,13 @@ class RowWise:
         def solved(rows: Any, lack: Any, free: Any) -> Any:
             fixed = {"S": damped_inverse(gram), "seen": diagonal["seen"]}
             direction, g, gain = self._run(_FIRST_DIRECTION, "P g gain", free, R=lack, **fixed)
-            enough, fixed = float(local(gain)) * _UNSOLVED, fixed | diagonal
+            enough, fixed = float(gathered(gain)) * _UNSOLVED, fixed | diagonal
             for _ in range(min(len(gram), _MOST_STEPS)):
                 state = {"A": rows, "R": lack, "P": direction, "g": g, "H": times(direction)}
                 rows, lack, direction, g, gain = self._run(
                     _STEP, "A2 R2 P2 g2 gain", free, **state, **fixed
                 )
-                if float(local(gain)) <= enough:
+                if float(gathered(gain)) <= enough:
                     break
             return rows
 

@@ -8,7 +8,7 @@ import numpy as np
 from tcompiler.algorithms.fitting.blocks import Blocks, own_block
 from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.native import blas
 from tcompiler.native.memory import Array, allocate
 from tcompiler.records import replace
@@ -45,7 +45,7 @@ class Occupied:
             return [*self._start]
         found = [np.zeros(factor.shape) for factor in self._start]
         for rows, flags, factor in zip(found, self._kept, factors, strict=True):
-            rows[flags] = local(factor)[: np.count_nonzero(flags)]
+            rows[flags] = gathered(factor)[: np.count_nonzero(flags)]
         return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.tucker.singular import leading_vectors
 from tcompiler.kernel.ranks import Target
 from tcompiler.native.memory import Array, allocate
@@ -33,7 +33,7 @@ def singular_factors(
     cells = math.prod(data.shape)
     for mode, (extent, factor) in enumerate(zip(data.shape, factors, strict=True)):
         count = min(rank, extent, cells // extent)
-        vectors = local(leading_vectors(data.tensor, mode, count, target))
+        vectors = gathered(leading_vectors(data.tensor, mode, count, target))
         factor[:, :count] = np.abs(vectors) if nonnegative else vectors
     return factors
 

@@ -14,7 +14,7 @@ from tcompiler.algorithms.cp.equations import PseudoInverse, orthogonaliser
 from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.cp.programs import CALLS
 from tcompiler.algorithms.fitting.blocks import is_sparse
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.kernel.kernel import Kernel
@@ -48,7 +48,7 @@ class Update(Protocol):
 
 
 def gram_of(factor: Any, target: Target | None) -> Array:
-    return local(driver_kernel(_GRAM, target)(A=factor))
+    return gathered(driver_kernel(_GRAM, target)(A=factor))
 
 
 class LeastSquares:
@@ -61,18 +61,18 @@ class LeastSquares:
         matrices = self._inverse(gram)
         if len(matrices) == 1 and (joined := self._joined_with(mttkrp, factors[mode])):
             right, factor, gram, dot = joined(mttkrp.operands, S=matrices[0])
-            return Updated(factor, local(gram), right, dot)
+            return Updated(factor, gathered(gram), right, dot)
         factor = right = mttkrp.value()
         for matrix in matrices:
             factor, gram = self._product(K=factor, S=matrix)
-        return Updated(factor, local(gram), right)
+        return Updated(factor, gathered(gram), right)
 
     def orthonormal(self, mttkrp: Any) -> Updated | None:
         """A factor that spans the same columns, unless they are too few."""
         if (matrix := orthogonaliser(gram_of(mttkrp, self._target))) is None:
             return None
         factor, gram = self._product(K=mttkrp, S=matrix)
-        return Updated(factor, local(gram), mttkrp)
+        return Updated(factor, gathered(gram), mttkrp)
 
     def _joined_with(self, mttkrp: Mttkrp, factor: Any) -> Kernel | None:
         """The whole update of a small factor. A sparse pass is not worth planning again."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.arguments import checked_count
 from tcompiler.backends.mpi.tensor import DistributedTensor
 from tcompiler.errors import InvalidType, InvalidValue, counted
@@ -52,7 +52,7 @@ def checked_factors(factors: Any, shapes: Sequence[tuple[int, int]], dtype: DTyp
 def real_array(value: Any, what: str) -> Array:
     """A dense array of float32 or float64, which may share the memory of `value`."""
     try:
-        array = local(value if isinstance(value, DistributedTensor) else asarray(value))
+        array = gathered(value if isinstance(value, DistributedTensor) else asarray(value))
     except InvalidType:
         raise InvalidType(f"{what} is not an array of numbers") from None
     if array.dtype.kind == "c":

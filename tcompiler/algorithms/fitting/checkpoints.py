@@ -12,7 +12,7 @@ from tcompiler.algorithms.fitting.data import Data
 from tcompiler.algorithms.fitting.digests import digest
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local, plain
+from tcompiler.algorithms.fitting.values import gathered, plain
 from tcompiler.io import npz
 from tcompiler.io.options import Options
 from tcompiler.io.problems import Defect, PathName, file_name, naming
@@ -47,7 +47,7 @@ class Checkpoint:
             "function": name,
             "data": [digest(data.tensor, team), data.scale],
             "mask": None if data.mask is None else digest(data.mask, team),
-            "options": plain(options, lambda array: {_DIGEST: digest(local(array), team)}),
+            "options": plain(options, lambda array: {_DIGEST: digest(gathered(array), team)}),
         }
 
     def load(self) -> Snapshot | None:
@@ -79,7 +79,7 @@ class Checkpoint:
         arrays: dict[str, Array] = {}
 
         def set_aside(array: Any) -> dict[str, str]:
-            whole = local(array)
+            whole = gathered(array)
             arrays[name := f"state_{len(arrays)}"] = whole if self._team.is_first else np.empty(0)
             return {_ARRAY: name}
 

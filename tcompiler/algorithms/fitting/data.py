@@ -9,7 +9,7 @@ import numpy.ma  # NumPy would import it in the middle of a call, which a fork c
 
 from tcompiler.algorithms.fitting.blocks import Blocks, is_sparse
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.modes import indices_for
 from tcompiler.backends.mpi.tensor import DistributedTensor, shares_of
 from tcompiler.errors import InvalidType, InvalidValue, counted
@@ -145,7 +145,7 @@ def _squared_norm(tensor: Any, target: Target | None) -> float:
     subscripts = ",".join(indices_for(tensor.ndim))
     source = f"total = sum[{subscripts}]((X[{subscripts}] * one)^2)"
     kernel = cached_kernel(source, target, reproducible=True)
-    return float(local(kernel(X=tensor, one=np.float64(1))))
+    return float(gathered(kernel(X=tensor, one=np.float64(1))))
 
 
 def _tensor(name: str, value: Any, target: Target | None) -> Any:

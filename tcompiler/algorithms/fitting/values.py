@@ -11,7 +11,7 @@ from tcompiler.storage.symmetric import SymmetricTensor
 from tcompiler.storage.tensor import SparseTensor
 
 
-def local(value: Any) -> Array:
+def gathered(value: Any) -> Array:
     """A kernel's result as a NumPy array in this process. It may share the result's memory.
 
     A distributed one is gathered, so every rank must ask.
@@ -23,7 +23,9 @@ def local(value: Any) -> Array:
     return np.asarray(value)
 
 
-def plain(value: Any, on_array: Callable[[Any], Any] = lambda array: local(array).tolist()) -> Any:
+def plain(
+    value: Any, on_array: Callable[[Any], Any] = lambda array: gathered(array).tolist()
+) -> Any:
     """Nested lists and dicts as JSON can hold them, with what `on_array` makes of each tensor."""
     if isinstance(value, np.generic):
         return value.item()

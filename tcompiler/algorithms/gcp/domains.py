@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.losses import NAMED, REAL, Loss
 from tcompiler.algorithms.gcp.observations import Observations
@@ -27,7 +27,7 @@ def natural_bound(observed: Observations, loss: Loss, target: CPU, team: Partiti
     ends = np.concatenate(team.everyones([values.min(), values.max()] if values.size else []))
     x, m = np.meshgrid([ends.min(), ends.max()], _PROBED_MODELS)
     kernel = driver_kernel(programs.undefined_below_zero(loss), target, calls=1)
-    return 0.0 if local(kernel(x=x.ravel(), m=m.ravel())) else None
+    return 0.0 if gathered(kernel(x=x.ravel(), m=m.ravel())) else None
 
 
 def check_domain(observed: Observations, loss: Loss, team: Partition) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
@@ -36,7 +36,7 @@ class Objective:
 
     def __call__(self, factors: Factors) -> float:
         named = factors.named("A")
-        own = sum(float(local(_kernel(s, self._target)(o | named))) for s, o in self._parts)
+        own = sum(float(gathered(_kernel(s, self._target)(o | named))) for s, o in self._parts)
         return float(sum(self._team.everyones(own)))
 
     def with_gradient(self, factors: Factors, gradient: Factors) -> float:
@@ -46,9 +46,9 @@ class Objective:
         own = self._team.block_of(gradient)
         for source, operands in self._parts:
             value, *slopes = _derived(source, len(named), self._target)(operands | named)
-            total += float(local(value))
+            total += float(gathered(value))
             for matrix, slope in zip(own.matrices, slopes, strict=True):
-                matrix += local(slope)
+                matrix += gathered(slope)
         for mode, matrix in enumerate(own.matrices if own is not gradient else ()):
             gradient.matrices[mode][...] = self._team.summed(mode, matrix)
         return sum(self._team.everyones(total))

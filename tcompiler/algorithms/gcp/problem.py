@@ -6,7 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp import objective
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import REAL, Loss, checked_loss
@@ -82,7 +82,7 @@ class Problem:
         squares = objective.exact(self.observed, gaussian, self.target, self.team)(factors)
         return CPModel(
             np.ones(self.rank),
-            [*map(local, self.team.kept(factors))],
+            [*map(gathered, self.team.kept(factors))],
             fit=1 - math.sqrt(max(squares, 0)) / self.data.norm,
             loss=self._final(factors),
             loss_is_exact=self._final.is_exact,

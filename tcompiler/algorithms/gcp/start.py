@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.modes import indices_for
@@ -38,7 +38,7 @@ def _profiles(problem: Problem) -> tuple[list[Array], float]:
         own = np.zeros((observed.shape[n], 2))
         if observed.count:
             kernel = driver_kernel(source, problem.target, "y", calls=10)
-            own[:, 0] = local(kernel(X=observed.tensor))
+            own[:, 0] = gathered(kernel(X=observed.tensor))
         if observed.is_masked:
             own[:, 1] = np.bincount(observed.listed.coords[n], minlength=len(own))
         sums, counts = team.summed(n, own).T

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcompiler.algorithms.fitting.driver import Record, State
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp.problem import Problem
 from tcompiler.algorithms.gcp.settings import Settings
 from tcompiler.algorithms.gcp.stepper import Stepper
@@ -53,7 +53,7 @@ class Epochs:
 
     def matrices(self) -> list[Array]:
         """Copies of the whole factors."""
-        return [*map(local, self._problem.team.kept(self._stepper.factors))]
+        return [*map(gathered, self._problem.team.kept(self._stepper.factors))]
 
     def model(self) -> CPModel:
         return self._problem.model(self._stepper.factors)

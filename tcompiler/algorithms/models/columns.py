@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.modes import indices_for
 from tcompiler.kernel.drivers import driver_kernel
 from tcompiler.native.memory import Array
@@ -31,7 +31,7 @@ def peak_signs(factor: Array) -> Array:
 
 def column_products(first: Array, second: Array) -> Array:
     kernel = driver_kernel("G[r,s] = A[i,r] * B[i,s]", None, calls=FEW_CALLS)
-    return local(kernel(A=first, B=second))
+    return gathered(kernel(A=first, B=second))
 
 
 def near_one(values: Array) -> tuple[Array, float]:
@@ -52,4 +52,4 @@ def mode_product(core: Array, matrix: Array, mode: int) -> Array:
     old = indices_for(core.ndim)
     new = ",".join([*old[:mode], "r", *old[mode + 1 :]])
     source = f"Y[{new}] = G[{','.join(old)}] * U[{old[mode]},r]"
-    return local(driver_kernel(source, None, calls=FEW_CALLS)(G=core, U=matrix))
+    return gathered(driver_kernel(source, None, calls=FEW_CALLS)(G=core, U=matrix))

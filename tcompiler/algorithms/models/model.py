@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tcompiler.algorithms.fitting.arguments import real_array
-from tcompiler.algorithms.fitting.values import local, plain
+from tcompiler.algorithms.fitting.values import gathered, plain
 from tcompiler.algorithms.models import plotting
 from tcompiler.algorithms.models.columns import FEW_CALLS
 from tcompiler.algorithms.models.coordinates import checked_coordinates
@@ -99,7 +99,9 @@ class Model(Saveable):
         require(math.prod(self.shape) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
         subscripts = [f"i{mode}" for mode in range(self.ndim)]
         source = f"M[{','.join(subscripts)}] = {self._entry(subscripts)}"
-        return local(driver_kernel(source, checked_target(target), calls=FEW_CALLS)(self._arrays()))
+        return gathered(
+            driver_kernel(source, checked_target(target), calls=FEW_CALLS)(self._arrays())
+        )
 
     @within_memory
     def predict(self, coords: Any, *, target: Target | None = None) -> Any:
@@ -118,7 +120,7 @@ class Model(Saveable):
         for start in range(0, flat.size, _COORDINATES_A_CALL):
             run = slice(start, start + _COORDINATES_A_CALL)
             part = {f"I{mode}": _flat(column)[run] for mode, column in enumerate(columns)}
-            flat[run] = local(kernel(self._arrays() | part))
+            flat[run] = gathered(kernel(self._arrays() | part))
         return result[()]
 
     def plot(self, path: PathName | None = None, *, components: Any = None) -> Any:

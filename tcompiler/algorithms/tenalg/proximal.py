@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.targets import admitted, collective
 from tcompiler.algorithms.tenalg.runner import Runner
@@ -36,7 +36,7 @@ def svd_thresholding(matrix: Any, threshold: Any, *, target: Target | None = Non
     """
     M, mode = _matrix(matrix, target)
     t, count = _threshold(threshold, target), M.shape[mode]
-    if not isinstance(t, float) and (t := local(t)).shape not in ((1,), (count,)):
+    if not isinstance(t, float) and (t := gathered(t)).shape not in ((1,), (count,)):
         raise InvalidValue(f"threshold has shape {t.shape}, for {counted(count, 'singular value')}")
     return FullSVD(Runner(target), M, (mode,), "matrix").thresholded(t)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tcompiler.algorithms.einsum import einsum
 from tcompiler.algorithms.fitting.blocks import Blocks, own_block
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.modes import access, indices_for
 from tcompiler.algorithms.tenalg.runner import Runner
 from tcompiler.errors import InvalidValue
@@ -127,7 +127,7 @@ class FullSVD:
         other = self._at("X", "b")
         other = f"conj({other})" if X.dtype.kind == "c" else other
         gram = self._run(f"G[{self._a},{self._b}] = {self._at('X')} * {other}", X=X)
-        return local(gram).reshape([math.prod(self._row_shape)] * 2)
+        return gathered(gram).reshape([math.prod(self._row_shape)] * 2)
 
     def _times(self, W: Array, X: Any) -> Any:
         source = f"{self._at('Y')} = W[{self._a},{self._b}] * {self._at('X', 'b')}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tcompiler.algorithms.fitting.data import Data
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.models.columns import peak_signs
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.programs import Programs
@@ -34,10 +34,10 @@ class HOOI(Sweeps):
 
     def model(self) -> TuckerModel:
         core, factors, fit = (self.core, self.factors, self.fit) if self.sweeps else self._start()
-        core, matrices = local(core), []
+        core, matrices = gathered(core), []
         for mode in self.ranks:
             # A vector's sign is free, so its entry of the largest size is made positive.
-            factor = local(factors[mode])
+            factor = gathered(factors[mode])
             signs = peak_signs(factor)
             matrices.append(factor * signs)
             core = core * signs.reshape(-1, *[1] * (core.ndim - mode - 1))

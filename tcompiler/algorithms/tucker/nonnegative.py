@@ -11,7 +11,7 @@ import numpy as np
 
 from tcompiler.algorithms.cp.updates import Hals
 from tcompiler.algorithms.fitting.driver import State
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.models.tucker import TuckerModel
 from tcompiler.algorithms.tucker.hooi import completed
 from tcompiler.algorithms.tucker.programs import Programs
@@ -43,7 +43,7 @@ class NonNegative(Sweeps):
         for mode, factor in completed(run, self.data, self.ranks, start).items():
             # The heavier sign's part keeps columns further apart than their absolute values would.
             signs = np.where(
-                local(run("Y[r] = sum[i](U[i,r] * abs(U[i,r]))", U=factor)) < 0, -1.0, 1.0
+                gathered(run("Y[r] = sum[i](U[i,r] * abs(U[i,r]))", U=factor)) < 0, -1.0, 1.0
             )
             part = run("Y[i,r] = max(U[i,r] * s[r], 0)", U=factor, s=signs)
             self.factors[mode] = self._normalised(part)[0]
@@ -82,7 +82,7 @@ class NonNegative(Sweeps):
         for mode in self.ranks:
             matrix = self.products.without(mode, self.sweeps, factors)
             weighted = run.contracted(core, {n: grams[n] for n in self.ranks if n != mode})
-            gram = local(Unfolding(run, weighted, (mode,)).times_slices(core).value())
+            gram = gathered(Unfolding(run, weighted, (mode,)).times_slices(core).value())
             wanted = matrix.times_slices(core)
             updated = self._updates[mode](0, [factors[mode]], wanted, gram).factor
             factors[mode], lengths = self._normalised(updated, factors[mode])
@@ -101,9 +101,9 @@ class NonNegative(Sweeps):
         ), lengths
 
     def model(self) -> TuckerModel:
-        factors = [local(self.factors[mode]) for mode in self.ranks]
+        factors = [gathered(self.factors[mode]) for mode in self.ranks]
         return TuckerModel(
-            local(self.core) * self.data.scale, factors, tuple(self.ranks), fit=self.fit
+            gathered(self.core) * self.data.scale, factors, tuple(self.ranks), fit=self.fit
         )
 
 

@@ -10,7 +10,7 @@ from tcompiler.algorithms.fitting.arguments import checked_rank, checked_seed
 from tcompiler.algorithms.fitting.data import Data, checked_data
 from tcompiler.algorithms.fitting.driver import Record, State
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.models.cp import CPModel
 from tcompiler.algorithms.targets import collective, host_and_device, kept_on
 from tcompiler.algorithms.tucker.programs import Programs, subscripts
@@ -108,7 +108,7 @@ def _times_others(run: Programs, tensor: Any, mode: int, blocks: list[Any]) -> A
 
 
 def _dots(run: Programs, A: Any, B: Any) -> Array:
-    return local(run("Y[s] = A[i,s] * B[i,s]", A=A, B=B)).astype(np.float64)
+    return gathered(run("Y[s] = A[i,s] * B[i,s]", A=A, B=B)).astype(np.float64)
 
 
 def _is_symmetric(run: Programs, tensor: Any, data: Data) -> bool:
@@ -237,4 +237,4 @@ class _Deflation:
         # Data that were scaled and rounded for a device may have weights past float32's range.
         dtype = np.float64 if self.run.device else self.dtype
         weights = (self.weights * self.norm * self.scale).astype(dtype)
-        return CPModel(weights, [local(factor).copy() for factor in factors], fit=self._fit())
+        return CPModel(weights, [gathered(factor).copy() for factor in factors], fit=self._fit())

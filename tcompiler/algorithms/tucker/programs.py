@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from tcompiler.algorithms.fitting.team import Team
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.kernel.devices import Device
 from tcompiler.kernel.drivers import USUAL_CALLS, driver_kernel
 from tcompiler.kernel.kernel import Kernel
@@ -68,7 +68,7 @@ class Programs:
     def total(self, expression: str, /, **operands: Any) -> float:
         """The sum of a `cellwise` expression, in double precision."""
         source = _with_subscripts(f"Y = sum[](one * ({expression}))", _order(operands))
-        return float(local(self(source, one=ONE, **operands)))
+        return float(gathered(self(source, one=ONE, **operands)))
 
     def squared_norm(self, X: Any) -> float:
         return self.total("(X[] * one)^2", X=X)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcompiler.algorithms.cp.partials import Mttkrp
 from tcompiler.algorithms.fitting.blocks import is_sparse
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.tucker.programs import Modes, Programs, named, subscripts, times_factors
 from tcompiler.native.memory import Array, DType
 
@@ -99,7 +99,7 @@ class Unfolding:
         return ",".join(indices)
 
     def _matrix(self, result: Any) -> Array:
-        return local(result).reshape(self.height, -1).astype(np.float64, copy=False)
+        return gathered(result).reshape(self.height, -1).astype(np.float64, copy=False)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tcompiler.algorithms.fitting.values import local
+from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.tucker.programs import Programs
 from tcompiler.native.memory import Array
 
@@ -17,7 +17,7 @@ _ROUNDINGS = 32
 
 
 def inner(run: Programs, A: Any, B: Any) -> Array:
-    return local(run("Y[a,b] = A[i,a] * B[i,b]", A=A, B=B)).astype(np.float64, copy=False)
+    return gathered(run("Y[a,b] = A[i,a] * B[i,b]", A=A, B=B)).astype(np.float64, copy=False)
 
 
 def mixed(run: Programs, A: Any, M: Array) -> Any:
