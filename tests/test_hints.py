@@ -62,7 +62,7 @@ def test_load_points_to_read(tmp_path):
 
 
 def test_the_reference_refuses_what_memory_cannot_hold():
-    x = np.broadcast_to(1.0, 10**7)
+    x = np.broadcast_to(1.0, 5 * 10**6)
     with pytest.raises(tc.Error) as refused:
         tc.reference("Y[i,j] = x[i] + x[j]", x=x)
     assert isinstance(refused.value, MemoryError)

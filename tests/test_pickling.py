@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,3 +89,12 @@ def test_another_process_runs_a_kernel_and_reports_a_refusal():
     np.testing.assert_array_equal(got["y"], A.to_dense() @ x)
     assert isinstance(refusal, tc.Error)
     assert isinstance(refusal, ValueError)
+
+
+def test_kernels_and_targets_that_an_earlier_version_pickled():
+    """A pickle names the modules of these, so they must stay where they are."""
+    with (Path(__file__).parent / "samples" / "kernels-1.pickle").open("rb") as file:
+        kernel, gradient, *others = (pickle.load(file) for _ in range(6))
+    assert kernel.source == "C[i,j]=A[i,j]*B[j,i]"
+    assert gradient.source == tc.grad("y=x[i]*x[i]", ["x"]).source
+    assert others == [tc.CPU(2), tc.MPI(processes=2), tc.WSE(), tc.Spec((2,))]
