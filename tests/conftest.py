@@ -1,5 +1,6 @@
 import contextlib
 import ctypes.util
+import gc
 import os
 import shutil
 import tempfile
@@ -12,6 +13,7 @@ from mpi_job import Job
 
 import tcompiler as tc
 from tcompiler.backends.cpu import needs, recording
+from tcompiler.collecting import without_collecting
 from tcompiler.io import source
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel, on_cpu
@@ -36,6 +38,16 @@ def pytest_configure(config):
     if "TCOMPILER_CACHE_DIR" not in os.environ:
         folder = os.environ["TCOMPILER_CACHE_DIR"] = tempfile.mkdtemp(prefix="tcompiler-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests last to the end, and each full search of them takes half a second."""
+    with without_collecting():
+        collected = yield
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    return collected
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,7 +17,9 @@ def call(*command, cwd):
     return done.stdout
 
 
-def test_a_wheel_and_a_git_url(tmp_path):
+def test_a_wheel_and_a_git_url(tmp_path, monkeypatch):
+    # Or each of the processes below would compile NumPy and numba to bytecode again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     source, scripts = tmp_path / "source", tmp_path / "environment" / "bin"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     call("git", "init", cwd=source)
