@@ -140,41 +140,55 @@ class Listing:
             self.code.emit(increased(self.listed, op("min", count, cells)))
             return
         size = math.prod(self.nest.extents[index] for index in indices)
+        if self.counts:
+            self._count_cells(loops, size)
+            return
         seen = code.scratch("seen", FLAG.dtype, size)
         met = code.scratch("met", _CELL, size + SORT_MARGIN, zeroed=False)
-        sums = code.scratch("sums", self.result.dtype, size) if self.fills else None
+        sums = code.scratch("sums", self.result.dtype, size)
 
         def add_term() -> None:
-            cell: Value = ZERO
-            for index in indices:
-                cell = op("add", op("mul", cell, self.where.extent(index)), code.index(index))
-            cell = code.let("cell", cell)
-            term = self.expressions.term(self.nest.body)
+            cell, term = self._cell(), self.expressions.term(self.nest.body)
             # Listed without a branch: a cell that was met before is overwritten by the next.
             updates: list[Statement] = [
                 Store(element(met, count), cast(cell, met.type)),
                 increased(count, op("sub", ONE, cast(element(seen, cell), INDEX))),
                 Store(element(seen, cell), _TRUE),
+                Store(total := element(sums, cell), op("add", total, term.value)),
             ]
-            if sums:
-                updates.append(Store(total := element(sums, cell), op("add", total, term.value)))
-            self.code.emit(*guarded(term.present, *updates))
+            code.emit(*guarded(term.present, *updates))
 
         self.loops.nested(loops, add_term)
-        ordered = met
-        if sums:
-            ordered = code.scratch("ordered", _CELL, size + SORT_MARGIN, zeroed=False)
-            bits = code.scratch("bits", _WORD, size // 32 + 3)
-            self.code.emit(Call("sort_distinct", (met, count, ordered, bits, cells)))
+        ordered = code.scratch("ordered", _CELL, size + SORT_MARGIN, zeroed=False)
+        bits = code.scratch("bits", _WORD, size // 32 + 3)
+        code.emit(Call("sort_distinct", (met, count, ordered, bits, cells)))
         step = code.variable("p", INDEX)
         with code.inside(Scope()) as scope:
             cell = code.let("cell", cast(element(ordered, step), INDEX))
-            self.code.emit(Store(element(seen, cell), _FALSE))
-            if sums:
-                self.where.bind_cell(indices, cell)
-                place, total = code.let("p", op("add", self.listed, step)), element(sums, cell)
-                self.code.emit(Store(element(self.out, place), total), *self._coordinates(place))
-                self.code.emit(Store(total, constant(0, total.type)))
-        self.code.emit(
-            For(step, ZERO, count, 1, tuple(scope.statements)), increased(self.listed, count)
-        )
+            code.emit(Store(element(seen, cell), _FALSE))
+            self.where.bind_cell(indices, cell)
+            place, total = code.let("p", op("add", self.listed, step)), element(sums, cell)
+            code.emit(Store(element(self.out, place), total), *self._coordinates(place))
+            code.emit(Store(total, constant(0, total.type)))
+        code.emit(For(step, ZERO, count, 1, tuple(scope.statements)), increased(self.listed, count))
+
+    def _cell(self) -> Value:
+        cell: Value = ZERO
+        for index in self.nest.collected:
+            cell = op("add", op("mul", cell, self.where.extent(index)), self.code.index(index))
+        return self.code.let("cell", cell)
+
+    def _count_cells(self, loops: Sequence[Loop], size: int) -> None:
+        """A row marks its cells with the count before it, so that no marks need clearing.
+
+        That count could come round only past the most entries that a tensor can hold.
+        """
+        code, marks = self.code, self.code.scratch("marks", POSITION, size)
+        own = code.declare("mark", cast(fold("add", [self.before, self.listed, ONE]), marks.type))
+
+        def add_term() -> None:
+            mark = element(marks, self._cell())
+            updates = increased(self.listed, cast(test("ne", mark, own), INDEX)), Store(mark, own)
+            code.emit(*guarded(self.expressions.term(self.nest.body).present, *updates))
+
+        self.loops.nested(loops, add_term)

@@ -20,10 +20,12 @@ from tcompiler.loops.builder import (
     where,
 )
 from tcompiler.loops.ir import (
+    FLAG,
     INDEX,
     Assign,
     For,
     If,
+    Literal,
     Statement,
     Store,
     Type,
@@ -67,7 +69,21 @@ class Merge:
             )
             self.code.emit(While(alike, tuple(self._in_step(cursors, places, body))))
             self.code.emit(self._any_of(cursors, places, body, all_left=True))
+            if len(cursors) == 2:
+                for order in (1, -1):
+                    self.code.emit(self._rest(cursors[::order], places[::order], body))
+                return
         self.code.emit(last)
+
+    def _rest(self, cursors: Sequence[Cursor], places: list[Var], body: Body) -> For:
+        """What is left of one level when the other has run out. No step waits for the last."""
+        (own, other), place = cursors, self.code.variable("p", INDEX)
+        with self.code.inside(self._trip()) as scope:
+            self.keys.bind(self.keys.coordinates(own, place))
+            scope.known[own.access, own.depth] = Node(place)
+            scope.known[other.access, other.depth] = Node(places[1], Literal(False, FLAG))
+            body(0)
+        return For(place, places[0], own.stop, 1, tuple(scope.statements))
 
     def intersection(self, cursors: Sequence[Cursor], body: Body) -> None:
         code, find = self.code, self.loop.intersected[0].find
