@@ -98,7 +98,9 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     prefetched = tuple(dict.fromkeys(a for a in rows if a != nest.target and not a.children))
     walked = split.access and traffic.tensor_bytes(problem.tensor(split.access))
     hurried = split.by_length or any(loop.interleave > 1 for loop in nest.loops)
-    far = (walked or 0) > traffic.usable_caches(estimate.processor)[-1] / 2
+    # Slices that are visited out of order wait even for the third cache.
+    _, second, third = traffic.usable_caches(estimate.processor)
+    far = (walked or 0) > (4 * second if split.by_length else third / 2)
     split = replace(split, threads=threads)
     nest = replace(nest, split=split, prefetched=prefetched, prefetches_leaves=hurried and far)
     cost = Cost(time * 1e-9, estimate.flops, scratch)
