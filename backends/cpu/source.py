@@ -1,5 +1,6 @@
 """Printing Loops as a Python module for numba."""
 
+import itertools
 import math
 import re
 import textwrap
@@ -10,6 +11,7 @@ from tcompiler.ir.operators import OPERATORS
 from tcompiler.loops.ir import (
     BUFFERS,
     FLAG,
+    INDEX,
     Assign,
     Call,
     For,
@@ -106,6 +108,7 @@ class _Printer:
     def __init__(self) -> None:
         self.vectors: dict[str, Type] = {}
         self._types: dict[str, Type] = {}
+        self._loops = itertools.count(1)
 
     def type_name(self, kind: Type) -> str:
         if not kind.lanes:
@@ -116,12 +119,23 @@ class _Printer:
     def block(self, body: tuple[Statement, ...], indent: str) -> list[str]:
         lines = []
         for statement in body:
+            if isinstance(statement, For):
+                lines += self.block(self.counted(statement), indent)
+                continue
             lines.append(indent + self.heading(statement))
-            if isinstance(statement, For | While | If):
+            if isinstance(statement, While | If):
                 lines += self.block(statement.body, indent + "    ")
         return lines
 
-    def heading(self, statement: Statement) -> str:
+    def counted(self, loop: For) -> tuple[Statement, ...]:
+        """numba's `range` keeps a second counter, which short loops feel, and compiles slowly."""
+        var, stop, before = loop.var, loop.stop, [Assign(loop.var, loop.start)]
+        if not isinstance(stop, Var | Literal):
+            before.append(Assign(stop := Var(f"end{next(self._loops)}", INDEX), loop.stop))
+        step = Assign(var, Op("add", (var, Literal(loop.step, INDEX)), INDEX))
+        return *before, While(Op("lt", (var, stop), FLAG), (*loop.body, step))
+
+    def heading(self, statement: Assign | Store | Prefetch | Call | While | If) -> str:
         match statement:
             case Assign(target=target):
                 # numba would quietly give a name of two types one that holds both.
@@ -142,10 +156,6 @@ class _Printer:
                 return f"prefetch({self.location(place)}, {-(-size // CACHE_LINE)})"
             case Call():
                 return f"{statement.name}({', '.join(map(self.text, statement.args))})"
-            case For():
-                bounds = [self.text(statement.start), self.text(statement.stop)]
-                bounds += [str(statement.step)] * (statement.step != 1)
-                return f"for {statement.var.name} in range({', '.join(bounds)}):"
             case While():
                 return f"while {self.text(statement.condition)}:"
             case If():

@@ -111,6 +111,8 @@ class Call:
 
 @record
 class For:
+    """Its body sets neither `var` nor a variable of `stop`."""
+
     var: Var
     start: Value
     stop: Value
@@ -221,21 +223,25 @@ def inputs(statement: Statement) -> list[Var]:
 def verify(function: Function) -> None:
     """Assert that each variable is set before it is read, and keeps one type."""
 
-    def check(body: tuple[Statement, ...], known: set[Var]) -> set[Var]:
+    def check(body: tuple[Statement, ...], known: set[Var], fixed: set[Var]) -> set[Var]:
         for statement in body:
             assert known.issuperset(inputs(statement)), statement
             match statement:
                 case Assign():
                     assert statement.target.type == statement.value.type, statement
+                    assert statement.target not in fixed, statement
                     known = known | {statement.target}
                 case Store():
                     assert statement.place.type == statement.value.type, statement
                 case For():
-                    check(statement.body, known | {statement.var})
+                    assert statement.var not in fixed, statement
+                    assert statement.start.type == statement.stop.type == INDEX, statement
+                    own = {statement.var, *variables(statement.stop)}
+                    check(statement.body, known | {statement.var}, fixed | own)
                 case While() | If():
                     assert statement.condition.type == FLAG, statement
-                    check(statement.body, known)
+                    check(statement.body, known, fixed)
         return known
 
-    known = check(function.body, {parameter.var for parameter in function.parameters})
+    known = check(function.body, {parameter.var for parameter in function.parameters}, set())
     assert known.issuperset(variables(function.result))
