@@ -83,12 +83,13 @@ def _heavy_nodes(tensor: Tensor, format: Format, threads: int) -> list[float]:
     """For each leading level with a node too heavy for one task, that node's share of entries."""
     assert tensor.statistics is not None
     shares, share, below = [], 1.0, count_cells(tensor.shape)
+    modes = list[int]()
     for level in format.spine[:-1] if threads > 1 else ():
+        modes += level.modes
         below /= max(count_cells(tensor.shape[mode] for mode in level.modes), 1)
         share = min(share, below / max(tensor.statistics.entries, 1))
-        for mode in level.modes:
-            if share * threads * FINEST_TASKS > 1:
-                share = min(share, tensor.statistics.share_of_busiest(mode, 1))
+        if share * threads * FINEST_TASKS > 1:
+            share = min(share, tensor.statistics.share_of_heaviest(modes))
         if share * threads * FINEST_TASKS <= 1:
             break
         shares.append(share)

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -30,6 +30,15 @@ def count_cells(extents: Iterable[int]) -> float:
     return math.prod(map(float, extents))
 
 
+def _hashed(columns: Sequence[Array]) -> Array:
+    hashes = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes ^= hashes >> np.uint64(29)
+        hashes += column.astype(np.uint64)
+        hashes *= _GOLDEN
+    return hashes
+
+
 class Statistics:
     """A pattern known only by its number of entries, and taken to be uniform."""
 
@@ -50,6 +59,10 @@ class Statistics:
     def share_of_busiest(self, mode: int, count: float) -> float:
         """The share of all entries that the `count` most frequent coordinates of a mode hold."""
         return min(1.0, count / max(self.shape[mode], 1))
+
+    def share_of_heaviest(self, modes: Sequence[int]) -> float:
+        """At most about this share of all entries has the same coordinates in these modes."""
+        return min(self.share_of_busiest(mode, 1) for mode in modes)
 
     def sample(self, mode: int) -> tuple[Array, Array] | None:
         """The coordinates in a mode of some entries, and how often each occurs among them."""
@@ -100,6 +113,7 @@ class Measured(Statistics):
         self._frequencies: dict[int, Array] = {}
         self._samples: dict[int, tuple[Array, Array]] = {}
         self._entries_before: dict[int, Array] = {}
+        self._heaviest: dict[frozenset[int], float] = {}
 
     @lazy
     def _places(self) -> Array:
@@ -147,11 +161,7 @@ class Measured(Statistics):
         thinning = max(1, leaves // _HASHED_SAMPLE)
         kept = []
         for start in range(0, leaves, _CHUNK):
-            hashes = np.ones(min(_CHUNK, leaves - start), np.uint64)
-            for column in columns:
-                hashes ^= hashes >> np.uint64(29)
-                hashes += column[start : start + _CHUNK].astype(np.uint64)
-                hashes *= _GOLDEN
+            hashes = _hashed([column[start : start + _CHUNK] for column in columns])
             kept.append(hashes[hashes <= (2**64 - 1) // thinning])
         ordered = np.sort(np.concatenate(kept))
         return 1.0 + np.count_nonzero(ordered[1:] != ordered[:-1]) * thinning
@@ -182,6 +192,16 @@ class Measured(Statistics):
         if mode not in self._samples:
             self._samples[mode] = np.unique(self._sampled(mode)[1], return_counts=True)
         return self._samples[mode]
+
+    def share_of_heaviest(self, modes: Sequence[int]) -> float:
+        bound = super().share_of_heaviest(modes)
+        if len(modes) == 1 or not all(map(self._lists, modes)):
+            return bound
+        if (key := frozenset(modes)) not in self._heaviest:
+            hashes = np.sort(_hashed([self._sampled(mode)[1] for mode in sorted(key)]))
+            runs = np.arange(1, len(hashes) + 1) - hashes.searchsorted(hashes)
+            self._heaviest[key] = float(runs.max() / len(hashes))
+        return min(bound, self._heaviest[key])
 
     def block_count(self, sizes: tuple[int, ...]) -> float:
         layout, format = self._layout, self._layout.format
