@@ -5,7 +5,10 @@ import importlib
 import importlib.metadata
 import os
 import platform
+import subprocess
 import sys
+import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -38,6 +41,7 @@ SUITES = {
     "mpi-words": ("mpi_words", "run"),
     "cp": ("cp", "run"),
     "dense-cp": ("cp", "run_dense"),
+    "ceilings": ("ceilings", "run"),
     "emulator": ("emulator", "run"),
     "mesh": ("mesh", "run"),
     "mesh-large": ("mesh", "run_large"),
@@ -83,11 +87,35 @@ def describe_machine() -> str:
     )
 
 
-def main() -> None:
-    prepare_environment()
+def run_suite(suite: str, arguments: argparse.Namespace) -> None:
     import chart
     import workloads
     from timing import Report, Setup
+
+    report, tensors = Report(), []
+    for name in arguments.tensors:
+        if name in workloads.SYNTHETIC or workloads.real_path(arguments.data, name).exists():
+            tensors.append(name)
+        else:
+            report.skip(f"{name}.tns.gz is not in the --data folder")
+    setup = Setup(arguments.data, tensors, sorted(arguments.threads), arguments.rounds)
+    module, function = SUITES[suite]
+    if tensors:
+        getattr(importlib.import_module(module), function)(setup, report)
+    text = report.text(suite, describe_machine())
+    if not arguments.output:
+        print(text)
+        return
+    arguments.output.mkdir(exist_ok=True)
+    (arguments.output / f"{suite}.md").write_text(text)
+    for name, figure in report.figures.items():
+        figure.savefig(arguments.output / name)
+    chart.draw(arguments.output)
+
+
+def main() -> None:
+    prepare_environment()
+    import workloads
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
@@ -104,27 +132,21 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, help="a folder, for a page from each suite")
     arguments = parser.parse_args()
 
-    for suite in arguments.suites:
-        report, tensors = Report(), []
-        for name in arguments.tensors:
-            if name in workloads.SYNTHETIC or workloads.real_path(arguments.data, name).exists():
-                tensors.append(name)
-            else:
-                report.skip(f"{name}.tns.gz is not in the --data folder")
-        setup = Setup(arguments.data, tensors, sorted(arguments.threads), arguments.rounds)
-        module, function = SUITES[suite]
-        if tensors:
-            getattr(importlib.import_module(module), function)(setup, report)
-        text = report.text(suite, describe_machine())
-        if arguments.output:
-            arguments.output.mkdir(exist_ok=True)
-            (arguments.output / f"{suite}.md").write_text(text)
-            for name, figure in report.figures.items():
-                figure.savefig(arguments.output / name)
-        else:
-            print(text)
-    if arguments.output:
-        chart.draw(arguments.output)
+    if len(arguments.suites) == 1:
+        run_suite(*arguments.suites, arguments)
+        return
+    failed = []
+    with tempfile.TemporaryDirectory() as cache:
+        for suite in arguments.suites:
+            # A process each, so that none inherits the threads and the memory of another's peers.
+            command, began = [sys.executable, *sys.argv, "--suites", suite], time.monotonic()
+            if subprocess.run(
+                command, env={"TCOMPILER_CACHE_DIR": cache} | os.environ, check=False
+            ).returncode:
+                failed.append(suite)
+            print(f"{suite} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    if failed:
+        sys.exit(f"These suites failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -136,9 +136,8 @@ class Report:
             ["What", "Target", "Geometric mean", "Worst case", "Cases that meet it"], self.targets
         )
         skipped = [f"Skipped: {why}." for why in self.skipped]
-        return (
-            "\n\n".join([f"# Results: {suite}", machine, summary, *skipped, *self.sections]) + "\n"
-        )
+        head = [f"# Results: {suite}", machine, *[summary] * bool(self.targets)]
+        return "\n\n".join([*head, *skipped, *self.sections]) + "\n"
 
 
 def _markdown(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
