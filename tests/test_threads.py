@@ -17,7 +17,8 @@ from tcompiler.forking import no_fork
 from tcompiler.native import blas, pool
 from tcompiler.native.functions import assembled
 from tcompiler.native.memory import address
-from tcompiler.planner.cuts import Cutter, cut_entries
+from tcompiler.planner.cuts import Cutter, cut_coordinates, cut_entries
+from tcompiler.planner.loop import Loop, Split
 from tcompiler.storage.tensor import copies_of
 
 
@@ -324,3 +325,11 @@ x = np.ones(4_000_000)
 print(tc.compile("s = x[i] * x[i]", target=tc.CPU(3))(x=x), threading.active_count())
 """
     assert run_python(code) == "4000000.0 3"
+
+
+def test_the_most_cells_of_a_merge_are_cut_without_overflowing_a_word():
+    cells, cutter = 2**62 - 1, Cutter(Split(5, (Loop(("i", "j")),)))
+    with np.errstate(over="raise"):
+        cut_coordinates(cutter, np.int64(cells), 1)
+    fifths = [(cells * part // 5, cells * (part + 1) // 5) for part in range(5)]
+    assert [task.ranges[0] for task in cutter.tasks] == fifths

@@ -71,7 +71,8 @@ def _next_cut(cutter: Cutter, point: int, number: int, total: int) -> int:
     """Equal parts where each needs a copy of the result; otherwise parts that shrink."""
     threads = cutter.sharers
     if threads == 1 or cutter.even or not cutter.owned:
-        return total * number // threads
+        # `total * number` could overflow an export's words.
+        return total // threads * number + total % threads * number // threads
     finest = max(total // (threads * FINEST_TASKS), 1)
     return min(total, point + max((total - point) // (2 * threads), finest))
 
