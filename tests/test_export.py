@@ -293,6 +293,14 @@ def test_extents_far_beyond_the_entries(vast, exported):
     np.testing.assert_allclose(got.values, want.values)
 
 
+@pytest.mark.parametrize(("rows", "dense"), [(20_000, True), (None, False)])
+def test_only_a_root_is_made_dense_over_an_open_extent(rows, dense):
+    spec = tc.Spec((rows, 20, 20_000), format="coo", nnz=5_000_000)
+    lead = tc.Spec((20_000, rows, 20), format="coo", nnz=10_000_000)
+    plan = tc.compile("Y[l,k] = X[l,i,j] * T[i,j,k]").plan(X=lead, T=spec)
+    assert ("dense,dense" in str(plan)) == dense
+
+
 def test_one_shape_with_few_entries_and_then_many(exported):
     kernel, A = tc.load(exported("spgemm")), tc.sparse(([0], [0]), 2.0)
     for entries, format in ((9, "coo"), (70_000, "csr"), (9, "coo")):

@@ -43,7 +43,9 @@ def with_dense_levels(format: Format, tensor: Tensor, most: int = 1) -> Format:
     levels, cells = list(format.levels), 1
     for depth, level in enumerate(() if format.tiling else format.spine[:-1][:most]):
         cells *= tensor.shape[level.modes[0]]
-        if len(level.modes) > 1 or cells > 2 * tensor.statistics.entries:
+        # An export's plan for vast extents is chosen by each alone, and not by their product.
+        unbounded = depth > 0 and isinstance(cells, Open)
+        if len(level.modes) > 1 or unbounded or cells > 2 * tensor.statistics.entries:
             break
         levels[depth] = Level(level.modes, dense=True)
     return Format(tuple(levels), format.tiling)
