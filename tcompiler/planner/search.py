@@ -114,6 +114,7 @@ class _Search:
         for lead in leads[:_MOST_LEADS]:
             best = self.best_format(lead, best)
         if best is None:
+            # The usual start where all operands are dense.
             self.patience += len(self.priced)
             best = self.refined(self.start(None, None))
         best = _better(mapped, best)

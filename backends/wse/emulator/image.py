@@ -12,9 +12,6 @@ from tcompiler.backends.wse.emulator.faults import Fault, Site
 Arch = Literal["wse2", "wse3"]
 Direction = Literal["NORTH", "SOUTH", "EAST", "WEST", "RAMP"]
 
-# Programs have colours 0 to 23. The rest stand in for the collectives library's router switches.
-COLOURS = 28
-
 
 @dataclass(frozen=True)
 class CoreCosts:
