@@ -26,7 +26,9 @@ from support import MTTKRP, dense, mttkrp_by_entries, random_dense, random_spars
 import tcompiler as tc
 from tcompiler.backends.cpu.export import interface, writing
 from tcompiler.cli import main
+from tcompiler.planner import cuts
 from tcompiler.planner.dense import choice
+from tcompiler.planner.loop import Loop, Split
 from tcompiler.storage.tensor import copies_of
 
 pytestmark = pytest.mark.skipif(
@@ -522,3 +524,20 @@ def test_an_open_plan_explains_itself_and_does_not_run():
     assert json.dumps(plan.to_dict())
     with pytest.raises(tc.Error, match=r"serves for plan\(\) only"):
         kernel(specs)
+
+
+@pytest.mark.parametrize("owned", [0, 1])
+def test_the_largest_extent_is_cut_without_overflowing_a_word(owned):
+    cutter, extent = cuts.Cutter(Split(7, (Loop(("i",)),), owned=owned)), np.int64(2**63 - 1)
+    with np.errstate(over="raise"):
+        cuts.cut_coordinates(cutter, extent, 1)
+    lows, highs = zip(*(task.ranges[0] for task in cutter.tasks), strict=True)
+    assert (*lows, extent) == (0, *highs)
+    assert 7 <= len(lows) <= cuts.most_tasks(7)
+
+
+def test_coordinates_may_fill_a_word(tmp_path):
+    a, b = (tc.sparse([[5, last]], 1.0, (2**63 - 1,)) for last in (2**62 + 1, 2**63 - 2))
+    tc.compile("c[i] = a[i] + b[i]").plan(a=a, b=b).export(tmp_path / "sum")
+    c = tc.load(tmp_path / "sum")(a=a, b=b)
+    assert (c.coords[0].tolist(), c.values.tolist()) == ([5, 2**62 + 1, 2**63 - 2], [2, 1, 1])

@@ -74,7 +74,7 @@ def _next_cut(cutter: Cutter, point: int, number: int, total: int) -> int:
         # `total * number` could overflow an export's words.
         return total // threads * number + total % threads * number // threads
     finest = max(total // (threads * FINEST_TASKS), 1)
-    return min(total, point + max((total - point) // (2 * threads), finest))
+    return point + min(total - point, max((total - point) // (2 * threads), finest))
 
 
 def cut_coordinates(cutter: Cutter, extent: int, grain: int) -> None:

@@ -19,6 +19,7 @@ from tcompiler.ir.open_extents import formula
 from tcompiler.planner.plan import Plan
 from tcompiler.planner.tensors import Tensor
 from tcompiler.records import record
+from tcompiler.storage.elements import MAX_EXTENT
 from tcompiler.storage.formats import Format
 
 # A size, or the text of an expression.
@@ -57,7 +58,8 @@ class Code:
         if not isinstance(word, int):
             return f"[{', '.join(map(self.spelled, word))}]"
         if type(word) in (int, bool):
-            return str(min(int(word), VAST << 6))
+            # Only a size can outgrow a word, and it is then refused.
+            return str(int(word) if word <= MAX_EXTENT else VAST << 6)
         return formula(word, lambda symbol: f"n[{self.extents.index(symbol.name)}]")
 
     def call(self, function: str, *arguments: Word | Iterable[Word]) -> str:

@@ -130,7 +130,7 @@ def owner_of(run: At, block: At) -> At:
 
 def take(run: At, size: int) -> At:
     """The first gap of the workspace that fits, or else a block."""
-    size = whole_lines(max(size, 0)) + CACHE_LINE
+    size = whole_lines(min(max(size, 0), VAST)) + CACHE_LINE
     start, span, spans = 0, 0, run.taken
     while span < run.held:
         if spans[2 * span] < start + size and start < spans[2 * span + 1]:
