@@ -260,6 +260,14 @@ def test_skewed_counts_are_fitted_by_sampling_alone(sampling):
     assert model.loss < least + 0.1 * 20_000 * math.log(4)
 
 
+def test_an_array_of_few_nonzeros_is_judged_by_them():
+    X = np.zeros((100, 100, 100))
+    X[3, 4, 5] = 7
+    model = tc.gcp(X, 2, epoch_iters=20, max_epochs=8, polish=False, seed=0)
+    assert model.loss == pytest.approx(7 - 7 * math.log(7), abs=0.1)
+    assert model.history[-1]["loss"] == pytest.approx(model.loss)
+
+
 def test_exact_zeros_need_a_polynomial():
     with pytest.raises(tc.Error, match=r"would visit all 8\.0e\+09 cells"):
         tc.gcp(skewed_events()[0], 2, loss="poisson-log", sampling="nonzeros")

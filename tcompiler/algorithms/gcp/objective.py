@@ -9,7 +9,7 @@ from tcompiler.algorithms.fitting.values import gathered
 from tcompiler.algorithms.gcp import programs
 from tcompiler.algorithms.gcp.factors import Factors
 from tcompiler.algorithms.gcp.losses import Loss
-from tcompiler.algorithms.gcp.observations import Census, Observations
+from tcompiler.algorithms.gcp.observations import Census, Observations, is_scarce
 from tcompiler.algorithms.gcp.partition import Partition
 from tcompiler.algorithms.gcp.sampling import NONZEROS, UNIFORM, batch_of, drawing_scheme, sampler
 from tcompiler.backends.cpu.target import CPU
@@ -76,16 +76,21 @@ def work_on_zeros(observed: Observations | Census, loss: Loss, rank: int) -> flo
     return flops / (rank * len(shape) * 4)
 
 
+def _is_read_as_array(observed: Observations) -> bool:
+    """An array of few nonzeros is taken for their list, as evenly drawn cells would miss them."""
+    return observed.is_dense and not is_scarce(observed)
+
+
 def work(observed: Observations, loss: Loss, rank: int) -> float:
     """About how many cells the exact loss visits."""
-    if observed.is_dense or observed.is_masked or not observed.count:
+    if _is_read_as_array(observed) or observed.is_masked or not observed.count:
         return observed.count
     return observed.nonzero_count + work_on_zeros(observed, loss, rank)
 
 
 def exact(observed: Observations, loss: Loss, target: CPU, team: Partition) -> Objective:
     order, parts = len(observed.shape), list[Part]()
-    if observed.count and observed.is_dense:
+    if observed.count and _is_read_as_array(observed):
         source = programs.dense_loss(loss, order, observed.nonzero_count < observed.count)
         parts = [(source, {"x": observed.tensor})]
     elif observed.count:
@@ -106,8 +111,10 @@ def within(
         return exact(observed, loss, target, team)
     order, threads = len(observed.shape), target.threads or usable_cores()
     parts, seed = list[Part](), _SEED ^ team.rank
-    if observed.is_dense or observed.is_masked or work_on_zeros(observed, loss, rank) > cells:
-        scheme = UNIFORM if observed.is_dense else drawing_scheme(observed)
+    if _is_read_as_array(observed):
+        scheme = UNIFORM
+    elif observed.is_masked or work_on_zeros(observed, loss, rank) > cells:
+        scheme = drawing_scheme(observed)
     else:
         scheme = NONZEROS
         parts.append((programs.loss_of_zeros(loss, order), {}))

@@ -109,6 +109,11 @@ def census(observed: Observations, team: Partition) -> Census:
     return Census(team.shape, count, nonzero_count, observed.is_dense, observed.is_masked)
 
 
+def is_scarce(observed: Observations | Census) -> bool:
+    """Whether under 1% of the cells are nonzeros."""
+    return 100 * observed.nonzero_count < observed.count
+
+
 def _true_cells(flags: Array) -> list[Array]:
     count = int(np.count_nonzero(flags))
     require(count * (12 * flags.ndim + 16), f"listing {count:,} cells")

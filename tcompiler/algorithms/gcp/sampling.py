@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tcompiler.algorithms.gcp.observations import Census, Observations
+from tcompiler.algorithms.gcp.observations import Census, Observations, is_scarce
 from tcompiler.algorithms.gcp.strata import COORDINATE, Cells, Stratum, Tickets
 from tcompiler.native.memory import allocate
 
@@ -94,7 +94,7 @@ class Sampler:
 def drawing_scheme(observed: Observations | Census) -> str:
     """The best scheme of those that draw zeros too."""
     # Among few nonzeros, to look them up costs more than the little variance that it saves.
-    if 100 * observed.nonzero_count < observed.count:
+    if is_scarce(observed):
         return WEIGHTED
     is_sparse = not (observed.is_dense or observed.is_masked)
     return STRATIFIED if is_sparse or 2 * observed.nonzero_count < observed.count else UNIFORM

@@ -130,5 +130,6 @@ def _check_exact_zeros(observed: Census, loss: Loss, rank: int, cheap: int) -> N
     if work_on_zeros(observed, loss, rank) >= observed.count > cheap:
         raise InvalidValue(
             f"sampling={NONZEROS!r} would visit all {observed.count:.1e} cells at each step, as "
-            f"{loss.name!r} is no polynomial in m where x is 0; try {WEIGHTED!r}"
+            f"{loss.name!r} is no polynomial in m where x is 0, or one of too high a degree for "
+            f"rank {rank}; try {WEIGHTED!r}"
         )
