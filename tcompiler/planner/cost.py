@@ -84,6 +84,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         if converting and (held.block or format.block) and tensor.statistics:
             converting += tensor.statistics.entries * _RELISTED_ELEMENT
         extra += converting / tensor.calls + size * byte_price
+        extra += byte_price and traffic.conversion_scratch(tensor, format) * byte_price
         extra += time * _ANOTHER_COPY * (len(draft.formats) > 1 and format.order != held.order)
         extra += time * _ANOTHER_COPY * (size > 0 and bool(problem.destination.packed))
         extra += time * _OVERRULING * (tensor.fixed and format != tensor.format)

@@ -71,6 +71,7 @@ class Steps:
             return self._copies[name, format]
         copy = self._copies[name, format] = self._new_name(name)
         in_place = bool(source.format and format and traffic.keeps_leaves(source.format, format))
+        scratch = 0.0
         if source.format and format:
             assert source.statistics is not None
             statistics = source.statistics
@@ -79,6 +80,7 @@ class Steps:
                 statistics = Projected(source.shape, statistics, modes)
             tensors[copy] = Tensor(source.shape, source.dtype, format=format, statistics=statistics)
             nanoseconds, size = traffic.conversion(source, format)
+            scratch = traffic.conversion_scratch(source, format)
             notes = (why, reasons.for_conversion(source, format))
             if not format.block:
                 tensors[name] = replace(source, copies=(*source.copies, format))
@@ -91,7 +93,7 @@ class Steps:
                 made = Tensor(shape, dtype, row_major(shape), mask=tuple(range(len(shape))))
             tensors[copy] = made
             nanoseconds, size, notes = cells, traffic.tensor_bytes(tensors[copy]), (why, "")
-        cost = Cost(nanoseconds * 1e-9, result_bytes=size)
+        cost = Cost(nanoseconds * 1e-9, 0, scratch, size)
         self.steps.append(Convert(copy, name, cost, tuple(filter(None, notes)), in_place))
         return copy
 

@@ -25,6 +25,7 @@ _SORT_PASS_AN_ARRAY = 2.5
 _REGROUP_AN_ENTRY = 0.35
 _REGROUP_A_NODE = 4.0
 _PASSES_TO_BLOCK = 3
+_FINDING_BYTES_A_NODE = 36
 _CONVERSION_START = 60_000.0
 
 
@@ -107,6 +108,13 @@ def passes_needed(tensor: Tensor, format: Format) -> int:
 def keeps_leaves(source: Format, target: Format) -> bool:
     plain = not any(f.block or f.blocks or f.tiling for f in (source, target))
     return plain and source.order == target.order
+
+
+def conversion_scratch(tensor: Tensor, format: Format) -> float:
+    """The bytes in which the nodes above the leaves are found, before their arrays are made."""
+    if format.blocks or format == tensor.format or format in tensor.copies:
+        return 0.0
+    return max(level_counts(tensor, format)[1:-1], default=0.0) * _FINDING_BYTES_A_NODE
 
 
 @remembered
