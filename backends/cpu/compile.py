@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tcompiler import records
 from tcompiler.backends.cpu.source import print_module
 from tcompiler.lazy import lazy
 from tcompiler.loops.ir import Function, Parameter, Role
@@ -11,7 +12,8 @@ from tcompiler.native.host import Processor
 
 # What generated source imports, directly or not. A test holds that none is left out.
 _MODULES = ("elementary", "gemm", "intrinsics", "lanes", "ordering", "scalars", "series")
-_LIBRARY = [Path(memory.__file__), *(Path(__file__).with_name(f"{name}.py") for name in _MODULES)]
+_LIBRARY = [Path(memory.__file__), Path(records.__file__)]
+_LIBRARY += [Path(__file__).with_name(f"{name}.py") for name in _MODULES]
 
 
 def translate(source: str, symbol: str) -> Any:

@@ -235,7 +235,9 @@ def verify(function: Function) -> None:
                     assert statement.place.type == statement.value.type, statement
                 case For():
                     assert statement.var not in fixed, statement
-                    assert statement.start.type == statement.stop.type == INDEX, statement
+                    assert statement.start.type == statement.stop.type == statement.var.type, (
+                        statement
+                    )
                     own = {statement.var, *variables(statement.stop)}
                     check(statement.body, known | {statement.var}, fixed | own)
                 case While() | If():
