@@ -18,8 +18,9 @@ from tcompiler.io import source
 from tcompiler.ir import checks
 from tcompiler.kernel import kernel, on_cpu
 from tcompiler.loops import ir as loops
-from tcompiler.native import memory, objects, script
+from tcompiler.native import host, memory, objects, script
 from tcompiler.planner.verify import verify as verify_plan
+from tcompiler.records import replace
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
 settings.register_profile("quick", max_examples=150, derandomize=True, database=None, **common)
@@ -116,6 +117,14 @@ def ranks():
     job = Job()
     yield job
     job.close()
+
+
+@pytest.fixture
+def fixed_machine(monkeypatch):
+    """For tests of what the planner chooses, which follows the registers and the caches."""
+    caches = (48 << 10, 1 << 20, 32 << 20)
+    machine = replace(host.processor(), vector_bytes=64, vector_registers=32, cache_bytes=caches)
+    monkeypatch.setattr(on_cpu, "processor", lambda: machine)
 
 
 @pytest.fixture

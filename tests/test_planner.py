@@ -8,17 +8,12 @@ from support import MTTKRP, mttkrp_by_entries, random_dense, random_sparse
 
 import tcompiler as tc
 from tcompiler.kernel import on_cpu
-from tcompiler.native.host import processor
 from tcompiler.native.memory import physical_bytes
 
 LAST_MODE = "M[k,r] = X[i,j,k] * A[i,r] * B[j,r]"
 
 
-@pytest.fixture(autouse=True)
-def _fixed_machine(monkeypatch):
-    caches = (48 << 10, 1 << 20, 32 << 20)
-    machine = replace(processor(), vector_bytes=64, vector_registers=32, cache_bytes=caches)
-    monkeypatch.setattr(on_cpu, "processor", lambda: machine)
+pytestmark = pytest.mark.usefixtures("fixed_machine")
 
 
 def settled(source, **operands):

@@ -128,6 +128,7 @@ def test_two_mttkrps_share_their_partial_product():
         np.testing.assert_allclose(got, mttkrp_by_entries(X, factors.values(), mode))
 
 
+@pytest.mark.usefixtures("fixed_machine")
 def test_a_loss_and_its_gradient_share_the_model():
     source = """
         M[i,j] = U[i,r] * V[j,r]

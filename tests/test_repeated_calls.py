@@ -255,7 +255,8 @@ def test_a_call_made_in_the_middle_of_another():
             inner.append(chain_is_right(1))
         wake(self, helpers)
 
-    a, b = random_dense(96, 64), random_dense(64, 96)
+    # Large enough that each product is shared out, however wide the registers.
+    a, b = random_dense(256, 128), random_dense(128, 256)
     with mock.patch.object(script, "_LEG_SECONDS", 0):
         kernel = tc.compile(CHAIN, target=tc.CPU(2))
         expected = kernel(A=a, B=b)
