@@ -33,15 +33,23 @@ class Case(NamedTuple):
     bare: float
 
 
-@numba.njit(fastmath=True)
-def _gather_elements(values: np.ndarray, columns: np.ndarray, x: np.ndarray) -> float:
+@numba.njit(fastmath={"contract"})
+def _gather_singly(values: np.ndarray, columns: np.ndarray, x: np.ndarray) -> float:
     a = b = c = d = 0.0
-    for p in range(0, len(values) - 3, 4):
-        a += values[p] * x[columns[p]]
-        b += values[p + 1] * x[columns[p + 1]]
-        c += values[p + 2] * x[columns[p + 2]]
-        d += values[p + 3] * x[columns[p + 3]]
+    for p in range(len(values) // 4):
+        a += values[4 * p] * x[columns[4 * p]]
+        b += values[4 * p + 1] * x[columns[4 * p + 1]]
+        c += values[4 * p + 2] * x[columns[4 * p + 2]]
+        d += values[4 * p + 3] * x[columns[4 * p + 3]]
     return a + b + c + d
+
+
+@numba.njit(fastmath=True)
+def _gather_in_lanes(values: np.ndarray, columns: np.ndarray, x: np.ndarray) -> float:
+    total = 0.0
+    for p in range(len(values)):
+        total += values[p] * x[columns[p]]
+    return total
 
 
 @numba.njit
@@ -74,13 +82,20 @@ def _copying(size: int, rounds: int) -> float:
     return _best(functools.partial(np.copyto, target, source), rounds)
 
 
+def _rewriting(elements: int, rounds: int) -> float:
+    """The time to read so many numbers, and write them back."""
+    array = np.ones(elements)
+    return _best(functools.partial(np.negative, array, out=array), rounds)
+
+
 def _matrix_cases(name: str, X: tc.SparseTensor, rounds: int) -> Iterator[Case]:
     side, modes = max(X.shape), sorted(np.argsort(X.shape, kind="stable")[-2:])
     A = scipy.sparse.csr_array((X.values, tuple(X.coords[m] for m in modes)), (side, side))
     S, T, x = tc.asarray(A), tc.asarray(A.T.tocsr()), np.ones(side)
     product = functools.partial(tc.compile("y[i] = S[i,j] * x[j]", target=_ONE), S=S, x=x)
-    flat = functools.partial(_gather_elements, A.data, A.indices.astype(np.uint32), x)
-    yield Case(f"SpMV, {name}", _best(product, rounds), "Gathers", _best(flat, rounds))
+    arrays, loops = (A.data, A.indices.astype(np.uint32), x), (_gather_singly, _gather_in_lanes)
+    flat = min(_best(functools.partial(loop, *arrays), rounds) for loop in loops)
+    yield Case(f"SpMV, {name}", _best(product, rounds), "Gathers", flat)
     addition = functools.partial(tc.compile("C[i,j] = S[i,j] + T[i,j]", target=_ONE), S=S, T=T)
     copying = _copying(2 * 12 * A.nnz, rounds)
     yield Case(f"Addition, {name}", _best(addition, rounds), "Traffic", copying)
@@ -103,9 +118,9 @@ def _gcp_case(name: str, X: tc.SparseTensor, rounds: int) -> Case:
     ours = min(record["gradient_seconds"] + record["update_seconds"] for record in history)
     drawn = np.sort(np.random.default_rng(0).integers(X.nnz, size=history[0]["samples"] // _STEPS))
     factors = workloads.factors(X.shape, _GCP_RANK)
-    # A sample fetches a row of each factor and gradient. Adam reads five arrays, and writes four.
+    # A sample fetches a row of each factor and gradient. Adam rewrites four arrays in place.
     gathering = 2 * sum(_gathering([column[drawn] for column in X.coords], factors, rounds))
-    bare = gathering + _copying(sum(factor.nbytes for factor in factors) * 9 // 2, rounds)
+    bare = gathering + _rewriting(4 * sum(factor.size for factor in factors), rounds)
     return Case(f"GCP gradient and update, {name}", ours / _STEPS, "Gathers and traffic", bare)
 
 
@@ -134,8 +149,9 @@ def run(setup: Setup, report: Report) -> None:
     report.table(
         "Against the machine",
         "One thread; times in ms. The bare time is that of the named part of the work alone. "
-        f"Flops are at dgemm's peak of {peak / 1e9:.0f} GFLOP/s, and traffic is a copy of as many "
-        "bytes. Gathers are the same loads in one flat loop, with no rows to end and no result. "
+        f"Flops are at dgemm's peak of {peak / 1e9:.0f} GFLOP/s, and traffic is a copy or a "
+        "rewrite of as many bytes. "
+        "Gathers are the same loads in one flat loop, with no rows to end and no result. "
         f"CP is at rank {_CP_RANK}, and GCP at rank {_GCP_RANK}.",
         ["Case", "Ours", "Bound by", "Bare", "Bare, as a share of ours"],
         [

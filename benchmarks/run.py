@@ -81,7 +81,7 @@ def describe_machine() -> str:
     blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     return (
         f"Each table is from one run on {usable_cores()} cores "
-        f"of a {processor().name} ({processor().vectors}), "
+        f"({processor().name}, {processor().vectors}), "
         f"in float64 unless it says otherwise. Python {platform.python_version()}, {versions}. "
         f"OpenBLAS ran its {', '.join(sorted(blas))} kernels."
     )
