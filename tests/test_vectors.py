@@ -18,6 +18,7 @@ import tcompiler as tc
 from tcompiler.backends.cpu.compile import translate
 from tcompiler.kernel import on_cpu
 from tcompiler.native import host, objects
+from tcompiler.records import replace
 
 GRADIENT = "G[i,r] = X[i,j,k] / sum[s](A[i,s]*B[j,s]*C[k,s]) * B[j,r] * C[k,r]"
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -32,7 +33,8 @@ def last_step_in_assembly(plan, cpu):
     source = plan.source.split("\n# Step")[-1]
     module = objects.optimised(translate(source.partition("\n")[2], "kernel"), "kernel", cpu)
     assert all(f.name.startswith("llvm.") for f in module.functions if f.is_declaration)
-    return objects.target_machine(cpu).emit_assembly(module)
+    with objects.code_generator(cpu) as machine:
+        return machine.emit_assembly(module)
 
 
 @pytest.mark.parametrize("vectors", PROCESSORS)
@@ -62,6 +64,29 @@ def test_a_row_stays_in_vector_registers(monkeypatch, vectors, multiply_add, abs
     assembly = last_step_in_assembly(tc.compile("Y[i,r] = X[i,j] * B[j,r]").plan(X=X, B=B), cpu)
     assert len(re.findall(multiply_add, assembly)) == 32 * 8 // cpu.vector_bytes
     assert not re.search(absent, assembly)
+
+
+@pytest.mark.parametrize("vectors", PROCESSORS)
+def test_a_tile_whose_left_side_is_read_in_place_stays_in_vector_registers(monkeypatch, vectors):
+    cpu = replace(host.describe(*PROCESSORS[vectors]), cache_bytes=(48 << 10, 2 << 20, 32 << 20))
+    monkeypatch.setattr(on_cpu, "processor", lambda: cpu)
+    kernel = tc.compile("M[i,r] = X[i,j,k,l] * B[j,r] * C[k,r] * D[l,r]", target=tc.CPU(1))
+    plan = kernel.plan(X=tc.Spec((60,) * 4), **dict.fromkeys("BCD", tc.Spec((60, 64))))
+    assert plan._plan.steps[-1].contraction.method.left is None
+    blocks = re.split(r"\.LBB\w+", last_step_in_assembly(plan, cpu))
+    multiplying = [block for block in blocks if len(re.findall("vfmadd|fmla", block)) >= 12]
+    assert multiplying
+    for block in multiplying:
+        assert not re.search(r"[yz]mm.*\(%rsp\)|\(%rsp\).*[yz]mm|\bq\d.*\[sp", block)
+
+
+def test_no_more_of_a_servers_last_cache_is_counted_on_than_of_a_desktops(monkeypatch, tmp_path):
+    for level, size in ((1, 48), (2, 2048), (3, 307200)):
+        (folder := tmp_path / f"index{level}").mkdir()
+        for name, text in {"type": "Unified", "level": level, "size": f"{size}K"}.items():
+            (folder / name).write_text(f"{text}\n")
+    monkeypatch.setattr(host, "_CACHES_FOLDER", tmp_path)
+    assert host.describe(*PROCESSORS["AVX2"]).cache_bytes == (48 << 10, 2 << 20, 32 << 20)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -189,6 +189,6 @@ def info(arguments: argparse.Namespace) -> None:
         cpu = processor()
         print(f"tcompiler {__version__}")
         print(f"  processor: {cpu.name}, {cpu.vectors}, {counted(usable_cores(), 'usable core')}")
-        print(f"  caches: {', '.join(map(format_bytes, cpu.cache_bytes))}")
+        print(f"  caches that plans count on: {', '.join(map(format_bytes, cpu.cache_bytes))}")
         print(f"  memory available: {format_bytes(available_bytes())}")
         print(f"  compiled kernels are kept in {cache_folder.folder()}")

@@ -15,7 +15,10 @@ from tcompiler.records import record
 _X86_LEVELS = {"x86-64-v2": "+sse4.2", "x86-64-v3": "+avx2", "x86-64-v4": "+avx512f"}
 _IDENTIFYING = ("vendor_id", "cpu family", "model", "stepping", "flags")
 _HAS_AFFINITY = hasattr(os, "sched_getaffinity")
+_CACHES_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
 _TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+# A larger last cache is a server's: dozens of cores share it, and it is little nearer than memory.
+_MOST_OF_LAST_CACHE = 32 << 20
 
 
 @record
@@ -91,14 +94,14 @@ def _fingerprint() -> str | None:
 
 def _cache_bytes() -> tuple[int, ...]:
     sizes = dict(_TYPICAL_CACHES)
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for folder in _CACHES_FOLDER.glob("index*"):
         try:
             if (folder / "type").read_text().strip() != "Instruction":
                 level = int((folder / "level").read_text())
                 sizes[level] = int((folder / "size").read_text().strip().removesuffix("K")) << 10
         except (OSError, ValueError):
             continue
-    return sizes[1], sizes[2], sizes[3]
+    return sizes[1], sizes[2], min(sizes[3], _MOST_OF_LAST_CACHE)
 
 
 def usable_cores() -> int:

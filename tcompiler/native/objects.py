@@ -1,16 +1,20 @@
 """From LLVM IR to object code, and from object code to an address in this process."""
 
+import contextlib
 import functools
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tcompiler.native.host import Processor, processor
 
+_option_lock = threading.Lock()
+
 
 @functools.cache
-def target_machine(cpu: Processor) -> Any:
+def _target_machine(cpu: Processor) -> Any:
     """LLVM's code generator for `cpu`."""
     return _new_target_machine(cpu)
 
@@ -33,7 +37,7 @@ def optimised(module: Any, symbol: str, cpu: Processor) -> Any:
 
 
 def optimised_around(module: Any, public: Collection[str], cpu: Processor, level: int) -> Any:
-    machine = target_machine(cpu)
+    machine = _target_machine(cpu)
     module.triple, module.data_layout = cpu.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in public:
@@ -50,7 +54,29 @@ def optimised_around(module: Any, public: Collection[str], cpu: Processor, level
 
 def emit(module: Any, symbol: str, cpu: Processor) -> bytes:
     """Object code that defines `symbol`."""
-    return bytes(target_machine(cpu).emit_object(optimised(module, symbol, cpu)))
+    return object_code(optimised(module, symbol, cpu), cpu)
+
+
+def object_code(module: Any, cpu: Processor) -> bytes:
+    with code_generator(cpu) as machine:
+        return bytes(machine.emit_object(module))
+
+
+@contextlib.contextmanager
+def code_generator(cpu: Processor) -> Iterator[Any]:
+    """The target machine, with the options that LLVM only takes for the whole process."""
+    with _option_lock:
+        # With AVX-512, the scheduler hoists the loads of a register tile until its sums spill.
+        # With AVX2, they spill without it.
+        _use_scheduler(cpu.vectors != "AVX-512")
+        try:
+            yield _target_machine(cpu)
+        finally:
+            _use_scheduler(True)
+
+
+def _use_scheduler(wanted: bool) -> None:
+    llvm.set_option("tcompiler", f"-enable-misched={wanted:d}")
 
 
 def new_engine() -> Any:

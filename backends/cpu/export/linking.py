@@ -81,7 +81,7 @@ def object_code(driver: Driver, name: str, cpu: Cpu) -> bytes:
     for function in module.functions:
         if not function.is_declaration and function.name not in public:
             function.linkage = llvm.Linkage.internal
-    return bytes(objects.target_machine(cpu.processor).emit_object(module))
+    return objects.object_code(module, cpu.processor)
 
 
 def _linkers(cpu: Cpu) -> list[list[str]]:
@@ -107,7 +107,7 @@ def shared_library(code: bytes, file: str, cpu: Cpu) -> bytes | None:
     """
     # Helper threads outlive the calls, so the code must outlive `dlclose`.
     flags = [f"-Wl,-soname,{file},-z,nodelete,--no-as-needed", *_SYSTEM_LIBRARIES, "-lgcc"]
-    empty = objects.target_machine(cpu.processor).emit_object(llvm.parse_assembly(""))
+    empty = objects.object_code(llvm.parse_assembly(""), cpu.processor)
     with tempfile.TemporaryDirectory(prefix="tcompiler-") as folder:
         Path(folder, "kernel.o").write_bytes(code)
         Path(folder, "empty.o").write_bytes(empty)
