@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import workloads
 from launch import has_mpi, on_ranks
 from timing import Report, Setup, times
 
@@ -71,8 +70,9 @@ def _count(target: tc.MPI, setup: Setup) -> tuple[dict[str, list[tuple]], dict[s
         *inputs, output = _TENSORS[source].values()
         expected = np.einsum(f"{','.join(inputs)}->{output}", *whole.values(), optimize=True)
         np.testing.assert_allclose(profile.result.gather(), expected)
-    for name in (name for name in setup.tensors if name not in workloads.SYNTHETIC):
-        entries = target.read(workloads.real_path(setup.data, name)).nnz_by_rank
+    # The small tensors too, which are the hardest to balance.
+    for path in sorted(setup.data.glob("*.tns.gz")):
+        entries, name = target.read(path).nnz_by_rank, path.name.removesuffix(".tns.gz")
         imbalances[name] = max(entries) * target.size / sum(entries)
     return counts, imbalances
 
@@ -128,7 +128,7 @@ def _counted(setup: Setup, report: Report) -> None:
     tensors = found[_COUNTED_RANKS[0]][1]
     report.table(
         "Balance of nonzeros",
-        "The fullest rank's entries over the mean, after `target.read`.",
+        "The fullest rank's entries over the mean, after `target.read` of each file in `--data`.",
         ["Tensor", *(f"{ranks} ranks" for ranks in found)],
         [[name, *(f"{each[name]:.3f}" for _, each in found.values())] for name in tensors],
     )

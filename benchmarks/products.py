@@ -18,7 +18,8 @@ PEERS = ("SciPy", "MKL", "PyTorch")
 TARGETS = {"TTV": 1.0, "SpMV": 1.0, "TTM": 1.5, "SpMM": 1.5, "SDDMM": 1.5}
 NOTES = {
     "TTV": "Summed over all modes. Peers are given a ready CSR matrix of the nonempty fibres.",
-    "TTM": "Summed over the first and last modes. Peers are given the same ready matrix.",
+    "TTM": "Summed over the first and last modes. Peers are given the same ready matrix, and the "
+    "dense one transposed and aligned, which `tc.ttm` does in each call.",
     "SpMV": "The matrix is the tensor summed down to its two longest modes.",
     "SpMM": "The same matrix.",
     "SDDMM": "The same matrix. PyTorch's `sampled_addmm` does not also multiply by its values.",

@@ -25,8 +25,9 @@ _NEAR_BEST, _REFINED = 1.2, 4
 _LONG_RUN_BYTES, _FORESEEN_BYTES = 512, 1024
 # Beside so many multiplications of each element, the wait for it is nothing.
 _MANY_USES = 400
-# Beside more registers of columns, asking for a factor that is read in place does not pay.
-_FEW_REGISTERS = 4
+# Beside more columns than fill this share of the registers, asking for a factor that is read in
+# place does not pay.
+_FEW_COLUMNS = 0.25
 
 
 def tilings(form: Form) -> Iterator[Candidate]:
@@ -198,7 +199,8 @@ def _waits_in_place(prices: Prices, depth: Axis) -> bool:
     )
     size = traffic.tensor_bytes(prices.form.problem.tensor(prices.left))
     far = size > prices.processor.cache_bytes[2] / 2
-    return far and prices.n <= _FEW_REGISTERS * prices.lanes and run < _FORESEEN_BYTES
+    few = _FEW_COLUMNS * prices.processor.vector_registers * prices.lanes
+    return far and prices.n <= few and run < _FORESEEN_BYTES
 
 
 def _ahead(
