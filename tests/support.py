@@ -107,7 +107,10 @@ def arbitrary_planner(seed, vector_bytes=64):
             if may_pack and packing.can_pack(draft.problem, access, index) and rng.random() < 0.5
         }
         nest = replace(
-            priced.draft.nest, split=draft.nest.split, prefetches_leaves=rng.random() < 0.5
+            priced.draft.nest,
+            split=draft.nest.split,
+            prefetches_leaves=(hints := rng.random() < 0.5),
+            prefetches_result=hints,
         )
         return replace(
             priced, draft=replace(draft, nest=nest), packs=packs, total=rng.random() ** 3

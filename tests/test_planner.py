@@ -74,6 +74,18 @@ def test_a_tiled_plan_is_right(monkeypatch):
     np.testing.assert_allclose(kernel(X=X, B=B), X.to_scipy() @ B)
 
 
+@pytest.mark.parametrize(
+    "source", ["Y[i,j,r] = X[i,j,k] * B[k,r]", "Y[i,r] = X[i,j,k] * B[j,r] * B[k,r]"]
+)
+def test_a_result_is_prefetched_only_if_it_outgrows_the_cache(source):
+    def text(rows):
+        X = tc.Spec((rows, 100, 100), format="csf", nnz=5 * rows)
+        return settled(source, X=X, B=tc.Spec((100, 32))).source
+
+    assert "prefetch(out," in text(10**6)
+    assert "prefetch(out," not in text(1000)
+
+
 def test_rows_are_copied_only_if_they_are_read_often():
     def plan(entries):
         X = tc.Spec((1000, 1000), format="csr", nnz=entries)

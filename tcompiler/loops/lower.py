@@ -6,7 +6,7 @@ from tcompiler.ir.expr import Access
 from tcompiler.ir.printing import show
 from tcompiler.ir.rewrites import rename_tensors, substitute
 from tcompiler.loops.addressing import Addressing, Node, Strip, element_strides
-from tcompiler.loops.builder import ONE, ZERO, Builder, Scope, guarded, op, test
+from tcompiler.loops.builder import ONE, ZERO, Builder, Scope, guarded, number, op, test
 from tcompiler.loops.dense.gemm import call_blas
 from tcompiler.loops.dense.tables import Tables
 from tcompiler.loops.dense.tiles import Tiling
@@ -19,6 +19,7 @@ from tcompiler.loops.ir import (
     Literal,
     Load,
     Op,
+    Prefetch,
     Role,
     Statement,
     Store,
@@ -32,6 +33,10 @@ from tcompiler.planner.dense.mapping import Blas, Tiles
 from tcompiler.planner.loop import Write
 from tcompiler.planner.plan import Fused, Native
 from tcompiler.planner.tensors import Tensor
+from tcompiler.records import replace
+
+# The processor foresees no line beyond the end of a page.
+_BYTES_AHEAD = 4096
 
 
 def lower(step: Native, tensors: Mapping[str, Tensor]) -> list[Function]:
@@ -136,6 +141,9 @@ class _Lowering:
         else:
             term = self.expressions.term(nest.body)
             statements = [Store(place, widened(term.or_zero(), place.type.lanes))]
+            if nest.prefetches_result and place.step is None:
+                ahead = op("add", place.offset, number(_BYTES_AHEAD // place.type.dtype.itemsize))
+                statements.insert(0, Prefetch(replace(place, offset=ahead)))
         if flag := self.where.mask_element(nest.target):
             raised: list[Statement] = [Store(flag, Literal(True, FLAG))]
             if nest.write is Write.ADD and self.result.packed:

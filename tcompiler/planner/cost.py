@@ -8,6 +8,7 @@ from tcompiler.ir.expr import Access
 from tcompiler.native.memory import CACHE_LINE
 from tcompiler.planner import traffic
 from tcompiler.planner.estimate import Estimate
+from tcompiler.planner.loop import Write
 from tcompiler.planner.nest import Draft
 from tcompiler.planner.packing import packed
 from tcompiler.planner.plan import Cost
@@ -103,9 +104,29 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
     _, second, third = traffic.usable_caches(estimate.processor)
     far = (walked or 0) > (4 * second if split.by_length else third / 2)
     split = replace(split, threads=threads)
-    nest = replace(nest, split=split, prefetched=prefetched, prefetches_leaves=hurried and far)
+    nest = replace(
+        nest,
+        split=split,
+        prefetched=prefetched,
+        prefetches_leaves=hurried and far,
+        prefetches_result=_stores_rows_in_order(draft) and traffic.tensor_bytes(result) > third,
+    )
     cost = Cost(time * 1e-9, estimate.flops, scratch)
     return Priced(replace(draft, nest=nest), packs, cost, (time + extra) * 1e-9)
+
+
+def _stores_rows_in_order(draft: Draft) -> bool:
+    """Whether a walk of a sparse operand stores rows of a cache line or more, one after another."""
+    nest, result = draft.nest, draft.result
+    rows = [loop for loop in nest.outer if loop.whole]
+    if nest.write is not Write.STORE or not (draft.choice.lead and rows and nest.target.is_plain):
+        return False
+    if rows[-1].widths[0] * result.dtype.itemsize < CACHE_LINE:
+        return False
+    if result.format:
+        return nest.pattern is not None
+    walked = [i for loop in nest.outer if not loop.whole for i in loop.indices]
+    return nest.target.subscripts == (*walked, *rows[-1].indices)
 
 
 def _is_ascending(modes: tuple[int, ...]) -> bool:

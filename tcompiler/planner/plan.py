@@ -63,6 +63,8 @@ class Nest:
     prefetched: tuple[Access, ...] = ()
     # The leaves of `split.access` come from memory faster than the processor would guess.
     prefetches_leaves: bool = False
+    # So do the lines of the result, which are fetched before they are written.
+    prefetches_result: bool = False
     # The nest is run as matrix products, and its loops only say what it covers.
     contraction: Contraction | None = None
     # The indices of groups that every tensor has along one run of memory. One of each group runs

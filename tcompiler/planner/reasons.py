@@ -126,6 +126,8 @@ def _for_walk(draft: Draft, lead: Access) -> list[str]:
         notes.append("neighbouring slices are visited by length, so their exits can be predicted")
     if names := [access.name for access in draft.nest.prefetched]:
         notes.append(f"rows of {' and '.join(names)} often miss the cache, so they are prefetched")
+    if draft.nest.prefetches_result:
+        notes.append("the result outgrows the cache, so its rows are prefetched")
     if format.tiling:
         notes.append(
             f"{lead.subscripts[format.tiling.mode]} is cut into tiles of "
