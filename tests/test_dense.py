@@ -287,7 +287,10 @@ def test_elementwise_work_is_fused_into_packing_and_the_store():
 
 
 @pytest.mark.parametrize(("shape", "rank"), [((200,) * 3, 16), ((200,) * 3, 64), ((60,) * 4, 32)])
-def test_mttkrp_forms_no_khatri_rao_product(shape, rank):
+@pytest.mark.parametrize("kibibytes", [(32, 512, 32768), (48, 1024, 32768), (48, 2048, 32768)])
+def test_mttkrp_forms_no_khatri_rao_product(monkeypatch, kibibytes, shape, rank):
+    machine = replace(processor(), cache_bytes=tuple(size << 10 for size in kibibytes))
+    monkeypatch.setattr(on_cpu, "processor", lambda: machine)
     indices = "ijkl"[: len(shape)]
     for kept in indices:
         factors = " * ".join(f"U{index}[{index},r]" for index in indices if index != kept)

@@ -102,10 +102,14 @@ def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterat
     """A tile's rows stay in the first cache, and the right block in the first or the second."""
     form, (first, second, last) = prices.form, prices.processor.cache_bytes
     packed, depth = prices.packed_bytes, replace(depth, panel=1)
-    most = min(first * 0.75 / rows.panel / prices.itemsize, _MOST_DEPTH)
     # A narrow right factor leaves room for a deeper block, and a wide one needs it for columns.
-    most = min(most, max(second / 2 / packed / prices.n, 256))
-    depths = [most, *[most / 4] * (prices.k > most)]
+    deepest = min(max(second / 2 / packed / prices.n, 256), _MOST_DEPTH)
+    # Strided rows can count on only a power of two of the cache: see `strides.fits`.
+    most, safe = (
+        min(size * 0.75 / rows.panel / prices.itemsize, deepest)
+        for size in (first, 1 << first.bit_length() - 1)
+    )
+    depths = [most, *[safe] * (safe < min(most, prices.k)), *[most / 4] * (prices.k > most)]
     if type_of(form.whole) != form.result.dtype:
         # The result cannot hold unfinished sums.
         fits = prices.k * columns.panel * packed <= second and not isinstance(prices.k, Open)
