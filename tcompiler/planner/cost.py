@@ -109,7 +109,7 @@ def price(draft: Draft, *, may_pack: bool = True) -> Priced:
         split=split,
         prefetched=prefetched,
         prefetches_leaves=hurried and far,
-        prefetches_result=_stores_rows_in_order(draft) and traffic.tensor_bytes(result) > third,
+        prefetches_result=traffic.tensor_bytes(result) > third and _stores_rows_in_order(draft),
     )
     cost = Cost(time * 1e-9, estimate.flops, scratch)
     return Priced(replace(draft, nest=nest), packs, cost, (time + extra) * 1e-9)

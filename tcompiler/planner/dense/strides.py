@@ -90,9 +90,14 @@ def lines(steps: Steps, block: Mapping[str, float], itemsize: int) -> float:
     return runs * (run + CACHE_LINE - math.gcd(round(run), CACHE_LINE)) / CACHE_LINE
 
 
+def modelled_bytes(cache_bytes: int) -> int:
+    """The part of a cache that `fits` counts on: a power of two in each way."""
+    return _WAYS << max(cache_bytes // _WAYS, CACHE_LINE).bit_length() - 1
+
+
 def fits(steps: Steps, block: Mapping[str, float], itemsize: int, cache_bytes: int) -> bool:
     """Whether a block stays in a cache. Lines that are a power of two apart share few sets."""
-    way = 1 << max(cache_bytes // _WAYS, CACHE_LINE).bit_length() - 1
+    way = modelled_bytes(cache_bytes) // _WAYS
     run = contiguous_bytes(steps, block, itemsize)
     apart = {
         index: math.gcd(step * itemsize, way)

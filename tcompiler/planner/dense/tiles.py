@@ -104,10 +104,9 @@ def _blockings(prices: Prices, rows: Axis, columns: Axis, depth: Axis) -> Iterat
     packed, depth = prices.packed_bytes, replace(depth, panel=1)
     # A narrow right factor leaves room for a deeper block, and a wide one needs it for columns.
     deepest = min(max(second / 2 / packed / prices.n, 256), _MOST_DEPTH)
-    # Strided rows can count on only a power of two of the cache: see `strides.fits`.
     most, safe = (
         min(size * 0.75 / rows.panel / prices.itemsize, deepest)
-        for size in (first, 1 << first.bit_length() - 1)
+        for size in (first, strides.modelled_bytes(first))
     )
     depths = [most, *[safe] * (safe < min(most, prices.k)), *[most / 4] * (prices.k > most)]
     if type_of(form.whole) != form.result.dtype:
